@@ -1,0 +1,43 @@
+"""Neural-network operations as TOML specs, with shape inference in both directions."""
+
+from importlib import import_module
+
+TYPE_CHECKING = False  # importing `typing` for it would double the cost of this module
+if TYPE_CHECKING:
+    from opspec.api import export_onnx, freeze, load, load_weights, network, resolve, save, zoo
+    from opspec.diagnostics import Diagnostic, Error
+    from opspec.plan.plan import Plan
+    from opspec.spec.registry import Registry
+
+__all__ = [
+    "Diagnostic",
+    "Error",
+    "Plan",
+    "Registry",
+    "export_onnx",
+    "freeze",
+    "load",
+    "load_weights",
+    "network",
+    "resolve",
+    "save",
+    "zoo",
+]
+_HOMES = {
+    "Diagnostic": "diagnostics",
+    "Error": "diagnostics",
+    "Plan": "plan.plan",
+    "Registry": "spec.registry",
+}
+
+
+def __getattr__(name: str) -> object:
+    # Loaded on first use: pytest imports this package in every project that has it installed.
+    if name not in __all__:
+        raise AttributeError(f"module 'opspec' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"opspec.{_HOMES.get(name, 'api')}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

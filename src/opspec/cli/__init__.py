@@ -1,0 +1,79 @@
+"""The `opspec` command. Each subcommand is a module here, with `configure` and `run`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from opspec.diagnostics import Error, error
+
+COMMANDS = {
+    "check": "Resolve a network and print its shapes, or what is wrong with it.",
+    "summary": "Print a network's layer tree with parameters and multiply-adds.",
+    "graph": "Draw a network as SVG or Mermaid.",
+    "export": "Write a network or a saved model as ONNX.",
+    "ops": "List and search the ops, or show one's page.",
+    "errors": "List the error codes, or explain one.",
+    "new": "Write a small spec to start from.",
+    "test": "Run specs' examples and generated cases.",
+    "docs": "Write, build or serve the reference site.",
+}
+
+
+def parser(commands: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentParser:
+    """The parser, with the options of `commands`. The other commands' modules stay unloaded."""
+    main_parser = argparse.ArgumentParser(prog="opspec", description="Neural-network ops as specs.")
+    subparsers = main_parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if name in commands:
+            module = import_module(f"{__name__}.{name}")
+            module.configure(subparser)
+            subparser.add_argument(
+                "--specs",
+                action="append",
+                default=[],
+                metavar="FOLDER",
+                help="add a folder of specs",
+            )
+            subparser.set_defaults(run=module.run)
+    return main_parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit status: 0, 1 for a diagnostic, 2 for wrong usage, 130 for Ctrl-C."""
+    words = sys.argv[1:] if argv is None else list(argv)
+    try:
+        args = parser(words[:1]).parse_args(words)
+        try:
+            status: int = args.run(args)
+            sys.stdout.flush()
+            return status
+        except BrokenPipeError:
+            raise
+        except OSError as problem:
+            place = f"{problem.filename}: " if problem.filename else ""
+            return _report(error("E_ARGUMENT", f"{place}{problem.strerror or problem}"), args)
+        except Error as problem:
+            return _report(problem, args)
+    except BrokenPipeError:
+        # Python flushes stdout again at exit, which would print a second error.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+
+
+def _report(problem: Error, args: argparse.Namespace) -> int:
+    if getattr(args, "format", None) == "json":
+        found = [diagnostic.to_json() for diagnostic in problem.diagnostics]
+        print(json.dumps({"ok": False, "diagnostics": found}, indent=2), flush=True)
+    else:
+        print(
+            problem.render(sys.stderr.isatty() and not os.environ.get("NO_COLOR")), file=sys.stderr
+        )
+    return 1

@@ -1,0 +1,1 @@
+"""Patterns, relations and symbolic sizes."""

@@ -1,0 +1,1 @@
+"""Network text to a graph of calls. The text is parsed and never executed."""

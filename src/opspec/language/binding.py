@@ -1,0 +1,157 @@
+"""Matches a call's values to an op's ports and arguments."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from opspec.diagnostics import counted, did_you_mean, listing
+from opspec.language.values import Broken, Refusal, Tensor
+from opspec.spec.arguments import CALL_OPTIONS, PRESET_KEYWORD, BadValue, brief
+from opspec.spec.op import Op
+
+# A value, and the text that gave it.
+Given: TypeAlias = tuple[Any, ast.AST]
+Report: TypeAlias = Callable[[Refusal | None], None]
+
+
+def bind_ports(
+    op: Op,
+    site: ast.AST,
+    tensors: list[Tensor],
+    named: dict[str, Given],
+    current: Callable[[ast.AST], Tensor],
+) -> tuple[tuple[str, ...], list[Tensor]]:
+    """The port of each input tensor, and those tensors. Takes ports' keywords out of `named`."""
+    inputs = op.spec.shape.inputs
+    first = inputs[0]
+    if len(inputs) == 1 and len(tensors) < 2 and not first.variadic and first.name not in named:
+        return (first.name,), tensors or [current(site)]
+    left = tensors[::-1] if tensors or first.name in named else [current(site)]
+    ports: list[str] = []
+    bound: list[Tensor] = []
+    for port in inputs:
+        taken: list[Any] = []
+        if port.name in named:
+            value, node = named.pop(port.name)
+            if value is not None or not port.optional:
+                taken = list(value) if port.variadic and isinstance(value, tuple) else [value]
+            if not all(isinstance(item, Tensor) for item in taken):
+                message = f"{op.name}: `{port.name}` must be a tensor, not {brief(value)}"
+                raise Refusal("E_ARGUMENT", node, message)
+        else:
+            while left and (port.variadic or not taken):
+                taken.append(left.pop())
+        detail = op.spec.ports.get(port.name)
+        if len(taken) < (0 if port.optional else detail.min if detail else 1):
+            raise _wrong_count(op, site, len(bound) + len(taken))
+        ports += [port.name] * len(taken)
+        bound += taken
+    if left:
+        raise _wrong_count(op, site, len(bound) + len(left))
+    return tuple(ports), bound
+
+
+def bind_arguments(
+    op: Op, site: ast.AST, values: list[Given], named: dict[str, Given], report: Report
+) -> tuple[Any, ...] | None:
+    """The call's arguments in the op's order, or `None` after reporting every mistake."""
+    if not (values or named or op.required):
+        return op.defaults
+    problems: list[Refusal | None] = []
+    given = dict(zip(op.positional, values, strict=False))
+    if len(values) > len(op.positional):
+        rest = values[len(op.positional) :]
+        if op.variadic is None:
+            problems.append(_too_many(op, rest[0]))
+        elif any(type(value) is Broken for value, _ in rest):
+            problems.append(None)
+        else:
+            whole = len(rest) == 1 and isinstance(rest[0][0], tuple)
+            given[op.variadic] = rest[0] if whole else (tuple([v for v, _ in rest]), site)
+    for keyword, item in named.items():
+        index = op.index.get(keyword)
+        if index is None:
+            if keyword != PRESET_KEYWORD or not op.spec.presets:
+                problems.append(_unknown_keyword(op, keyword, item[1]))
+        elif index in given:
+            message = f"{op.name}: `{op.names[index]}` is given twice"
+            problems.append(Refusal("E_ARGUMENT", item[1], message))
+        else:
+            given[index] = item
+    if PRESET_KEYWORD in named and op.spec.presets:
+        problems += _apply_preset(op, named[PRESET_KEYWORD], given)
+    if not problems:  # an unknown keyword is most often the missing one, misspelt
+        missing = [op.names[index] for index in op.required if index not in given]
+        if missing:
+            message = f"{op.name} needs {listing(f'`{name}`' for name in missing)}"
+            problems.append(Refusal("E_ARGUMENT", site, message, f"the call is {usage(op)}"))
+    args = list(op.defaults)
+    for index, (value, node) in given.items():
+        try:
+            args[index] = op.validators[index](value)
+        except BadValue as problem:
+            message = f"{op.name}: `{op.names[index]}` {problem}"
+            helps = ("tensors come before the other arguments",) * isinstance(value, Tensor)
+            refusal = Refusal("E_ARGUMENT", node, message, *problem.helps, *helps)
+            problems.append(None if type(value) is Broken else refusal)
+    for problem_found in problems:
+        report(problem_found)
+    return None if problems else tuple(args)
+
+
+def usage(op: Op) -> str:
+    """The op's call with its positional and required arguments."""
+    parts = [op.names[index] for index in op.positional]
+    parts += [] if op.variadic is None else [f"*{op.names[op.variadic]}"]
+    parts += [f"{op.names[index]}=..." for index in op.required if index not in op.positional]
+    return f"{op.name}({', '.join(parts + ['...'] * (len(parts) < len(op.names)))})"
+
+
+def _apply_preset(op: Op, choice: Given, given: dict[int, Given]) -> list[Refusal | None]:
+    name, node = choice
+    presets = op.spec.presets
+    if not isinstance(name, str) or name not in presets:
+        message = f"{op.name}: `{PRESET_KEYWORD}` must be {listing(map(repr, presets), 'or')}"
+        return [None if type(name) is Broken else Refusal("E_ARGUMENT", node, message)]
+    problems: list[Refusal | None] = []
+    for keyword, value in presets[name].items():
+        own, place = given.setdefault(op.index[keyword], (value, node))
+        if own != value and not (isinstance(own, tuple) and all(n == value for n in own)):
+            message = f"{op.name}: {name!r} sets `{keyword}` to {value}, not {brief(own)}"
+            problems.append(Refusal("E_ARGUMENT", place, message, "leave one of them out"))
+    return problems
+
+
+def _wrong_count(op: Op, site: ast.AST, count: int) -> Refusal:
+    inputs = op.spec.shape.inputs
+    detail = op.spec.ports.get(inputs[-1].name)
+    if inputs[-1].variadic:
+        wanted = f"at least {counted(len(inputs) - 1 + (detail.min if detail else 1), 'tensor')}"
+    else:
+        wanted = listing(f"`{port.name}`" + " (optional)" * port.optional for port in inputs)
+    message = f"{op.name} takes {wanted}, but got {counted(count, 'tensor')}"
+    return Refusal("E_ARGUMENT", site, message, "pass every input tensor, before the arguments")
+
+
+def _too_many(op: Op, extra: Given) -> Refusal | None:
+    if type(extra[0]) is Broken:
+        return None
+    keywords = [name for index, name in enumerate(op.names) if index not in op.positional]
+    helps = [f"the call is {usage(op)}"]
+    if isinstance(extra[0], Tensor):
+        helps = ["tensors come before the other arguments"]
+    elif keywords:
+        helps.append(f"give the others by keyword: {listing(keywords)}")
+    message = f"{op.name} takes {counted(len(op.positional), 'positional argument')}"
+    return Refusal("E_ARGUMENT", extra[1], message, *helps)
+
+
+def _unknown_keyword(op: Op, keyword: str, node: ast.AST) -> Refusal:
+    known = [*op.index, *(port.name for port in op.spec.shape.inputs[1:])]
+    known += [PRESET_KEYWORD] * bool(op.spec.presets)
+    helps = did_you_mean(keyword, [*known, *CALL_OPTIONS]) or (
+        f"its arguments are {listing(known)}" if known else "it takes none",
+    )
+    return Refusal("E_ARGUMENT", node, f"{op.name} has no argument `{keyword}`", *helps)

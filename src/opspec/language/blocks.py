@@ -1,0 +1,72 @@
+"""Defines `def` blocks, and matches a call's values to their parameters."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import Any
+
+from opspec.diagnostics import counted, did_you_mean, listing
+from opspec.language.binding import Given
+from opspec.language.values import Block, Broken, FollowOn, Refusal, Tensor, Variables, tensors_in
+from opspec.spec.arguments import CALL_OPTIONS
+
+
+def define_block(
+    node: ast.FunctionDef, outer: Variables, value: Callable[[ast.expr], Any]
+) -> Block:
+    declared = node.args
+    if node.decorator_list or declared.vararg or declared.kwarg or declared.posonlyargs:
+        raise Refusal("E_SYNTAX", node, "a block takes plain parameters, and no decorators")
+    names = [parameter.arg for parameter in (*declared.args, *declared.kwonlyargs)]
+    for name in names:
+        if name in CALL_OPTIONS or names.count(name) > 1:
+            reason = "every call has that keyword" if name in CALL_OPTIONS else "it is used twice"
+            raise Refusal("E_NAME", node, f"`{name}` cannot name a parameter: {reason}")
+    pairs = [
+        *zip(declared.args[::-1], declared.defaults[::-1], strict=False),
+        *zip(declared.kwonlyargs, declared.kw_defaults, strict=True),
+    ]
+    defaults = {parameter.arg: value(default) for parameter, default in pairs if default}
+    return Block(node, defaults, outer)
+
+
+def bind_parameters(
+    block: Block,
+    site: ast.Call,
+    values: list[Given],
+    named: dict[str, Given],
+    current: Callable[[ast.AST], Tensor],
+) -> Variables:
+    """The block's variables at its start, in the order of its parameters."""
+    name = block.node.name
+    positional = [parameter.arg for parameter in block.node.args.args]
+    parameters = positional + [parameter.arg for parameter in block.node.args.kwonlyargs]
+    given = [value for value, _ in values]
+    if given and type(given[0]) is Broken and not given[0].is_tensor:
+        raise FollowOn
+    implicit = bool(positional) and positional[0] not in named and not tensors_in(tuple(given[:1]))
+    if implicit:
+        given.insert(0, current(site))
+    usage = f"it is defined as {name}({', '.join(parameters)})"
+    if implicit:
+        usage += f", and `{positional[0]}` takes the current tensor"
+    if len(given) > len(positional):
+        message = f"block `{name}` takes {counted(len(positional), 'value')}, not {len(given)}"
+        raise Refusal("E_ARGUMENT", site, message, usage)
+    bound = dict(zip(positional, given, strict=False))
+    for keyword, (value, node) in named.items():
+        if keyword in bound:
+            raise Refusal("E_ARGUMENT", node, f"block `{name}`: `{keyword}` is given twice", usage)
+        if keyword not in parameters:
+            helps = did_you_mean(keyword, parameters) or (usage,)
+            raise Refusal(
+                "E_ARGUMENT", node, f"block `{name}` has no parameter `{keyword}`", *helps
+            )
+        bound[keyword] = value
+    bound = block.defaults | bound
+    if missing := [f"`{parameter}`" for parameter in parameters if parameter not in bound]:
+        raise Refusal("E_ARGUMENT", site, f"block `{name}` needs {listing(missing)}", usage)
+    variables = Variables(block.outer)
+    variables.update({parameter: bound[parameter] for parameter in parameters})
+    return variables

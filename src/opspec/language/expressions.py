@@ -1,0 +1,285 @@
+"""Evaluates a network's expressions: constants are computed, and tensors add calls."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from opspec.diagnostics import Error
+from opspec.language import operators
+from opspec.language.binding import Given
+from opspec.language.builder import Builder
+from opspec.language.constants import FUNCTIONS, Constants
+from opspec.language.names import unknown_op, unknown_variable
+from opspec.language.options import INITIALIZERS, initializer
+from opspec.language.values import (
+    MAX_STEPS,
+    Block,
+    Broken,
+    FollowOn,
+    Refusal,
+    RunTime,
+    Tensor,
+    Variables,
+)
+from opspec.spec.arguments import brief
+from opspec.spec.op import Op
+
+BlockCaller = Callable[[Block, ast.Call, list[Given], dict[str, Given]], Any]
+_PLAIN = (int, float, str, bool, type(None), type(...))
+
+
+class Evaluator:
+    def __init__(self, builder: Builder, variables: Variables, call_block: BlockCaller) -> None:
+        self.builder, self.variables, self.call_block = builder, variables, call_block
+        self.constants = Constants()
+        self.blocks: set[str] = set()
+        self._ops: dict[str, Op] = {}
+        self._refused: set[ast.AST] = set()
+
+    def value(self, node: ast.expr) -> Any:
+        """The expression's value. A mistake is reported, and gives a `Broken`."""
+        if type(node) is ast.Constant and type(node.value) in _PLAIN:
+            return node.value
+        self.constants.steps += 1
+        if self.constants.steps > MAX_STEPS:
+            self.constants.spend(node, 0)
+        try:
+            return _HANDLERS.get(type(node), Evaluator._unsupported)(self, node)
+        except Refusal as refusal:
+            self.builder.report(refusal)
+        except FollowOn:
+            pass
+        return self.lose_track(node) if type(node) is ast.Call else self.builder.broken(node, [])
+
+    def lose_track(self, node: ast.AST) -> Broken:
+        """Make the current tensor a stand-in for whatever `node` would have given."""
+        current = self.builder.current
+        self.builder.current = self.builder.broken(node, [current] if current else [])
+        return self.builder.current
+
+    def test(self, node: ast.expr) -> bool:
+        return self._truth(node, self.value(node))
+
+    def _truth(self, node: ast.expr, value: Any) -> bool:
+        if type(value) is Broken:
+            raise FollowOn
+        if isinstance(value, Tensor):
+            message = "a condition must be a constant: a tensor has no value until the model runs"
+            raise Refusal("E_SYNTAX", node, message, "for an optional input, use `is not None`")
+        return bool(value)
+
+    def _unsupported(self, node: ast.expr) -> Any:
+        helps = []
+        if isinstance(node, ast.Attribute) and node.attr in ("shape", "size"):
+            helps = ["sizes are inferred: leave the argument out, or use a constant"]
+        elif isinstance(node, ast.ListComp | ast.GeneratorExp):
+            helps = ["use a `for` loop with `items = items + [item]`"]
+        message = f"`{ast.unparse(node)[:60]}` is not part of the network language"
+        raise Refusal("E_SYNTAX", node, message, *helps)
+
+    def _name(self, node: ast.Name) -> Any:
+        try:
+            value = self.variables[node.id]
+        except KeyError:
+            if node in self._refused:
+                raise FollowOn from None
+            self._refused.add(node)
+            raise unknown_variable(node, self.variables.visible(), self.builder.registry) from None
+        if type(value) is RunTime:
+            raise Refusal(
+                "E_CONSTRAINT",
+                node,
+                f"`{node.id}` is known only at run time, so it cannot be used as a constant",
+                "leave the argument out, or write None, to have it inferred",
+            )
+        return value
+
+    def _sequence(self, node: ast.List | ast.Tuple) -> Any:
+        return self.constants.bounded(node, tuple([item for item, _ in self._items(node.elts)]))
+
+    def _items(self, nodes: list[ast.expr]) -> list[Given]:
+        items: list[Given] = []
+        for node in nodes:
+            if type(node) is not ast.Starred:
+                items.append((self.value(node), node))
+                continue
+            spread = self.value(node.value)
+            if type(spread) is Broken:
+                raise FollowOn
+            if not isinstance(spread, tuple):
+                raise Refusal("E_ARGUMENT", node, f"`*` needs a list, not {brief(spread)}")
+            self.constants.spend(node, len(spread))
+            items += [(item, node) for item in spread]
+        return items
+
+    def _dict(self, node: ast.Dict) -> Any:
+        keys = [key and self.value(key) for key in node.keys]
+        values = [self.value(value) for value in node.values]
+        if any(type(item) is Broken for item in keys + values):
+            raise FollowOn
+        if not all(isinstance(key, str) for key in keys) or len(set(keys)) < len(keys):
+            raise Refusal("E_ARGUMENT", node, "a dict's keys are strings, each given once")
+        return self.constants.bounded(node, dict(zip(keys, values, strict=True)))
+
+    def _binary(self, node: ast.BinOp) -> Any:
+        return self.combine(node, node.op, self.value(node.left), self.value(node.right))
+
+    def combine(self, node: ast.AST, sign: ast.operator, a: Any, b: Any) -> Any:
+        if not (isinstance(a, Tensor) or isinstance(b, Tensor)):
+            return self.constants.arithmetic(node, sign, a, b)
+        tensors = [side for side in (a, b) if isinstance(side, Tensor)]
+        if all(type(tensor) is Broken and not tensor.is_tensor for tensor in tensors):
+            raise FollowOn
+        return self._spelled(node, operators.binary(node, sign, a, b), tensors)
+
+    def _spelled(self, node: ast.AST, spelling: operators.Spelling, tensors: list[Tensor]) -> Any:
+        name, arguments = spelling
+        named = {keyword: (value, node) for keyword, value in arguments.items()}
+        return self.builder.call(self.builder.registry[name], node, tensors, [], named)
+
+    def _unary(self, node: ast.UnaryOp) -> Any:
+        if isinstance(node.op, ast.Not):
+            return not self.test(node.operand)
+        if isinstance(node.op, ast.Invert):
+            return self._unsupported(node)
+        value = self.value(node.operand)
+        if isinstance(value, Tensor):
+            return (
+                value
+                if isinstance(node.op, ast.UAdd)
+                else self.combine(node, ast.Mult(), value, -1)
+            )
+        sign = operator.neg if isinstance(node.op, ast.USub) else operator.pos
+        return self.constants.apply(node, sign, value)
+
+    def _boolean(self, node: ast.BoolOp) -> Any:
+        for part in node.values[:-1]:
+            value = self.value(part)
+            if self._truth(part, value) is isinstance(node.op, ast.Or):
+                return value
+        return self.value(node.values[-1])
+
+    def _compare(self, node: ast.Compare) -> Any:
+        left = self.value(node.left)
+        for sign, part in zip(node.ops, node.comparators, strict=True):
+            right = self.value(part)
+            if not self.constants.compare(node, sign, left, right):
+                return False
+            left = right
+        return True
+
+    def _choice(self, node: ast.IfExp) -> Any:
+        return self.value(node.body if self.test(node.test) else node.orelse)
+
+    def _slice(self, node: ast.Slice) -> Any:
+        ends = [part and self.value(part) for part in (node.lower, node.upper, node.step)]
+        return self.constants.apply(node, slice, *ends)
+
+    def _subscript(self, node: ast.Subscript) -> Any:
+        value, index = self.value(node.value), self.value(node.slice)
+        if type(value) is Broken and value.is_tensor:
+            return self.lose_track(node)
+        if type(value) is not Tensor:
+            return self.constants.apply(node, operator.getitem, value, index)
+        if any(type(item) is Broken for item in (index if isinstance(index, tuple) else [index])):
+            raise FollowOn
+        for spelling in operators.indexing(node, index):
+            value = self._spelled(node, spelling, [value])
+        self.builder.current = value
+        return value
+
+    def _call(self, node: ast.Call) -> Any:
+        values = self._items(node.args) if node.args else []
+        named = self._keywords(node.keywords) if node.keywords else {}
+        name = node.func.id if type(node.func) is ast.Name else ""
+        if name in self.blocks and (block := self._visible_block(name)):
+            return self.call_block(block, node, values, named)
+        op = self._ops.get(name) or self._load(name)
+        if op is None:
+            return self._call_other(node, name, values, named)
+        tensors = []
+        while values and isinstance(values[0][0], Tensor):
+            tensors.append(values.pop(0)[0])
+        for tensor in tensors:
+            if type(tensor) is Broken and not tensor.is_tensor:
+                raise FollowOn  # it may be an argument, so the others' places are unsure
+        return self.builder.call(op, node, tensors, values, named)
+
+    def _keywords(self, keywords: list[ast.keyword]) -> dict[str, Given]:
+        named: dict[str, Given] = {}
+        for keyword in keywords:
+            value = self.value(keyword.value)
+            if keyword.arg is None and type(value) is Broken:
+                raise FollowOn
+            if keyword.arg is None and not isinstance(value, dict):
+                raise Refusal("E_ARGUMENT", keyword, f"`**` needs a dict, not {brief(value)}")
+            for key, item in value.items() if keyword.arg is None else [(keyword.arg, value)]:
+                if key in named:
+                    raise Refusal("E_ARGUMENT", keyword, f"`{key}` is given twice")
+                named[key] = item, keyword
+        return named
+
+    def _visible_block(self, name: str) -> Block | None:
+        """Blocks are kept apart from variables, so that a variable may share a block's name."""
+        try:
+            block: Block = self.variables[f"def {name}"]
+        except KeyError:
+            return None
+        return block
+
+    def _load(self, name: str) -> Op | None:
+        if name not in self.builder.registry:
+            return None
+        try:
+            self._ops[name] = self.builder.registry[name]
+        except Error as problem:
+            self.builder.problems[None, name] = problem.diagnostics[0]
+            raise FollowOn from None
+        return self._ops[name]
+
+    def _call_other(
+        self, node: ast.Call, name: str, values: list[Given], named: dict[str, Given]
+    ) -> Any:
+        plain = [value for value, _ in values]
+        if name in FUNCTIONS or name in INITIALIZERS:
+            try:
+                if Broken in map(type, [*plain, *(value for value, _ in named.values())]):
+                    raise FollowOn
+                if name in INITIALIZERS:
+                    return initializer(node, name, plain, {k: v[0] for k, v in named.items()})
+                if named:
+                    raise Refusal("E_ARGUMENT", node, f"{name} takes no keywords")
+                return self.constants.apply(node, FUNCTIONS[name], *plain)
+            except Refusal as refusal:
+                self.builder.report(refusal)
+            except FollowOn:
+                pass
+            return self.builder.broken(node, [])
+        if node not in self._refused:
+            self._refused.add(node)
+            others = [*self.blocks, *FUNCTIONS, *INITIALIZERS]
+            self.builder.report(unknown_op(node.func, others, self.builder.registry))
+        tensors = [value for value in plain if isinstance(value, Tensor)]
+        if not tensors:
+            return self.lose_track(node)
+        self.builder.current = self.builder.broken(node, tensors)
+        return self.builder.current
+
+
+_HANDLERS: dict[type[ast.AST], Callable[[Evaluator, Any], Any]] = {
+    ast.Call: Evaluator._call,
+    ast.Name: Evaluator._name,
+    ast.List: Evaluator._sequence,
+    ast.Tuple: Evaluator._sequence,
+    ast.Dict: Evaluator._dict,
+    ast.BinOp: Evaluator._binary,
+    ast.UnaryOp: Evaluator._unary,
+    ast.BoolOp: Evaluator._boolean,
+    ast.Compare: Evaluator._compare,
+    ast.IfExp: Evaluator._choice,
+    ast.Slice: Evaluator._slice,
+    ast.Subscript: Evaluator._subscript,
+}

@@ -1,0 +1,1 @@
+"""The resolved network: its nodes, costs, tables, diagram and JSON."""

@@ -1,0 +1,175 @@
+"""Everything that a plan is resolved from, as plain data."""
+
+from __future__ import annotations
+
+import operator
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve, field, frozen
+
+from opspec.diagnostics import Error, did_you_mean, error, listing, read_text
+from opspec.expr.expression import NotationError
+from opspec.expr.pattern import Port, Signature, parse_axes
+from opspec.language.source import Source
+from opspec.language.values import MAX_DEPTH
+from opspec.spec.arguments import brief
+from opspec.spec.dtypes import PLAN_DTYPES, dtype_name
+
+_NO_CONTRACT = Signature((Port("x", None),), (Port("out", None),))
+
+
+@frozen
+class Request:
+    """`shape` is the contract in force; `fixed` gives values to its run-time sizes."""
+
+    text: str
+    file: str
+    shape: Signature
+    dtype: str
+    constants: Mapping[str, Any] = field(factory=dict)
+    fixed: Mapping[str, int] = field(factory=dict)
+
+
+def read_source(source: str | os.PathLike[str]) -> Source:
+    if isinstance(source, os.PathLike):
+        return Source(read_text(Path(source), "E_SYNTAX"), str(source))
+    if not isinstance(source, str):
+        raise error("E_ARGUMENT", f"a network is text or a Path, not {type(source).__name__}")
+    if len(source) < 1000 and re.fullmatch(r"[^\n()]+\.opnet", source):
+        raise error(
+            "E_SYNTAX", "this is a file's name, not network text", None, "pass it as a Path"
+        )
+    return Source(source)
+
+
+def make_request(
+    source: Source,
+    shape: str | None = None,
+    input_shape: Any = None,
+    output_shape: Any = None,
+    input_dtype: Any = None,
+    dtype: Any = "float32",
+    constants: Mapping[str, Any] | None = None,
+) -> Request:
+    signature = source.contract or _NO_CONTRACT
+    try:
+        if shape is not None:
+            signature = _override(signature, shape)
+        inputs = _reshaped(signature.inputs, input_shape, "input_shape")
+        outputs = _reshaped(signature.outputs, output_shape, "output_shape")
+    except NotationError as problem:
+        raise error("E_SYNTAX", f"in the given shape: {problem}", None, *problem.helps) from None
+    if source.contract is None and inputs[0].axes is None:
+        if source.problems:
+            raise Error(*source.problems)
+        start = source.span(source.statements[0]) if source.statements else None
+        help_text = "start with a line such as `x[B, 3, 32, 32] -> out[B, 10]`, or pass a shape"
+        raise error("E_SYNTAX", "the network has no contract", start, help_text)
+    compute = dtype_name(dtype)
+    if compute not in PLAN_DTYPES:
+        raise error(
+            "E_DTYPE", f"a plan's dtype is {listing(PLAN_DTYPES, 'or')}, not {brief(compute)}"
+        )
+    if constants is not None and not isinstance(constants, Mapping):
+        raise error("E_ARGUMENT", "`constants` must be a dict of names and values")
+    values = {str(name): _constant(name, value) for name, value in (constants or {}).items()}
+    signature = Signature(_retyped(inputs, input_dtype), outputs)
+    return Request(source.text, source.file, signature, compute, values)
+
+
+def _override(signature: Signature, shape: str) -> Signature:
+    """`shape` is a whole contract, or its left side, or the axes of a lone input."""
+    left, arrow, right = shape.partition("->")
+    if not re.match(r"\s*\w+\s*\[", left):
+        left = f"{signature.inputs[0].name}[{left.strip().strip('[]()')}]"
+    given = Signature.parse(f"{left}->{right if arrow else 'out'}")
+    dtypes = {port.name: port.dtype for port in signature.inputs}
+    inputs = [evolve(p, extent=None, dtype=p.dtype or dtypes.get(p.name)) for p in given.inputs]
+    if arrow:
+        return Signature(tuple(inputs), tuple(evolve(port, extent=None) for port in given.outputs))
+    return Signature(_merged(signature.inputs, inputs), signature.outputs)
+
+
+def _merged(ports: tuple[Port, ...], given: list[Port]) -> tuple[Port, ...]:
+    """Ports of the contract are replaced one by one; a new name replaces them all."""
+    by_name = {port.name: port for port in given}
+    if by_name.keys() <= {port.name for port in ports}:
+        return tuple([by_name.get(port.name, port) for port in ports])
+    return tuple(given)
+
+
+def _reshaped(ports: tuple[Port, ...], shapes: Any, keyword: str) -> tuple[Port, ...]:
+    if shapes is None:
+        return ports
+    dtypes = {port.name: port.dtype for port in ports}
+    given = []
+    for name, shape in _by_name(ports, shapes, keyword).items():
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise NotationError(f"{brief(name)} cannot name a port")
+        Signature.parse(f"{name} -> out")
+        axes = None if shape is None else parse_axes(", ".join(_axes(shape, keyword)))
+        given.append(Port(name, axes, dtypes.get(name)))
+    return _merged(ports, given)
+
+
+def _by_name(ports: tuple[Port, ...], value: Any, keyword: str) -> Mapping[str, Any]:
+    if isinstance(value, Mapping):
+        return value
+    if len(ports) > 1:
+        names = listing(f"`{port.name}`" for port in ports)
+        raise error("E_ARGUMENT", f"`{keyword}` must be a dict, since the contract has {names}")
+    return {ports[0].name: value}
+
+
+def _axes(shape: Any, keyword: str) -> list[str]:
+    def axis(size: Any) -> str:
+        if size is None or isinstance(size, str):
+            return "?" if size is None else size
+        if isinstance(size, bool):
+            raise TypeError
+        return brief(operator.index(size))
+
+    try:
+        if isinstance(shape, str) or not isinstance(shape, Iterable):
+            raise TypeError
+        return [axis(size) for size in shape]
+    except TypeError:
+        message = (
+            f"`{keyword}` must be a tuple of whole numbers, names and None, not {brief(shape)}"
+        )
+        raise error("E_ARGUMENT", message, None, 'as in ("B", 3, 224, 224)') from None
+
+
+def _retyped(ports: tuple[Port, ...], dtypes: Any) -> tuple[Port, ...]:
+    if dtypes is None:
+        return ports
+    names = [port.name for port in ports]
+    by_name = dtypes if isinstance(dtypes, Mapping) else dict.fromkeys(names, dtypes)
+    for name in by_name:
+        if name not in names:
+            message = f"`input_dtype` names `{name}`, which is not an input"
+            raise error("E_NAME", message, None, *did_you_mean(str(name), names))
+    return tuple(
+        evolve(p, dtype=dtype_name(by_name[p.name])) if p.name in by_name else p for p in ports
+    )
+
+
+def _constant(name: str, value: Any, depth: int = 0) -> Any:
+    if depth > MAX_DEPTH:
+        raise error("E_LIMIT", f"the constant `{name}` is nested more than {MAX_DEPTH} deep")
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return tuple([_constant(name, item, depth + 1) for item in value])
+    if isinstance(value, dict):
+        return {str(key): _constant(name, item, depth + 1) for key, item in value.items()}
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    message = (
+        f"the constant `{name}` must be a number, a string or a list, not {type(value).__name__}"
+    )
+    raise error("E_ARGUMENT", message)

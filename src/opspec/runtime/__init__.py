@@ -1,0 +1,1 @@
+"""Everything that needs torch: modules, weights, export and freezing."""

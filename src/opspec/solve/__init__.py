@@ -1,0 +1,1 @@
+"""Infers ranks, sizes and dtypes from the specs, and explains what it finds."""

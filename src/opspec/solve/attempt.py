@@ -1,0 +1,147 @@
+"""Solves a graph under a contract, trying the ranks and run-time multiples that it may need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from attrs import define, field
+
+from opspec.diagnostics import Diagnostic, Error
+from opspec.expr.show import show
+from opspec.expr.size import substitute
+from opspec.language.graph import Graph
+from opspec.solve.blame import diagnostic, span_of
+from opspec.solve.conditions import EntryCondition, entry_conditions, refine
+from opspec.solve.contract import End
+from opspec.solve.fault import Fault
+from opspec.solve.settle import settle
+from opspec.solve.solver import Settings, Solver
+from opspec.solve.step import Measure, Solution
+from opspec.solve.system import Constraint
+from opspec.solve.trace import Tracer
+
+Ends = Callable[[Mapping[str, int]], tuple[list[End], list[End]]]
+_MAX_RANK_TRIALS = 64
+
+
+@define
+class Attempt:
+    solver: Solver
+    solution: Solution | None
+    conditions: list[EntryCondition] = field(factory=list)
+
+    @property
+    def faults(self) -> list[Fault]:
+        """One for each place in the text, however often a loop or a block comes by."""
+        distinct: dict[object, Fault] = {}
+        for fault in self.solver.faults:
+            distinct.setdefault(
+                (span_of(self.solver, fault.where) or fault.where, fault.code), fault
+            )
+        return list(distinct.values())
+
+    def diagnostics(self) -> list[Diagnostic]:
+        tracer = Tracer(self.solver)
+        return [diagnostic(fault, tracer) for fault in self.faults]
+
+
+def settings(compute: str, measure: Measure) -> Settings:
+    def solve_body(graph: Graph, inputs: list[End], outputs: list[End]) -> Solution:
+        attempt = _Ranks(graph, inputs, outputs, made).decide({})
+        if attempt.solution is None:
+            raise Error(*graph.problems, *attempt.diagnostics())
+        return attempt.solution
+
+    made = Settings(compute, measure, solve_body)
+    return made
+
+
+def attempt(graph: Graph, ends: Ends, chosen: Settings) -> Attempt:
+    """Solve again whenever a run-time size turns out to be a multiple of something."""
+    steps: dict[str, int] = {}
+    causes: dict[str, Constraint] = {}
+    while True:
+        result = _Ranks(graph, *ends(steps), chosen).decide({})
+        solver = result.solver
+        if not (solver.conditions or steps):
+            return result
+        finer = refine(solver.conditions, steps)
+        if not finer:
+            break
+        for name, (step, truth) in finer.items():
+            steps[name], causes[name] = step, solver.conditions[truth]
+    result.conditions = entry_conditions(solver, steps, causes)
+    if solver.faults:
+        result.solution = None
+    return result
+
+
+class _Ranks:
+    """Chooses among the lengths that the ops which follow an open pack leave possible.
+
+    No axis is added unless something asks for it. Where axes must be added and several numbers
+    of them work, the call is ambiguous.
+    """
+
+    def __init__(
+        self, graph: Graph, inputs: list[End], outputs: list[End], chosen: Settings
+    ) -> None:
+        self.problem = graph, inputs, outputs, chosen
+        self.trials = 0
+
+    def decide(self, lengths: dict[int, int]) -> Attempt:
+        solver = Solver(*self.problem, lengths)
+        first = Attempt(solver, settle(solver))
+        for index, candidates in solver.choices.items():
+            if candidates[0] == 0 and not _clashes(first, index):
+                continue
+            earlier = {i: n for i, n in solver.lengths.items() if i < index or i in lengths}
+            viable: list[Attempt] = []
+            for length in candidates[candidates[0] == 0 :]:
+                self.trials += 1
+                if self.trials > _MAX_RANK_TRIALS:
+                    message = "the solver reached its limit before it could settle the rank"
+                    return _overrule(
+                        first, Fault("E_UNDECIDED", index, message, helps=("list every axis",))
+                    )
+                trial = self.decide(earlier | {index: length})
+                if not _clashes(trial, index):
+                    viable.append(trial)
+                if len(viable) == 2:
+                    return _overrule(viable[0], _ambiguous(index, viable))
+            return viable[0] if viable else first
+        return first
+
+
+def _clashes(result: Attempt, index: int) -> bool:
+    """Whether a conflict involves the call at `index`."""
+    faults = [fault for fault in result.solver.faults if fault.code == "E_CONSTRAINT"]
+    if not faults:
+        return False
+    tracer = Tracer(result.solver)
+    for fault in faults:
+        behind = {tracer.producers[tensor] for tensor, _ in tracer.ancestors(fault.axes)}
+        if index in {fault.where, *behind, *tracer.sources(fault.axes, fault.causes)}:
+            return True
+    return False
+
+
+def _ambiguous(index: int, viable: list[Attempt]) -> Fault:
+    shapes, name = [], ""
+    for result in viable:
+        solver = result.solver
+        name, value = next(iter(solver.pending[index][1].fresh.items()))
+        shapes.append(show(substitute(solver.system.resolve(value), solver.examples)))
+    message = (
+        f"nothing determines how many axes `{name}` has: {shapes[0]} and {shapes[1]} both work"
+    )
+    helps = (f"list every axis in `{name}`, with None for a size to infer",)
+    return Fault("E_AMBIGUOUS", index, message, helps=helps)
+
+
+def _overrule(result: Attempt, fault: Fault) -> Attempt:
+    others = [
+        other for other in result.solver.faults if other.code not in ("E_AMBIGUOUS", "E_UNDECIDED")
+    ]
+    result.solver.faults, result.solution = [fault, *others], None
+    return result

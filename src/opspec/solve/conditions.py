@@ -1,0 +1,136 @@
+"""The conditions that run-time sizes must meet: simplified, and checked for sense."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping
+from math import gcd
+
+from attrs import frozen
+
+from opspec.diagnostics import listing
+from opspec.expr.condition import Comparison, Condition, Truth, as_range, as_remainder, conjuncts
+from opspec.expr.show import show
+from opspec.expr.size import Atom, Size, Symbol, leaves, substitute
+from opspec.solve.fault import worded
+from opspec.solve.search import Undecided, connected, solutions
+from opspec.solve.solver import Solver
+from opspec.solve.system import Constraint
+
+
+@frozen
+class EntryCondition:
+    """A condition, and the constraint of the first call that needs it, if one is known."""
+
+    condition: Condition
+    cause: Constraint | None
+
+    def __str__(self) -> str:
+        return show(self.condition)
+
+
+def refine(truths: Iterable[Truth], steps: Mapping[str, int]) -> dict[str, tuple[int, Truth]]:
+    """New steps for the symbols that must be multiples of more, with a condition that says so.
+
+    Writing such a size as a multiple turns its floors into exact divisions, which print simply.
+    """
+    found: dict[str, tuple[int, Truth]] = {}
+    current = {truth: truth for truth in truths}
+    while True:
+        origin, multiple = next(
+            ((o, m) for o, t in current.items() if (m := _multiple(t))), (None, None)
+        )
+        if origin is None or multiple is None:
+            return found
+        symbol, factor = multiple
+        step = found.get(symbol.name, (steps.get(symbol.name, 1),))[0] * factor
+        found[symbol.name] = step, origin
+        finer = {symbol: factor * Symbol(symbol.name, step).size}
+        current = {o: substitute(truth, finer) for o, truth in current.items()}
+
+
+def _multiple(truth: Truth) -> tuple[Symbol, int] | None:
+    if isinstance(truth, Comparison) and truth.sign == "==" and (found := as_remainder(truth)):
+        size, modulus, remainder = found
+        if isinstance(size, Size) and len(size.terms) == 1 and not remainder:
+            (((symbol, *others), coefficient),) = size.terms.items()
+            factor = modulus // gcd(modulus, coefficient)
+            if isinstance(symbol, Symbol) and not others and 1 < factor <= symbol.high:
+                return symbol, factor
+    return None
+
+
+def entry_conditions(
+    solver: Solver, steps: Mapping[str, int], causes: Mapping[str, Constraint]
+) -> list[EntryCondition]:
+    """The conditions, with the bounds on each size merged. Adds a fault if they make no sense."""
+    multiples = [
+        EntryCondition(Comparison("==", multiple), causes.get(name))
+        for name, step in steps.items()
+        if isinstance(multiple := Symbol(name).size % step, Size)
+    ]
+    ends: dict[tuple[Atom, int], tuple[int, Constraint]] = {}
+    others: list[EntryCondition] = []
+    for truth, constraint in solver.conditions.items():
+        assert not isinstance(truth, bool)
+        if isinstance(truth, Comparison) and truth.sign == ">=" and (found := as_range(truth)):
+            symbol, low, high = found
+            for sign, end, own in ((1, low, symbol.low), (-1, high, symbol.high)):
+                if sign * end > sign * ends.get((symbol, sign), (own,))[0]:
+                    ends[symbol, sign] = end, constraint
+        else:
+            others.append(EntryCondition(truth, constraint))
+    ranges = [
+        EntryCondition(Comparison(">=", size), constraint)
+        for (symbol, sign), (end, constraint) in sorted(
+            ends.items(), key=lambda e: (e[0][0], -e[0][1])
+        )
+        if isinstance(size := sign * getattr(symbol, "step", 1) * (symbol.size - end), Size)
+    ]
+    for group in connected([*ranges, *others], lambda entry: leaves(entry.condition)):
+        _check(solver, group)
+    return [*multiples, *ranges, *others]
+
+
+def _check(solver: Solver, group: list[EntryCondition]) -> None:
+    """Refuse conditions that no size meets, and an equation that leaves a size only one value."""
+    equations = [
+        entry
+        for entry in group
+        if getattr(entry.condition, "sign", "") == "==" and not as_remainder(entry.condition)
+    ]
+    for entries in [*([entry] for entry in equations), group]:
+        symbols = sorted(leaves(tuple(entry.condition for entry in entries)))
+        conditions = [
+            part for e in entries for part in conjuncts(e.condition) if not isinstance(part, bool)
+        ]
+        try:
+            found = list(
+                itertools.islice(solutions(conditions, symbols), 1 + (entries is not group))
+            )
+        except Undecided:
+            continue
+        if not found or (entries is not group and len(found) == 1):
+            return _refuse(solver, entries, symbols, found)
+    return None
+
+
+def _refuse(
+    solver: Solver, entries: list[EntryCondition], symbols: list[Atom], found: list[tuple[int, ...]]
+) -> None:
+    causes = [entry.cause for entry in entries if entry.cause]
+    fault = solver.conflict(causes[-1])
+    names = [getattr(symbol, "name", "") for symbol in symbols]
+    if found:
+        values = [getattr(s, "step", 1) * n for s, n in zip(symbols, found[0], strict=True)]
+        only = listing(f"{name} = {value}" for name, value in zip(names, values, strict=True))
+        fault.helps = (
+            f"a run-time size can vary, but only {only} fits: if that is meant, write it in the contract",
+        )
+    elif len(entries) > 1:
+        fault.message = (
+            f"no {listing(names)} meets {listing(f'`{entry}`' for entry in entries[:6])}"
+        )
+        fault.causes = causes[:-1]
+    else:
+        fault.message = f"{worded(causes[-1].need, {})}, whatever {listing(names)} may be"

@@ -1,0 +1,37 @@
+"""A mistake as the solver records it. `blame` words it for people."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from attrs import define, field
+
+from opspec.diagnostics import Diagnostic
+from opspec.expr.scope import Need
+from opspec.expr.show import show
+from opspec.expr.size import Atom, Dim, substitute
+from opspec.solve.system import Constraint
+
+
+@define(eq=False)
+class Fault:
+    """`where` is a call's index, a block or an end of the contract.
+
+    `axes` are the (tensor, axis) pairs whose sizes clash, `names` the spec's names involved, and
+    `causes` the constraints that fixed the unknowns involved.
+    """
+
+    code: str
+    where: Any
+    message: str
+    rule: str = ""
+    axes: list[tuple[int, int]] = field(factory=list)
+    names: frozenset[str] = frozenset()
+    causes: list[Constraint] = field(factory=list)
+    tensors: list[int] = field(factory=list)
+    helps: tuple[str, ...] = ()
+    inner: Diagnostic | None = None
+
+
+def worded(need: Need, values: dict[Atom, Dim]) -> str:
+    return need.template.format(*[show(substitute(value, values)) for value in need.values])

@@ -1,0 +1,142 @@
+"""Turns an evaluation with no unknown left into a step, and checks what only then can be."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
+from typing import Any
+
+from attrs import evolve
+
+from opspec.diagnostics import Diagnostic, Error, Label, listing
+from opspec.expr.pack import Mismatch
+from opspec.expr.scope import truth
+from opspec.expr.show import plain, show
+from opspec.expr.size import Symbol, leaves, unknowns
+from opspec.language.graph import Graph
+from opspec.language.source import Source
+from opspec.language.unfold import unfold
+from opspec.language.values import RunTime
+from opspec.solve.contract import End
+from opspec.solve.evaluation import Evaluation
+from opspec.solve.local import local_sizes
+from opspec.solve.program import SPEC_FAULTS, Program
+from opspec.solve.step import Solution, Step
+from opspec.solve.weights import declared_weights
+from opspec.spec import python
+from opspec.spec.op import Op
+from opspec.spec.schedule import names_in
+
+SolveBody = Callable[[Graph, list[End], list[End]], Solution]
+
+
+class Unfit(Exception):
+    """A call whose sizes all fit, but which cannot be built. `names` are the spec's, at fault."""
+
+    def __init__(self, diagnostic: Diagnostic, names: frozenset[str] = frozenset()) -> None:
+        self.diagnostic, self.names = diagnostic, names
+
+
+def finish(step: Step, ev: Evaluation, solve_body: SolveBody) -> None:
+    op, env = step.op, step.env
+    program = Program.of(op)
+    try:
+        for action in program.late:
+            action(ev, env)
+    except (*SPEC_FAULTS, Mismatch) as problem:
+        raise program.fault(ev.scope.rule.text, problem) from None
+    for need in ev.broken if program.late else ():
+        raise Unfit(Diagnostic("E_CONSTRAINT", need.template.format(*map(show, need.values))))
+    if op.spec.body is not None:
+        step.body = _expand(step, solve_body)
+        step.conditions = step.conditions + step.body.conditions
+        return
+    for name in fixed_names(op):
+        value = env.get(name)
+        if type(value) is not int and leaves(value):
+            _check_fixed(step)
+            break
+    if step.solved and leaves(tuple(step.solved.values())):
+        _check_reachable(step)
+
+
+@lru_cache(maxsize=1024)
+def fixed_names(op: Op) -> tuple[str, ...]:
+    """The sizes and arguments that building the module may read."""
+    names: set[str] = set()
+    for weight in (op.spec.weights or {}).values():
+        names |= names_in(weight.shape, weight.when, *weight.each.values())
+    for _, code in python.snippets(op.spec.torch) if op.spec.torch else ():
+        names |= python.names(code.code)[0]
+    known = {*op.names, *op.spec.let, *(name for a in op.schedule.actions for name in a.gives)}
+    return tuple(sorted(names & known))
+
+
+def _uses(step: Step) -> Iterator[tuple[str, Any]]:
+    for key, weight in declared_weights(step.op, step.env, step.compute).items():
+        yield f"its weight `{key}` would have the shape", weight.shape
+    assert step.op.spec.torch
+    for _, code in python.snippets(step.op.spec.torch):
+        if code.when is None or truth(code.when.evaluate(step.env)) is not False:
+            for name in sorted(python.names(code.code)[0] & set(fixed_names(step.op))):
+                yield f"`{name}`, which its module is built with, would be", step.env.get(name)
+
+
+def _check_fixed(step: Step) -> None:
+    for what, value in _uses(step):
+        if symbols := sorted(leaf.name for leaf in leaves(value) if isinstance(leaf, Symbol)):
+            varying = frozenset(name for name in fixed_names(step.op) if leaves(step.env.get(name)))
+            derived = [
+                n for n, arg in step.op.spec.args.items() if arg.default_from and n in varying
+            ]
+            verb = "are" if len(symbols) > 1 else "is"
+            message = f"{what} {show(value)}, but {listing(symbols)} {verb} known only at run time"
+            fix = f"write numbers for {listing(symbols)} in the contract, or pool those axes away first"
+            helps = (f"give `{derived[0]}` a value, or {fix}" if derived else fix,)
+            raise Unfit(Diagnostic("E_CONSTRAINT", message, helps=helps), varying)
+
+
+def _check_reachable(step: Step) -> None:
+    forward = step.op.spec.torch and step.op.spec.torch.forward
+    sizes = local_sizes(step)
+    for name in sorted(python.names(forward.code)[0]) if forward else ():
+        if unknowns(sizes.get(name)):
+            message = (
+                f"`{name}` would be {show(step.env[name])}, which its inputs' shapes do not tell"
+            )
+            raise Unfit(Diagnostic("E_CONSTRAINT", message, helps=("fix one of those sizes",)))
+
+
+@cache
+def _body_source(op: Op) -> Source:
+    body = (op.spec.body or "").strip("\n")
+    origin = op.spec.find(body)
+    return Source(body, origin.file, origin)
+
+
+def _expand(step: Step, solve_body: SolveBody) -> Solution:
+    op = step.op
+    known = {
+        name: value if type(value) is int else RunTime() if leaves(value) else plain(value)
+        for name, value in step.env.items()
+        if name[0] != "_"
+    }
+    inputs = {
+        port.name: step.ports.count(port.name) if port.variadic else None
+        for port in op.spec.shape.inputs
+        if port.name in step.ports
+    }
+    outputs = op.output_ports(step.given_args)
+    for name in outputs:
+        known.pop(name, None)
+    try:
+        graph = unfold(_body_source(op), op.registry, inputs, outputs, known, {})
+        ins = [End(name, *kind) for name, kind in zip(graph.root.inputs, step.inputs, strict=True)]
+        outs = [End(name, *kind) for name, kind in zip(outputs, step.outputs, strict=True)]
+        return solve_body(graph, ins, outs)
+    except Error as problem:
+        inner = problem.diagnostics[0]
+    labels = [Label(inner.span, f"in the definition of {op.name}")] if inner.span else []
+    at_fault = inner.code in ("E_SYNTAX", "E_NAME", "E_AMBIGUOUS")
+    code = "E_SPEC" if at_fault else inner.code
+    raise Unfit(evolve(inner, code=code, span=None, labels=tuple(labels)), frozenset(op.names))

@@ -1,0 +1,56 @@
+"""From network text and a signature to a solution, or to every diagnostic."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from attrs import evolve
+
+from opspec.diagnostics import Diagnostic, Error, error
+from opspec.expr.pattern import Signature
+from opspec.language.source import Source
+from opspec.language.unfold import unfold
+from opspec.language.values import RunTime
+from opspec.solve.attempt import Attempt, attempt, settings
+from opspec.solve.contract import Contract, run_time_names
+from opspec.solve.step import Measure
+from opspec.spec.registry import Registry
+
+
+def solve_network(
+    source: Source,
+    signature: Signature,
+    registry: Registry,
+    compute: str,
+    constants: Mapping[str, Any],
+    fixed: Mapping[str, int],
+    measure: Measure,
+) -> Attempt:
+    """An attempt that has a solution. `fixed` gives values to run-time sizes."""
+    contract = Contract(signature, source, compute, fixed)
+    inputs = dict.fromkeys([port.name for port in signature.inputs], None)
+    outputs = [port.name for port in signature.outputs]
+    known = {name: RunTime() for name in run_time_names(signature) if name not in outputs}
+    graph = unfold(source, registry, inputs, outputs, known, constants)
+    try:
+        result = attempt(graph, contract.ends, settings(compute, measure))
+        if result.solution:
+            return result
+        diagnostics = _advised(result, contract)
+    except Error as problem:
+        diagnostics = list(problem.diagnostics)
+    except RecursionError:
+        raise error("E_LIMIT", "the network's sizes are nested too deeply") from None
+    everything = dict.fromkeys([*graph.problems, *diagnostics])
+    raise Error(*sorted(everything, key=lambda diagnostic: diagnostic.line or 0))
+
+
+def _advised(result: Attempt, contract: Contract) -> list[Diagnostic]:
+    from opspec.solve.suggest import Adviser
+
+    adviser = Adviser(result, contract.ends)
+    return [
+        evolve(diagnostic, helps=(*adviser.helps(fault), *diagnostic.helps))
+        for fault, diagnostic in zip(result.faults, result.diagnostics(), strict=True)
+    ]

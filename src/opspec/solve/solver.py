@@ -1,0 +1,343 @@
+"""One pass over a graph.
+
+Each call is evaluated forward, with an unknown for each size that its inputs do not give. The
+constraints on those are propagated at once and searched at the end. Calls that met an unknown
+are then evaluated again with the answers, which also checks them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from attrs import define
+
+from opspec.diagnostics import counted
+from opspec.expr.condition import Truth, conjuncts, equal
+from opspec.expr.scope import Need, Rule
+from opspec.expr.show import show
+from opspec.expr.size import Shape, Unknown, substitute, unknowns
+from opspec.language.graph import Call, Graph
+from opspec.solve.contract import CONTRACT, End, Hole
+from opspec.solve.dtypes import infer_inputs, output_dtypes
+from opspec.solve.evaluation import NOTHING_GIVEN, Evaluation, OpenRank
+from opspec.solve.fault import Fault, worded
+from opspec.solve.finish import SolveBody, Unfit, finish, fixed_names
+from opspec.solve.probe import axes_in, culprits, probe
+from opspec.solve.program import Program
+from opspec.solve.ranks import Lookahead
+from opspec.solve.step import Measure, Step
+from opspec.solve.system import Constraint, System
+
+_MAX_FAULTS = 50
+
+
+@define
+class Settings:
+    compute: str
+    measure: Measure
+    solve_body: SolveBody
+
+
+class Solver:
+    """`lengths` fixes the open pack of some calls; `choices` tells where others had several."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: list[End],
+        outputs: list[End],
+        settings: Settings,
+        lengths: Mapping[int, int],
+    ) -> None:
+        self.graph, self.inputs, self.outputs, self.settings = graph, inputs, outputs, settings
+        self.lengths = dict(lengths)
+        self.choices: dict[int, list[int]] = {}
+        # A tensor's type is `None` where a mistake left even its rank unknown.
+        self.types: list[Any] = [None] * graph.tensors
+        self.steps: list[Any] = [None] * len(graph.calls)
+        self.pending: dict[int, tuple[tuple[Any, ...], Evaluation]] = {}
+        self.open: set[int] = set()
+        self.system = System()
+        self.tainted: set[Unknown] = set()
+        self.examples: dict[Any, Any] = {}
+        self.unfollowed_ties: list[tuple[Call, str, list[Unknown]]] = []
+        self.faults: list[Fault] = []
+        self.conditions: dict[Truth, Constraint] = {}
+        self._probes: dict[Any, Evaluation] = {}
+
+    def forward(self) -> None:
+        """Evaluate every call, and propagate."""
+        self._start()
+        types, steps, compute = self.types, self.steps, self.settings.compute
+        for index, call in enumerate(self.graph.calls):
+            given = tuple([types[tensor] for tensor in call.inputs])
+            program = call.op and call.op.compiled
+            step = program and program.steps.get((call.args, call.ports, given, compute))
+            if step and not step.conditions and len(call.outputs) == 1:
+                steps[index], types[call.outputs[0]] = step, step.outputs[0]
+            elif step:
+                self._accept(index, step)
+            elif len(self.faults) < _MAX_FAULTS:
+                self._visit(index, call, given)
+        self.check_outputs()
+
+    def complete(self) -> None:
+        """Evaluate the pending calls again, with what the system has found."""
+        for tensor in self.graph.root.inputs.values():
+            self.types[tensor] = self.system.resolve(self.types[tensor])
+        failed = {fault.where for fault in self.faults}
+        for index, (types, ev) in self.pending.items():
+            call = self.graph.calls[index]
+            types = self.system.resolve(types)
+            solved = {name: self.system.resolve(value) for name, value in ev.fresh.items()}
+            if index not in failed and not unknowns((types, *solved.values())):
+                if not self.faults or all(dtype for _, dtype in types):
+                    self._visit(index, call, types, solved)
+        if self.pending and not self.faults:
+            self.check_outputs()
+
+    def works(self, index: int, values: Mapping[Any, Any]) -> bool:
+        """Whether a pending composite's body takes the sizes that `values` would give it."""
+        types, ev = self.pending[index]
+        types = substitute(self.system.resolve(types), values)
+        solved = {n: substitute(self.system.resolve(v), values) for n, v in ev.fresh.items()}
+        trial = Solver(self.graph, self.inputs, self.outputs, self.settings, self.lengths)
+        trial._visit(index, self.graph.calls[index], types, solved)
+        return not trial.faults
+
+    def probe(self, index: int) -> Evaluation:
+        call = self.graph.calls[index]
+        ranks = tuple([len(self.types[tensor][0]) for tensor in call.inputs])
+        key = call.op, call.args, call.ports, ranks, self.lengths.get(index)
+        if key not in self._probes:
+            self._probes[key] = probe(call, ranks, key[-1])
+        return self._probes[key]
+
+    def axes_of(self, where: Any, need: Need, at_the_time: bool = False) -> list[tuple[int, int]]:
+        """The (tensor, axis) pairs behind a need, with sizes as now or as when it arose."""
+        if isinstance(where, End):
+            tensor = self.tensor_of(where)
+            return [(tensor, need.values[2])] if len(need.values) == 3 else []
+        if not isinstance(where, int) or need.rule is TIE:
+            return []
+        inputs = self.graph.calls[where].inputs
+        types, ev = self.pending.get(where) or ([self.types[t] for t in inputs], None)
+        shapes, solved = tuple([shape for shape, _ in types]), ev.fresh if ev else {}
+        if not at_the_time:
+            shapes = self.system.resolve(shapes)
+            solved = {name: self.system.resolve(value) for name, value in solved.items()}
+        found = culprits(self.probe(where), need.rule, shapes, solved)
+        return [(inputs[position], axis) for position, axis in found]
+
+    def tensor_of(self, end: End) -> Any:
+        ends = [*self.inputs, *self.outputs]
+        return [*self.graph.root.inputs.values(), *self.graph.outputs][ends.index(end)]
+
+    def require(self, need: Need, where: Any) -> None:
+        if need.truth is False:
+            self.conflict(Constraint(False, need, where))
+        elif unknowns(need.truth):
+            self.system.add(need, where)
+            while self.system.conflicts:
+                self.conflict(self.system.conflicts.pop(0))
+        elif need.truth is not True:
+            self._note(need, where)
+
+    def conflict(self, constraint: Constraint) -> Fault:
+        need, where = constraint.need, constraint.where
+        involved = unknowns((need.truth, *need.values))
+        self.tainted.update(involved)
+        fault = Fault("E_CONSTRAINT", where, worded(need, self.system.values), need.rule.text)
+        fault.axes, fault.names = self.axes_of(where, need), need.rule.names
+        fault.causes = self.system.support(involved)
+        self.faults.append(fault)
+        return fault
+
+    def check_outputs(self) -> None:
+        for end, tensor in zip(self.outputs, self.graph.outputs, strict=True):
+            if tensor is None or self.types[tensor] is None:
+                self.tainted.update(unknowns(end.shape))
+                continue
+            shape, dtype = self.types[tensor]
+            if end.dtype and dtype and end.dtype != dtype:
+                message = f"the output `{end.name}` is {dtype}, but should be {end.dtype}"
+                self.faults.append(Fault("E_DTYPE", end, message, tensors=[tensor]))
+            if end.shape is None or end.shape == shape:
+                continue
+            wanted = self.system.resolve(end.shape)
+            if len(shape) != len(wanted):
+                self.tainted.update(unknowns((shape, wanted)))
+                has = (
+                    f"{show(self.system.resolve(shape))} has {counted(len(shape), 'axis', 'axes')}"
+                )
+                message = f"the output `{end.name}` should be {show(wanted)}, but {has}"
+                self.faults.append(Fault("E_CONSTRAINT", end, message, tensors=[tensor]))
+                continue
+            template = f"axis {{2}} of the output `{end.name}` is {{0}}, but should be {{1}}"
+            for axis, (got, size) in enumerate(zip(shape, wanted, strict=True)):
+                self.require(Need(equal(got, size), CONTRACT, template, (got, size, axis)), end)
+
+    @cached_property
+    def lookahead(self) -> Lookahead:
+        pairs = zip(self.outputs, self.graph.outputs, strict=True)
+        wanted = {t: len(end.shape) for end, t in pairs if t is not None and end.shape is not None}
+        types = self.types
+        return Lookahead(self.graph, wanted, lambda t: types[t] and len(types[t][0]))
+
+    def _start(self) -> None:
+        tensors = list(self.graph.root.inputs.values())
+        ends = [*self.inputs, *self.outputs]
+        pairs = zip([*tensors, *self.graph.outputs], ends, strict=True)
+        dtypes = {t: end.dtype for t, end in reversed(list(pairs)) if end.dtype and t is not None}
+        if not all(end.dtype for end in self.inputs):
+            dtypes = infer_inputs(self.graph, dtypes, self.settings.compute)
+        for tensor, end in zip(tensors, self.inputs, strict=True):
+            self.types[tensor] = end.shape, dtypes[tensor]
+        for end in ends:
+            for unknown in unknowns(end.shape):
+                assert isinstance(unknown, Hole)
+                self.system.declare(unknown, unknown.is_input)
+                if unknown.is_input:
+                    self.system.static.add(unknown)
+                    self.open.add(self.tensor_of(end))
+            for need in end.needs:
+                self.require(need, end)
+
+    def _accept(self, index: int, step: Step) -> None:
+        self.steps[index] = step
+        for tensor, kind in zip(self.graph.calls[index].outputs, step.outputs, strict=True):
+            self.types[tensor] = kind
+        for need in step.conditions:
+            self._note(need, index)
+
+    def _note(self, need: Need, where: Any) -> None:
+        for part in conjuncts(need.truth):
+            if part not in self.conditions:
+                self.conditions[part] = Constraint(part, need, where)
+
+    def _visit(
+        self, index: int, call: Call, types: Any, solved: Mapping[str, Any] = NOTHING_GIVEN
+    ) -> None:
+        op, compute = call.op, self.settings.compute
+        if op is None or None in types:
+            return self._lose(index, call)
+        is_open = False
+        if self.open and not self.open.isdisjoint(call.inputs):
+            types = self.system.resolve(types)
+            is_open = bool(unknowns(types))
+        program = Program.of(op)
+        key: Any = (call.args, call.ports, types, compute, *solved.items())
+        if not is_open and (step := program.steps.get(key)):
+            return self._accept(index, step)
+
+        shapes = [shape for shape, _ in types]
+        try:
+            ev = program.evaluate(
+                call.args, call.ports, shapes, index, solved, self.lengths.get(index)
+            )
+        except OpenRank:
+            lengths = self.lookahead.extensions(index, tuple(map(len, shapes)))
+            self.lengths[index] = lengths[0]
+            if len(lengths) > 1:
+                self.choices[index] = lengths
+            ev = program.evaluate(call.args, call.ports, shapes, index, solved, lengths[0])
+        wrong: list[tuple[int, str]] = []
+        dtypes = output_dtypes(op, call, [dtype for _, dtype in types], compute, wrong)
+        for position, message in wrong[:1]:
+            self.faults.append(Fault("E_DTYPE", index, message, tensors=[call.inputs[position]]))
+        if not ev.outputs or (ev.scope.needs and ev.broken):
+            return self._fail(index, call, types, ev, dtypes)
+
+        outputs = tuple(zip(ev.outputs, dtypes, strict=True))
+        if is_open or ev.fresh or wrong or (self.faults and not all(d for _, d in types)):
+            return self._defer(index, call, types, ev, outputs)
+        step = Step(
+            op, call.args, call.ports, types, outputs, compute, ev.env, solved, ev.scope.needs
+        )
+        try:
+            finish(step, ev, self.settings.solve_body)
+        except Unfit as unfit:
+            inner = unfit.diagnostic
+            fault = Fault(inner.code, index, inner.message, names=unfit.names, inner=inner)
+            self.faults.append(fault)
+            for tensor, kind in zip(call.outputs, outputs, strict=True):
+                self.types[tensor] = kind
+            return None
+        program.remember(key, step)
+        return self._accept(index, step)
+
+    def _defer(
+        self, index: int, call: Call, types: Any, ev: Evaluation, outputs: tuple[Any, ...]
+    ) -> None:
+        assert call.op
+        self.pending[index] = types, ev
+        for name, value in ev.fresh.items():
+            for unknown in unknowns(value):
+                self.system.declare(unknown, name in call.op.index)
+        for name in fixed_names(call.op):
+            atom = getattr(ev.env.get(name), "atom", None)
+            if isinstance(atom, Unknown):
+                self.system.static.add(atom)
+        for tensor, kind in zip(call.outputs, outputs, strict=True):
+            self.types[tensor] = kind
+        self.open.update(call.outputs)
+        for need in ev.scope.needs:
+            if unknowns(need.truth):
+                self.require(need, index)
+
+    def _fail(self, index: int, call: Call, types: Any, ev: Evaluation, dtypes: list[Any]) -> None:
+        """Record the call's first broken need, and give its outputs sizes that cause no others."""
+        self.tainted.update(unknowns(types))
+        if not (broken := ev.broken):
+            message, tensors = str(ev.mismatch), list(call.inputs)
+            self.faults.append(Fault("E_CONSTRAINT", index, message, tensors=tensors))
+            return self._lose(index, call)
+        self.pending.pop(index, None)
+        fault = self.conflict(Constraint(False, broken[0], index))
+        probed = self.probe(index)
+        if not probed.outputs or not ev.outputs:
+            return self._lose(index, call)
+        assert call.op
+        own_doing = any(
+            arg.type == "int" and not arg.binds and name in fault.names
+            for name, arg in call.op.spec.args.items()
+        )
+        clashing = {axis for need in broken for axis in self.axes_of(index, need)}
+        for tensor, shape, traced, dtype in zip(
+            call.outputs, ev.outputs, probed.outputs, dtypes, strict=True
+        ):
+            sizes = []
+            for axis, (size, formula) in enumerate(zip(shape, traced, strict=True)):
+                sources = {(call.inputs[position], n) for position, n in axes_in(formula)}
+                copied = len(sources) == 1 and isinstance(getattr(formula, "atom", None), Unknown)
+                constant = isinstance(formula, int) and formula > 0
+                sound = constant or (copied and (own_doing or sources.isdisjoint(clashing)))
+                sizes.append(size if sound else self._wild(tensor, axis))
+            self.types[tensor] = tuple(sizes), dtype
+        self.open.update(call.outputs)
+        return None
+
+    def _lose(self, index: int, call: Call) -> None:
+        """Give the outputs of a call that cannot be evaluated a rank, and nothing more."""
+        known = [self.types[tensor] for tensor in call.inputs if self.types[tensor]]
+        self.tainted.update(unknowns(tuple(known)))
+        for tensor in call.outputs:
+            ranks = self.lookahead.ranks_of(index, tensor) if call.inputs else []
+            same = len(known[0][0]) if known else None
+            if same in ranks or len(ranks) == 1:
+                shape: Shape = tuple(
+                    [self._wild(tensor, i) for i in range(same if same in ranks else ranks[0])]
+                )
+                self.types[tensor] = shape, None
+                self.open.add(tensor)
+
+    def _wild(self, tensor: int, axis: int) -> Any:
+        unknown = Unknown(f"lost {tensor}.{axis}", "?")
+        self.system.declare(unknown, False)
+        self.tainted.add(unknown)
+        return unknown.size
+
+
+TIE = Rule("")

@@ -1,0 +1,66 @@
+"""A call with every size known, and a graph of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from attrs import define, field
+
+from opspec.expr.scope import Need
+from opspec.expr.size import Dim, Shape
+from opspec.language.graph import Graph, Initializer
+from opspec.spec.op import Op
+
+# A tensor's shape and dtype.
+Type: TypeAlias = tuple[Shape, str]
+
+
+@define
+class Weight:
+    """A parameter or a buffer. `tied_to` is the key of the weight whose tensor it shares."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    buffer: bool = False
+    trainable: bool = True
+    init: Initializer | None = None
+    tied_to: str | None = None
+
+
+@define(eq=False)
+class Step:
+    """What one (op, arguments, input types) comes to. Equal calls share one step."""
+
+    op: Op
+    given_args: tuple[Any, ...]
+    ports: tuple[str, ...]
+    inputs: tuple[Type, ...]
+    outputs: tuple[Type, ...]
+    compute: str
+    env: dict[str, Any]
+    solved: Mapping[str, Any]
+    conditions: list[Need]
+    body: Solution | None = None
+    weights: dict[str, Weight] | None = None
+    macs: Dim | None = None
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """The arguments, with inferred and derived ones filled in."""
+        return {name: self.env[name] for name in self.op.names}
+
+
+# Reads the weights of a step whose spec declares none, by building it on the meta device.
+Measure: TypeAlias = Callable[[Step], dict[str, Weight]]
+
+
+@define(eq=False)
+class Solution:
+    """A solved graph: a step for each call, and a type for each tensor."""
+
+    graph: Graph
+    steps: list[Step]
+    types: list[Type]
+    conditions: list[Need] = field(factory=list)
+    weights: dict[str, Weight] | None = None

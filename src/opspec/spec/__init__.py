@@ -1,0 +1,1 @@
+"""Op specs: their model, loader, static checks, argument classes and registry."""

@@ -1,0 +1,89 @@
+"""Reads spec files. Nothing else sees a TOML dict."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from opspec.diagnostics import Error, Span, error
+from opspec.spec.forms import BadKey, ListOf, Record, keys_of
+from opspec.spec.model import TEXT, File, Spec
+
+_ACCUMULATED = ("relations", "helpers")
+_NOT_INHERITED = ("examples", "extends", "related")
+
+
+def load(name: str, file: File, find: Callable[[str], File]) -> Spec:
+    """The spec in `file`. `find` gives the files that it extends, and raises `BadKey` if none."""
+    files: list[File] = []
+    try:
+        table = _read(file, find, files, ())
+        spec: Spec = Record(Spec).read(table, (), name=name, files=tuple(files))
+    except BadKey as problem:
+        raise located(problem, files) from None
+    return spec
+
+
+def located(problem: BadKey, files: Sequence[File]) -> Error:
+    """The error for a bad key, on that key's line."""
+    key, helps = problem.key, problem.helps
+    spans = [span for file in files if (span := file.locate(key))]
+    last = next((part for part in reversed(key) if isinstance(part, str)), "")
+    span = next((span for span in spans if last in span.text), spans[0] if spans else None)
+    if len(key) > 1 and last in keys_of(Spec) and "not a known key" in str(problem):
+        helps = (f"move `{last}` above the first [table]: TOML reads it as part of that table",)
+    dotted = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key)[1:]
+    message = f"{files[0].path.name}: `{dotted}`: {problem}"
+    return error(problem.code, message, span or files[0].span(0, 1), *helps)
+
+
+def _read(
+    file: File, find: Callable[[str], File], seen: list[File], chain: tuple[File, ...]
+) -> dict[str, Any]:
+    if file in chain:
+        circle = " -> ".join(link.path.stem for link in (*chain, file))
+        raise BadKey(("extends",), f"goes in a circle: {circle}")
+    if file in seen:
+        return {}
+    seen.append(file)
+    table = _parse(file)
+    merged: dict[str, Any] = {}
+    for name in ListOf(TEXT).read(table.get("extends", []), ("extends",)):
+        base = _read(find(name), find, seen, (*chain, file))
+        merged = _merge(merged, {k: v for k, v in base.items() if k not in _NOT_INHERITED})
+    return _merge(merged, table)
+
+
+def _merge(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for name, value in own.items():
+        if isinstance(value, dict) and isinstance(base.get(name), dict):
+            value = _merge(base[name], value)
+        elif name in _ACCUMULATED and name in base:
+            value = [*_as_list(base[name]), *_as_list(value)]
+        merged[name] = value
+    return merged
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _parse(file: File) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.text)
+    except RecursionError:
+        raise error("E_LIMIT", f"{file.path} is nested too deeply") from None
+    except ValueError as problem:
+        lines = file.text.split("\n")
+        place = re.search(r"at line (\d+), column (\d+)", str(problem))
+        line, column = map(int, place.groups()) if place else (len(lines), 1)
+        text = lines[line - 1]
+        unclosed = text.count("{") > text.count("}")
+        helps = ["an inline table { ... } must fit on one line"] if unclosed else []
+        message = f"{file.path.name} is not valid TOML: {problem}"
+        raise error(
+            "E_SPEC", message, Span(str(file.path), line, column, 1, text), *helps
+        ) from None

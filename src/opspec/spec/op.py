@@ -1,0 +1,89 @@
+"""A checked spec, with what is worked out from it once."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from opspec.diagnostics import error
+from opspec.expr.expression import environment
+from opspec.expr.pack import Pack
+from opspec.expr.scope import Scope
+from opspec.spec.arguments import Arguments, BadValue, argument_class, is_required, validator
+from opspec.spec.checks import check
+from opspec.spec.forms import BadKey
+from opspec.spec.loader import located
+from opspec.spec.model import Spec
+from opspec.spec.schedule import schedule
+
+if TYPE_CHECKING:
+    from opspec.spec.registry import Registry
+
+
+class Op:
+    """What a registry holds under a name. A call's arguments are a tuple in `names` order."""
+
+    def __init__(self, spec: Spec, registry: Registry) -> None:
+        self.spec, self.name, self.registry = spec, spec.name, registry
+        try:
+            check(spec)
+            self.schedule = schedule(spec)
+        except BadKey as problem:
+            raise located(problem, spec.files) from None
+        self.compiled: Any = None  # the solver keeps its work on this op here
+        args = spec.args
+        self.names = tuple(args)
+        self.validators = tuple(validator(argument) for argument in args.values())
+        self.index = {
+            keyword: index
+            for index, (name, argument) in enumerate(args.items())
+            for keyword in (name, *argument.aliases)
+        }
+        self.positional = tuple(self.index[n] for n, a in args.items() if a.positional)
+        self.variadic = next((self.index[n] for n, a in args.items() if a.variadic), None)
+        self.required = tuple(self.index[n] for n, a in args.items() if is_required(a))
+        self.defaults = tuple(
+            (Pack() if a.variadic else None) if a.default is None else validate(a.default)
+            for a, validate in zip(args.values(), self.validators, strict=True)
+        )
+        outputs = spec.shape.outputs
+        self.input_dtypes = {port.name: port.dtype for port in spec.shape.inputs}
+        self.fixed_ranks = {
+            port.name: len(port.axes or ())
+            for port in spec.shape.inputs
+            if all(axis.kind != "pack" for axis in port.axes or ())
+        }
+        self.output_dtypes = {port.name: port.dtype for port in outputs}
+        varies = any(
+            p.name in spec.ports and (p.variadic or spec.ports[p.name].when) for p in outputs
+        )
+        self._outputs = None if varies else tuple(port.name for port in outputs)
+
+    def __repr__(self) -> str:
+        return f"<op {self.spec.identity}: {self.spec.shape}>"
+
+    @cached_property
+    def Args(self) -> type[Arguments]:
+        """The op's frozen attrs class. A bad value raises `E_ARGUMENT`."""
+
+        def convert(name: str, value: Any) -> Any:
+            try:
+                return self.validators[self.index[name]](value)
+            except BadValue as problem:
+                message = f"{self.name}: `{name}` {problem}"
+                raise error("E_ARGUMENT", message, None, *problem.helps) from None
+
+        return argument_class(self.name, self.spec.args, convert)
+
+    def output_ports(self, args: tuple[Any, ...], most: int = 2**62) -> tuple[str, ...]:
+        """The port of each tensor that a call gives, cut off after `most` for each port."""
+        if self._outputs is not None:
+            return self._outputs
+        env = environment(Scope()) | dict(zip(self.names, args, strict=True))
+        names: list[str] = []
+        for port in self.spec.shape.outputs:
+            detail = self.spec.ports.get(port.name)
+            if not (detail and detail.when) or detail.when.evaluate(env):
+                count = detail.count.evaluate(env) if detail and detail.count else 1
+                names += [port.name] * min(count, most)
+        return tuple(names)

@@ -1,0 +1,1 @@
+"""Runs specs as tests: their examples, and cases generated from them."""
