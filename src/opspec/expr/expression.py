@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
 from functools import cached_property
 from types import CodeType
 from typing import Any
@@ -16,7 +17,7 @@ from opspec.expr.pack import Pack, subscript
 from opspec.expr.scope import Scope, truth
 from opspec.expr.unparse import ARITHMETIC, SIGNS, unparse
 
-_NODES = (
+_NODES: tuple[type, ...] = (
     *(ast.Name, ast.Constant, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp),
     *(ast.Call, ast.keyword, ast.List, ast.Tuple, ast.Starred, ast.Subscript, ast.Slice),
     *(ast.Load, ast.And, ast.Or, ast.Not, ast.USub, *ARITHMETIC, *SIGNS),
@@ -191,7 +192,7 @@ def _lower(node: ast.expr | None) -> str:
     return ast.unparse(node)
 
 
-def _chain(method: str, operands: Any) -> str:
+def _chain(method: str, operands: Iterable[str]) -> str:
     text, *rest = operands
     for operand in rest:
         text = f"_scope.{method}({text}, lambda: {operand})"

@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Any
 
 from opspec.expr.condition import Truth, above, all_of, any_of, at_least, equal, negate
+from opspec.expr.equation import among, axis_numbers, axis_sizes, regrouped
 from opspec.expr.pack import Pack, each, spread
 from opspec.expr.scope import Scope
 from opspec.expr.size import Dim, Size, maximum, minimum, unknowns
@@ -98,7 +99,7 @@ def same(a: Any, b: Any) -> Truth:
     return _all_equal(a, b)
 
 
-def _among(value: Any, options: tuple[Any, ...]) -> Truth:
+def _is_in(value: Any, options: tuple[Any, ...]) -> Truth:
     return any_of([same(value, option) for option in options])
 
 
@@ -109,8 +110,8 @@ COMPARISONS: dict[str, Callable[[Any, Any], Truth]] = {
     ">": all_above,
     "<=": lambda a, b: all_at_least(b, a),
     "<": lambda a, b: all_above(b, a),
-    "in": _among,
-    "not in": lambda a, b: negate(_among(a, b)),
+    "in": _is_in,
+    "not in": lambda a, b: negate(_is_in(a, b)),
     "is": lambda a, b: a is b,
     "is not": lambda a, b: a is not b,
 }
@@ -125,7 +126,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "range": lambda *ends: Pack(range(*ends)),
     "sorted": lambda pack: Pack(sorted(pack)),
     "repeat": lambda value, count: Pack((value,) * count),
+    "among": among,
+    "axis_numbers": axis_numbers,
 }
 
 # These add needs of their own, so they take the scope first.
-SCOPED_FUNCTIONS: dict[str, Callable[..., Any]] = {"window": window, "broadcast": broadcast}
+SCOPED_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "window": window,
+    "broadcast": broadcast,
+    "axis_sizes": axis_sizes,
+    "regrouped": regrouped,
+}

@@ -130,7 +130,8 @@ class Size:
                 if type(atom) is Applied:
                     product *= atom.rebuild(*[substitute(part, values) for part in atom.operands])
                 else:
-                    product *= values[atom] if atom in values else atom.size
+                    value = values.get(atom)
+                    product *= atom.size if value is None else value
             total += product
         return total
 

@@ -70,6 +70,12 @@ def bind_arguments(
         else:
             whole = len(rest) == 1 and isinstance(rest[0][0], tuple)
             given[op.variadic] = rest[0] if whole else (tuple([v for v, _ in rest]), site)
+    if op.collector is not None:
+        others = {key: named.pop(key)[0] for key in list(named) if key not in op.index}
+        if Broken in map(type, others.values()):
+            problems.append(None)
+        elif others:
+            given[op.collector] = others, site
     for keyword, item in named.items():
         index = op.index.get(keyword)
         if index is None:

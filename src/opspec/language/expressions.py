@@ -47,7 +47,8 @@ class Evaluator:
         if self.constants.steps > MAX_STEPS:
             self.constants.spend(node, 0)
         try:
-            return _HANDLERS.get(type(node), Evaluator._unsupported)(self, node)
+            handler = _HANDLERS.get(type(node))
+            return handler(self, node) if handler else self._unsupported(node)
         except Refusal as refusal:
             self.builder.report(refusal)
         except FollowOn:

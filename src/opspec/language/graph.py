@@ -93,7 +93,8 @@ def diagnose(
     helps: tuple[str, ...] = (),
 ) -> Diagnostic:
     """A diagnostic at `site` that also tells the loop iterations and the chain of blocks."""
-    labels, notes = [], []
+    labels: list[Label] = []
+    notes: list[str] = []
     while trail and len(labels) + len(notes) < 8:
         trail, node, detail = trail
         if isinstance(node, ast.For):

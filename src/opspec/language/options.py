@@ -31,14 +31,17 @@ INITIALIZERS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 NEEDS_MATRIX = ("eye_", "dirac_", "orthogonal_", "xavier_", "kaiming_")
 # torch.nn.init's own words for these arguments.
-_WORDS = {
-    "mode": ["fan_in", "fan_out"],
-    "nonlinearity": ["linear", "conv1d", "conv2d", "conv3d", "sigmoid", "tanh", "relu", "leaky_relu", "selu"],
-}
+_NONLINEARITIES = "linear conv1d conv2d conv3d sigmoid tanh relu leaky_relu selu"
+_WORDS = {"mode": ["fan_in", "fan_out"], "nonlinearity": _NONLINEARITIES.split()}
 # Attributes of a built model, which a submodule of the same name would hide.
-TAKEN_NAMES = frozenset(
-    ["T_destination", "add_module", "apply", "bfloat16", "buffers", "call_super_init", "children", "compile", "compute", "cpu", "cuda", "double", "dump_patches", "eval", "extra_repr", "float", "forward", "get_buffer", "get_extra_state", "get_parameter", "get_submodule", "half", "ipu", "load_state_dict", "modules", "mtia", "named_buffers", "named_children", "named_modules", "named_parameters", "parameters", "plan", "requires_grad_", "reset_parameters", "set_extra_state", "set_submodule", "share_memory", "state_dict", "to", "to_empty", "train", "training", "type", "xpu", "zero_grad"]
-)
+_MODULE_ATTRIBUTES = """
+    T_destination add_module apply bfloat16 buffers call_super_init children compile compute cpu
+    cuda double dump_patches eval extra_repr float forward get_buffer get_extra_state get_parameter
+    get_submodule half ipu load_state_dict modules mtia named_buffers named_children named_modules
+    named_parameters parameters plan requires_grad_ reset_parameters set_extra_state set_submodule
+    share_memory state_dict to to_empty train training type xpu zero_grad
+"""
+TAKEN_NAMES = frozenset(_MODULE_ATTRIBUTES.split())
 
 
 def initializer(node: ast.AST, name: str, values: list[Any], named: dict[str, Any]) -> Initializer:

@@ -70,8 +70,7 @@ class Source:
         if not _LOOKS_LIKE_CONTRACT.match(header[:2000]):
             return self.text
         while last + 1 < min(len(self.lines), first + 64) and (
-            (header.count("[") > header.count("]")
-            and "->" not in header)
+            (header.count("[") > header.count("]") and "->" not in header)
             or header.rstrip().endswith((",", "->"))
             or self.lines[last + 1].lstrip().startswith("->")
         ):

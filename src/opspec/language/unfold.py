@@ -57,7 +57,7 @@ def unfold(
     except (OverLimit, RecursionError) as problem:
         over = problem if isinstance(problem, OverLimit) else None
         message = str(over or "the network is nested too deeply")
-        limit = diagnose(source, over and over.node, builder.trail, "E_LIMIT", message)
+        limit = diagnose(source, over.node if over else None, builder.trail, "E_LIMIT", message)
         raise Error(*source.problems, *builder.problems.values(), limit) from None
     problems = [*source.problems, *builder.problems.values(), *unfolder.unused_overrides()]
     results = tuple([unfolder.output(name, outputs, problems) for name in outputs])

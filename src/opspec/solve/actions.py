@@ -175,8 +175,7 @@ def _argument(op: Op, action: Action) -> Run:
             if (
                 value is None
                 or len(value) > len(known)
-                or (not arg.partial
-                and len(value) < len(known))
+                or (not arg.partial and len(value) < len(known))
             ):
                 return known if value is None else value
             return Pack(
@@ -268,7 +267,8 @@ def _wording(relation: Relation, env: Env) -> tuple[str, list[Any]]:
         names = sorted(relation.require.names)
         shown = listing(f"{'...' if n[0] == '_' else n} is {{{i}}}" for i, n in enumerate(names))
         return f"needs `{escape(relation.require.text)}`, but {shown}", [env[n] for n in names]
-    template, values = "", []
+    template = ""
+    values: list[Any] = []
     for text, name, _, _ in Formatter().parse(relation.message):
         template += escape(text)
         if name:
@@ -291,7 +291,9 @@ def _free(op: Op, action: Action) -> Run:
 
     def run(ev: Evaluation, env: Env) -> None:
         if name not in env:
-            _leave_open(ev, env, name, name in op.schedule.packs, length and length.evaluate(env))
+            _leave_open(
+                ev, env, name, name in op.schedule.packs, length.evaluate(env) if length else None
+            )
 
     return run
 

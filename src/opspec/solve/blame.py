@@ -36,7 +36,7 @@ class Inference:
 
 def span_of(solver: Solver, where: Any) -> Span | None:
     if where is None or isinstance(where, End):
-        return where and where.span
+        return where.span if where else None
     node = solver.graph.calls[where] if isinstance(where, int) else where
     return solver.graph.source.span(node.site)
 

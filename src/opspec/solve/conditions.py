@@ -11,7 +11,7 @@ from attrs import frozen
 from opspec.diagnostics import listing
 from opspec.expr.condition import Comparison, Condition, Truth, as_range, as_remainder, conjuncts
 from opspec.expr.show import show
-from opspec.expr.size import Atom, Size, Symbol, leaves, substitute
+from opspec.expr.size import Atom, Dim, Size, Symbol, leaves, substitute
 from opspec.solve.fault import worded
 from opspec.solve.search import Undecided, connected, solutions
 from opspec.solve.solver import Solver
@@ -45,7 +45,7 @@ def refine(truths: Iterable[Truth], steps: Mapping[str, int]) -> dict[str, tuple
         symbol, factor = multiple
         step = found.get(symbol.name, (steps.get(symbol.name, 1),))[0] * factor
         found[symbol.name] = step, origin
-        finer = {symbol: factor * Symbol(symbol.name, step).size}
+        finer: dict[Atom, Dim] = {symbol: factor * Symbol(symbol.name, step).size}
         current = {o: substitute(truth, finer) for o, truth in current.items()}
 
 
@@ -124,9 +124,7 @@ def _refuse(
     if found:
         values = [getattr(s, "step", 1) * n for s, n in zip(symbols, found[0], strict=True)]
         only = listing(f"{name} = {value}" for name, value in zip(names, values, strict=True))
-        fault.helps = (
-            f"a run-time size can vary, but only {only} fits: if that is meant, write it in the contract",
-        )
+        fault.helps = (f"only {only} fits: if that is meant, write the number in the contract",)
     elif len(entries) > 1:
         fault.message = (
             f"no {listing(names)} meets {listing(f'`{entry}`' for entry in entries[:6])}"

@@ -90,7 +90,7 @@ def _pinned(group: Group, system: System) -> Iterator[Assignment]:
         trial.rank, trial.static = system.rank, set(system.static)
         for constraint in group.constraints:
             trial.add(Need(constraint.truth, constraint.need.rule, "", ()), None)
-        for unknown in sorted(group.unknowns[::-1], key=lambda u: u not in system.static):
+        for unknown in sorted(group.unknowns, key=system.static.__contains__)[::-1]:
             if unknown not in trial.values:
                 trial.assign({unknown: value}, [])
                 value = unknown.low

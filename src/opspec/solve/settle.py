@@ -73,7 +73,7 @@ def _constrain_ties(solver: Solver) -> None:
                 else:
                     table = {}
                 weight = table.get(".".join(parts[cut:]))
-                return weight and (index, weight.shape)
+                return (index, weight.shape) if weight else None
         return None
 
     for node, path, key, target in ties:
@@ -158,7 +158,7 @@ def _unsettled(solver: Solver, group: Group) -> Fault:
         if unknown in unknowns(solver.system.resolve(tuple([u.size for u in blocked]))):
             line = solver.graph.source.span(node.site).line
             helps.append(
-                f"the tie on line {line} would fix it, but no weight `{target}` of a known shape was found"
+                f"the tie on line {line} would fix it, but finds no `{target}` of known shape"
             )
     return Fault("E_AMBIGUOUS", where, message, helps=tuple(helps))
 

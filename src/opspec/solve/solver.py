@@ -92,9 +92,9 @@ class Solver:
             call = self.graph.calls[index]
             types = self.system.resolve(types)
             solved = {name: self.system.resolve(value) for name, value in ev.fresh.items()}
-            if index not in failed and not unknowns((types, *solved.values())):
-                if not self.faults or all(dtype for _, dtype in types):
-                    self._visit(index, call, types, solved)
+            typed = all(dtype for _, dtype in types)
+            if typed and index not in failed and not unknowns((types, *solved.values())):
+                self._visit(index, call, types, solved)
         if self.pending and not self.faults:
             self.check_outputs()
 

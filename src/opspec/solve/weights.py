@@ -159,7 +159,7 @@ def _apply_options(
                 weight = table[f"{path}.{key}"]
                 if option == "init" and not _suits(value.function, weight.shape):
                     if pattern != "*":  # one initialiser for a whole node leaves its vectors alone
-                        message = f"{value.function[:-1]} cannot fill `{key}`, of shape {show(weight.shape)}"
+                        message = f"{value.function[:-1]} cannot fill `{key}`, {show(weight.shape)}"
                         complain(node, "E_ARGUMENT", message)
                     continue
                 table[f"{path}.{key}"] = evolve(weight, **{option: value})

@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from opspec.diagnostics import did_you_mean, listing
+from opspec.expr.equation import parse_equation
 from opspec.expr.pack import Pack
 from opspec.spec.dtypes import BYTES, COMPUTE
 from opspec.spec.model import INT_MAX, Argument
@@ -36,7 +37,8 @@ class BadValue(ValueError):
 
 def is_required(argument: Argument) -> bool:
     has_fallback = argument.default is not None or argument.default_from is not None
-    return not (has_fallback or argument.optional or argument.binds or argument.variadic)
+    collects = argument.variadic or argument.type == "sizes"
+    return not (has_fallback or argument.optional or argument.binds or collects)
 
 
 def limits(argument: Argument) -> tuple[float | None, float | None]:
@@ -56,6 +58,8 @@ def validator(argument: Argument) -> Callable[[Any], Any]:
 
     `None` in the result stands for a value to infer or to derive.
     """
+    if argument.type in ("equation", "sizes"):
+        return _equation if argument.type == "equation" else _sizes
     kind, allowed, unset = argument.type, choices(argument), argument.unset
     low, high = limits(argument)
     words = [choice for choice in allowed if isinstance(choice, str)]
@@ -118,6 +122,27 @@ def validator(argument: Argument) -> Callable[[Any], Any]:
         raise wrong_type(value)
 
     return validate
+
+
+def _equation(value: Any) -> Any:
+    if not isinstance(value, str):
+        raise BadValue(f"must be a string, not {brief(value)}")
+    try:
+        parse_equation(value)
+    except ValueError as problem:
+        raise BadValue(str(problem)) from None
+    return value
+
+
+def _sizes(value: Any) -> Any:
+    if value is None:
+        return None
+    if not isinstance(value, dict):
+        raise BadValue(f"must be keywords such as h=4, not {brief(value)}")
+    for name, size in value.items():
+        if type(size) is not int or not 1 <= size <= INT_MAX:
+            raise BadValue(f"must be whole numbers from 1 up, but `{name}` is {brief(size)}")
+    return tuple(sorted(value.items())) or None
 
 
 def brief(value: Any) -> str:

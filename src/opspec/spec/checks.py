@@ -148,7 +148,8 @@ def _expressions(spec: Spec) -> Iterator[tuple[Key, Expression | None, frozenset
     if spec.torch:
         for key, code in python.snippets(spec.torch):
             yield key, code.when, none
-        yield ("torch", "forward"), spec.torch.forward and spec.torch.forward.when, none
+        if spec.torch.forward:
+            yield ("torch", "forward"), spec.torch.forward.when, none
 
 
 def _check_determined(spec: Spec) -> None:
@@ -171,8 +172,8 @@ def _check_body(spec: Spec, known: set[str]) -> None:
     if torch is None:
         _parse(("body",), spec.body or "")
         if spec.weights is not None or spec.macs is not None:
-            key = "macs" if spec.weights is None else "weights"
-            raise BadKey((key,), "is derived from a composite's parts", "remove it")
+            name = "macs" if spec.weights is None else "weights"
+            raise BadKey((name,), "is derived from a composite's parts", "remove it")
         return
     if not torch.module and (not torch.forward or torch.forward.when):
         raise BadKey(("torch",), "needs a `module`, or a `forward` that always applies")

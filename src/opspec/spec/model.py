@@ -16,7 +16,7 @@ from opspec.spec.dtypes import BYTES, PLAN_DTYPES
 from opspec.spec.forms import Form, Key, ListOf, Parsed, Record, Scalar, TableOf, key
 
 INT_MAX = 2**31 - 1
-ARGUMENT_TYPES = ("int", "ints", "axis", "float", "bool", "str", "dtype")
+ARGUMENT_TYPES = ("int", "ints", "axis", "float", "bool", "str", "dtype", "equation", "sizes")
 
 TEXT = Scalar(str)
 FLAG = Scalar(bool)
@@ -33,7 +33,8 @@ class Argument:
 
     type: str = key(
         Scalar(str, choices=ARGUMENT_TYPES),
-        "`ints` is a tuple, for which one int may stand. An `axis` may be negative.",
+        "`ints` is a tuple, for which one int may stand. An `axis` may be negative. An "
+        "`equation` names axes, as in `b (h d) -> b h d`. `sizes` collects all other keywords.",
     )
     doc: str = key(TEXT, "One sentence, as plain text.", "")
     default: Any = key(Form(), "The value where a call gives none.", None)
@@ -119,7 +120,7 @@ CODE = Record(Code, "code")
 
 @frozen
 class Torch:
-    """The `[torch]` table. Its code sees `torch`, `nn`, `F`, `math`, the arguments and the sizes."""
+    """The `[torch]` table. Its code sees `torch`, `nn`, `F`, `math`, arguments and sizes."""
 
     module: Code | None = key(CODE, "The torch module that the op is.", None)
     modules: Mapping[str, Code] = key(TableOf(CODE), "Submodules, by name.", EMPTY)

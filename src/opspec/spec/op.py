@@ -41,6 +41,7 @@ class Op:
         }
         self.positional = tuple(self.index[n] for n, a in args.items() if a.positional)
         self.variadic = next((self.index[n] for n, a in args.items() if a.variadic), None)
+        self.collector = next((self.index[n] for n, a in args.items() if a.type == "sizes"), None)
         self.required = tuple(self.index[n] for n, a in args.items() if is_required(a))
         self.defaults = tuple(
             (Pack() if a.variadic else None) if a.default is None else validate(a.default)

@@ -31,7 +31,8 @@ def parse(code: str) -> ast.Module:
 @lru_cache(maxsize=4096)
 def names(code: str) -> tuple[frozenset[str], frozenset[str]]:
     """The names that code reads, and those that it sets."""
-    read, written = set(), set()
+    read: set[str] = set()
+    written: set[str] = set()
     for node in ast.walk(parse(code)):
         if isinstance(node, ast.Name):
             (read if isinstance(node.ctx, ast.Load) else written).add(node.id)
