@@ -3,9 +3,108 @@
 from __future__ import annotations
 
 import argparse
+import ast
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from opspec.diagnostics import MAX_TEXT_BYTES, error
+from opspec.files import replacing
+from opspec.spec.dtypes import PLAN_DTYPES
+from opspec.spec.folders import discover
 from opspec.spec.registry import Registry
+
+if TYPE_CHECKING:
+    from opspec.language.source import Source
+    from opspec.plan.plan import Plan
 
 
 def registry_from(args: argparse.Namespace) -> Registry:
-    return Registry(*args.specs)
+    """The built-in ops, with those of `--specs`, of the project and of installed packages."""
+    return Registry(*args.specs, *discover(Path.cwd()))
+
+
+def add_network_options(
+    parser: argparse.ArgumentParser, what: str = "a file, a zoo name, or - for standard input"
+) -> None:
+    """NETWORK, `--shape`, `--set` and `--dtype`, which `plan_from` reads."""
+    parser.add_argument("network", metavar="NETWORK", help=what)
+    parser.add_argument(
+        "--shape", help="a contract, or its inputs alone, as in 'x[B, 3, 64, 64]' or 'B,3,64,64'"
+    )
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        type=_assignment,
+        metavar="NAME=VALUE",
+        help="override a constant, or fix a run-time size",
+    )
+    parser.add_argument("--dtype", choices=PLAN_DTYPES, default="float32", help="the plan's dtype")
+
+
+def plan_from(args: argparse.Namespace) -> Plan:
+    from attrs import evolve
+
+    from opspec.api import torch_runtime
+    from opspec.plan.plan import Plan
+    from opspec.plan.request import fix_sizes, make_request
+
+    source, values = _source(args.network), dict(args.set)
+    request = make_request(source, args.shape, dtype=args.dtype, constants=values)
+    sizes = {name: values[name] for name in request.sizes if name in values}
+    constants = {name: value for name, value in request.constants.items() if name not in sizes}
+    request = fix_sizes(evolve(request, constants=constants), sizes)
+    return Plan(request, registry_from(args), torch_runtime, source)
+
+
+def add_output_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", metavar="FILE", help="write to a file, not the terminal")
+
+
+def emit(text: str, output: str | None = None) -> None:
+    """Print `text`, or write it to the file `output`."""
+    if output not in (None, "-"):
+        with replacing(str(output)) as scratch:
+            scratch.write_text(text + "\n", encoding="utf-8")
+    else:
+        encoding = sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def whole_number(text: str) -> int:
+    """An option's type: 1 or more."""
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def _source(name: str) -> Source:
+    from opspec.api import zoo, zoo_names
+    from opspec.language.source import Source
+    from opspec.plan.request import read_source
+
+    if name == "-":
+        data = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)
+        try:
+            # Text that is cut short by the limit must be reported as too long.
+            too_long = len(data) > MAX_TEXT_BYTES
+            return Source(data.decode("latin-1" if too_long else "utf-8"), "<stdin>")
+        except UnicodeDecodeError:
+            raise error("E_SYNTAX", "standard input is not UTF-8 text") from None
+    path = Path(name)
+    if name in zoo_names():
+        return read_source(path if path.is_file() else zoo(name))
+    return read_source(zoo(name) if name.isidentifier() and not os.path.lexists(name) else path)
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    """The value is a Python literal, or else a bare word."""
+    name, sign, value = (part.strip() for part in text.partition("="))
+    if not (sign and value and name.isidentifier()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE, as in depth=6")
+    try:
+        return name, ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return name, value

@@ -92,6 +92,14 @@ class Node:
         )
 
     @property
+    def inner_tensors(self) -> tuple[list[int], list[int]]:
+        """Its inputs and outputs as its children number them, which a composite does afresh."""
+        if self.step and self.step.body:
+            root = self.step.body.graph.root
+            return list(root.inputs.values()), list(root.outputs)
+        return list(self.tensors[0].values()), list(self.tensors[1].values())
+
+    @property
     def inputs(self) -> dict[str, PlainShape]:
         return {name: plain(self.solution.types[t][0]) for name, t in self.tensors[0].items()}
 

@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from attrs import evolve
-
-from opspec.diagnostics import did_you_mean, error, listing
+from opspec.diagnostics import error
 from opspec.expr.show import plain
-from opspec.expr.size import Dim, Symbol, leaves, substitute
+from opspec.expr.size import Atom, Dim, Symbol, substitute
 from opspec.language.source import Source
 from opspec.plan.nodes import Node, PlainShape, count_parameters, nodes_of
-from opspec.plan.request import Request
-from opspec.plan.table import shape_table
+from opspec.plan.request import Request, fix_sizes, whole_number
+from opspec.plan.table import shape_html, shape_table
 from opspec.solve.blame import Inference, inferences
-from opspec.solve.contract import run_time_names
 from opspec.solve.network import solve_network
 from opspec.solve.step import Step, Type, Weight
 from opspec.solve.weights import solution_weights, total_macs
-from opspec.spec.arguments import brief
 from opspec.spec.registry import Registry
 
 if TYPE_CHECKING:
     import torch
+
+    from opspec.plan.summary import Summary
+
+_Formula = TypeVar("_Formula", Dim, Dim | None)
 
 
 class Runtime(Protocol):
@@ -101,7 +100,7 @@ class Plan:
     @property
     def sizes(self) -> tuple[str, ...]:
         """The names of the run-time sizes."""
-        return tuple(n for n in run_time_names(self.request.shape) if n not in self.request.fixed)
+        return self.request.sizes
 
     @property
     def batch(self) -> str | None:
@@ -130,36 +129,46 @@ class Plan:
         macs = self.for_one(total_macs(self.solution.steps))
         return macs if isinstance(macs, int) else None
 
-    def for_one(self, formula: Dim | None) -> Dim | None:
+    def for_one(self, formula: _Formula) -> _Formula:
         """A formula's value for a batch of one."""
-        batch = self.batch
-        ones = {
-            s: 1
-            for s in leaves(formula)
-            if isinstance(s, Symbol) and s.name == batch and s.step == 1
-        }
-        return substitute(formula, dict(ones.items()))  # type: ignore[no-any-return]
+        return substitute(formula, self._one)  # type: ignore[no-any-return]
 
-    def at(self, **sizes: int) -> Plan:
+    @cached_property
+    def _one(self) -> dict[Atom, Dim]:
+        return {Symbol(self.batch): 1} if self.batch else {}
+
+    def at(self, /, **sizes: int) -> Plan:
         """The same network with some run-time sizes fixed, as in `plan.at(T=128)`."""
-        for name, value in sizes.items():
-            if name not in self.sizes:
-                known = (
-                    f"its run-time sizes are {listing(self.sizes)}" if self.sizes else "it has none"
-                )
-                helps = did_you_mean(name, self.sizes) or (known,)
-                raise error("E_NAME", f"the network has no run-time size `{name}`", None, *helps)
-            if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
-                raise error(
-                    "E_ARGUMENT", f"`{name}` must be a whole number from 1 up, not {brief(value)}"
-                )
-        fixed = {**self.request.fixed, **{name: operator.index(n) for name, n in sizes.items()}}
-        request = evolve(self.request, fixed=fixed)
+        request = fix_sizes(self.request, sizes)
         return Plan(request, self.registry, self._runtime, self.solution.graph.source)
 
     def explain(self) -> list[Inference]:
         """Each inferred argument, with the lines that determined it."""
         return list(inferences(self.attempt.solver))
+
+    def summary(
+        self, depth: int = 2, *, batch: int | None = None, fold: bool = False, **sizes: int
+    ) -> Summary:
+        """The layers to `depth` levels, with parameters, multiply-adds and memory.
+
+        Costs are for a batch of one unless `batch` is given. `sizes` fix run-time sizes, as in
+        `T=128`. `fold` shows a run of equal layers once.
+        """
+        from opspec.plan.summary import Summary
+
+        if batch is not None:
+            if self.batch is None or self.batch in sizes:
+                message = "`batch` has nothing to set: the first input's first axis is fixed"
+                raise error("E_ARGUMENT", message)
+            sizes[self.batch] = whole_number("batch", batch)
+        plan = self.at(**sizes) if sizes else self
+        return Summary(plan, whole_number("depth", depth), fold)
+
+    def to_json(self) -> str:
+        """The plan as JSON, from which it can be resolved again."""
+        from opspec.plan.storage import to_json
+
+        return to_json(self)
 
     def build(self, device: Any = None, seed: int | None = None) -> torch.nn.Module:
         """A new model. With `seed`, its weights are the same every time and on every device."""
@@ -173,6 +182,9 @@ class Plan:
 
     def __repr__(self) -> str:
         return str(self)
+
+    def _repr_html_(self) -> str:
+        return shape_html(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Plan:
         return self

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,8 @@ from opspec.diagnostics import Error, did_you_mean, error, listing, read_text
 from opspec.expr.expression import NotationError
 from opspec.expr.pattern import Port, Signature, parse_axes
 from opspec.language.source import Source
-from opspec.language.values import MAX_DEPTH
+from opspec.language.values import MAX_DEPTH, MAX_ITEMS
+from opspec.solve.contract import run_time_names
 from opspec.spec.arguments import brief
 from opspec.spec.dtypes import PLAN_DTYPES, dtype_name
 
@@ -33,6 +36,29 @@ class Request:
     constants: Mapping[str, Any] = field(factory=dict)
     fixed: Mapping[str, int] = field(factory=dict)
 
+    @property
+    def sizes(self) -> tuple[str, ...]:
+        """The run-time sizes that are still open."""
+        return tuple([name for name in run_time_names(self.shape) if name not in self.fixed])
+
+
+def fix_sizes(request: Request, sizes: Mapping[str, Any]) -> Request:
+    names = request.sizes
+    for name in sizes:
+        if name not in names:
+            known = f"its run-time sizes are {listing(names)}" if names else "it has none"
+            helps = did_you_mean(name, names) or (known,)
+            raise error("E_NAME", f"the network has no run-time size `{name[:80]}`", None, *helps)
+    values = {name: whole_number(name, value) for name, value in sizes.items()}
+    return evolve(request, fixed={**request.fixed, **values})
+
+
+def whole_number(name: str, value: Any) -> int:
+    with suppress(TypeError):
+        if not isinstance(value, bool) and (number := operator.index(value)) >= 1:
+            return number
+    raise error("E_ARGUMENT", f"`{name}` must be a whole number from 1 up, not {brief(value)}")
+
 
 def read_source(source: str | os.PathLike[str]) -> Source:
     if isinstance(source, os.PathLike):
@@ -48,7 +74,7 @@ def read_source(source: str | os.PathLike[str]) -> Source:
 
 def make_request(
     source: Source,
-    shape: str | None = None,
+    shape: str | Signature | None = None,
     input_shape: Any = None,
     output_shape: Any = None,
     input_dtype: Any = None,
@@ -57,8 +83,13 @@ def make_request(
 ) -> Request:
     signature = source.contract or _NO_CONTRACT
     try:
-        if shape is not None:
+        if isinstance(shape, Signature):
+            signature = shape
+        elif isinstance(shape, str):
             signature = _override(signature, shape)
+        elif shape is not None:
+            message = f"`shape` is a contract as text, not {type(shape).__name__}"
+            raise error("E_ARGUMENT", message, None, "pass a tuple as `input_shape`")
         inputs = _reshaped(signature.inputs, input_shape, "input_shape")
         outputs = _reshaped(signature.outputs, output_shape, "output_shape")
     except NotationError as problem:
@@ -76,7 +107,8 @@ def make_request(
         )
     if constants is not None and not isinstance(constants, Mapping):
         raise error("E_ARGUMENT", "`constants` must be a dict of names and values")
-    values = {str(name): _constant(name, value) for name, value in (constants or {}).items()}
+    items = itertools.count()
+    values = {str(name): _constant(name, value, items) for name, value in (constants or {}).items()}
     signature = Signature(_retyped(inputs, input_dtype), outputs)
     return Request(source.text, source.file, signature, compute, values)
 
@@ -158,15 +190,17 @@ def _retyped(ports: tuple[Port, ...], dtypes: Any) -> tuple[Port, ...]:
     )
 
 
-def _constant(name: str, value: Any, depth: int = 0) -> Any:
+def _constant(name: str, value: Any, items: Iterator[int], depth: int = 0) -> Any:
+    if next(items) > MAX_ITEMS:
+        raise error("E_LIMIT", f"the constants have more than {MAX_ITEMS:,} items")
     if depth > MAX_DEPTH:
         raise error("E_LIMIT", f"the constant `{name}` is nested more than {MAX_DEPTH} deep")
     if hasattr(value, "tolist"):  # NumPy's numbers and arrays
         value = value.tolist()
     if isinstance(value, list | tuple):
-        return tuple([_constant(name, item, depth + 1) for item in value])
+        return tuple([_constant(name, item, items, depth + 1) for item in value])
     if isinstance(value, dict):
-        return {str(key): _constant(name, item, depth + 1) for key, item in value.items()}
+        return {str(key): _constant(name, item, items, depth + 1) for key, item in value.items()}
     if value is None or type(value) in (bool, int, float, str):
         return value
     message = (

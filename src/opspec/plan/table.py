@@ -1,9 +1,10 @@
-"""The shape table that `str(plan)` prints."""
+"""Tables as text, Markdown, HTML and CSV, and the shape table that `str(plan)` prints."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from opspec.plan.nodes import PlainShape
 
@@ -37,6 +38,48 @@ def aligned(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[st
     ]
 
 
+def markdown_text(text: str) -> str:
+    """Text that Markdown shows as it is. Entities are the one escape that every dialect reads."""
+    marks = r"[\\`*|<>&~$\n]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])"
+    return re.sub(marks, lambda found: f"&#{ord(found[0])};", text)
+
+
+def markdown_table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
+    head, *body = ([markdown_text(cell).replace("  ", "&emsp;") for cell in row] for row in rows)
+    rule = ["--:" if index in right else "---" for index in range(len(head))]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [head, rule, *body])
+
+
+def html_table(rows: Sequence[Sequence[str]], caption: str, right: Sequence[int] = ()) -> str:
+    from html import escape
+
+    def line(row: Sequence[str], tag: str) -> str:
+        sides = ["right" if index in right else "left" for index in range(len(row))]
+        cells = [
+            f'<{tag} style="text-align: {side}; white-space: pre">{escape(cell)}</{tag}>'
+            for cell, side in zip(row, sides, strict=True)
+        ]
+        return f"<tr>{''.join(cells)}</tr>"
+
+    head, body = line(rows[0], "th"), "\n".join(line(row, "td") for row in rows[1:])
+    title = f'<caption style="text-align: left">{escape(caption)}</caption>'
+    return f"<table>{title}\n<thead>{head}</thead>\n<tbody>\n{body}\n</tbody></table>\n"
+
+
+def csv_table(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
+    import csv
+    import io
+
+    def inert(value: Any) -> Any:
+        """A spreadsheet would run text that starts like a formula."""
+        return f"'{value}" if isinstance(value, str) and re.match(r"[-=+@\t\r]", value) else value
+
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows([columns, *([inert(row[column]) for column in columns] for row in rows)])
+    return text.getvalue().removesuffix("\n")
+
+
 def shape_rows(plan: Plan) -> list[tuple[str, ...]]:
     return [("index", "name", "operation", "input shapes", "output shapes")] + [
         (str(index), node.name, node.op, ports_text(node.inputs), ports_text(node.outputs))
@@ -49,3 +92,8 @@ def shape_table(plan: Plan) -> str:
     if plan.conditions:
         lines.append(f"Conditions: {'; '.join(plan.conditions)}")
     return "\n".join(lines)
+
+
+def shape_html(plan: Plan) -> str:
+    conditions = f". Conditions: {'; '.join(plan.conditions)}" if plan.conditions else ""
+    return html_table(shape_rows(plan), headline(plan) + conditions)
