@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,8 @@ from opspec.spec.registry import Registry, builtin_registry
 
 if TYPE_CHECKING:
     import torch
+
+    from opspec.runtime.block import Network
 
 
 def torch_runtime() -> Runtime:
@@ -64,3 +66,67 @@ def zoo(name: str) -> Path:
         helps = did_you_mean(str(name), names) or (f"it has {listing(names)}",)
         raise error("E_NAME", f"the zoo has no network `{name}`", None, *helps)
     return resources.NETWORKS / f"{name}.opnet"
+
+
+def save(model: torch.nn.Module, path: str | os.PathLike[str]) -> None:
+    """Write a model's weights and plan as one safetensors file. An old file is replaced whole."""
+    from opspec.runtime import saved
+
+    saved.save(model, path)
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: Any = None,
+    registry: Registry | None = None,
+    edit: Callable[[Network], object] | None = None,
+) -> Network:
+    """The model that `save` wrote. Nothing in the file is run.
+
+    `registry` must hold any of your own ops that it uses. If layers had been replaced, `edit` is
+    called on the rebuilt model to replace them again, before the weights go in.
+    """
+    from opspec.runtime import saved
+
+    ops = builtin_registry() if registry is None else registry
+    return saved.load(path, ops, torch_runtime, device, edit)
+
+
+def load_weights(
+    model: torch.nn.Module,
+    source: str | os.PathLike[str] | Mapping[str, torch.Tensor],
+    keymap: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    *,
+    skip: str | Iterable[str] = (),
+    revision: str | None = None,
+) -> None:
+    """Fill a model from a checkpoint: every weight, or on any mismatch none.
+
+    `source` is a safetensors file, a folder of shards, a Hugging Face model name (at `revision`)
+    or a dict of tensors. `keymap` is a shipped key map's name, a TOML file or a dict; a zoo
+    network finds its own. `skip` names parts of the model, or of the checkpoint, to leave out.
+    """
+    from opspec.runtime.checkpoints import matching
+
+    matching.load_weights(model, source, keymap, skip, revision)
+
+
+def export_onnx(
+    model: torch.nn.Module, path: str | os.PathLike[str], *example_inputs: torch.Tensor
+) -> None:
+    """Write a model as ONNX, once onnxruntime has been seen to give the model's own outputs.
+
+    Ports keep their names and run-time sizes stay dynamic. The check uses random inputs of two
+    sizes, and `example_inputs` too if they are given.
+    """
+    from opspec.runtime import onnx_export
+
+    onnx_export.export_onnx(model, path, example_inputs)
+
+
+def freeze(model: torch.nn.Module, *example_inputs: torch.Tensor) -> torch.nn.Module:
+    """A faster copy of a model, for inference only, tuned on the example inputs."""
+    from opspec.runtime.freeze import freeze as frozen_copy
+
+    return frozen_copy(model, *example_inputs)
