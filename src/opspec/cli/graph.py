@@ -1,0 +1,36 @@
+"""`opspec graph`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+
+from opspec.cli.common import add_network_options, add_output_option, emit, plan_from, whole_number
+from opspec.plan import diagram
+from opspec.plan.outline import Outline
+
+_SUFFIXES = {".mmd": "mermaid", ".mermaid": "mermaid", ".json": "json"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_network_options(parser)
+    parser.add_argument("--depth", type=whole_number, default=2, help="levels of layers to show")
+    parser.add_argument("--unfold", action="store_true", help="draw each of a run of equal layers")
+    parser.add_argument(
+        "--format",
+        choices=("svg", "mermaid", "json"),
+        help="as the output file's suffix suggests (.mmd, .json), or else svg",
+    )
+    add_output_option(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    args.format = args.format or _SUFFIXES.get(Path(args.output or "").suffix.lower(), "svg")
+    options = plan_from(args), args.depth, not args.unfold
+    if args.format == "json":
+        text = json.dumps({"ok": True, **Outline(*options).to_json()}, indent=2)
+    else:
+        text = diagram.svg(*options) if args.format == "svg" else diagram.mermaid(*options)
+    emit(text, args.output)
+    return 0
