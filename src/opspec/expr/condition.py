@@ -151,9 +151,9 @@ def as_range(condition: Condition) -> tuple[Atom, int, int] | None:
     if isinstance(condition, Junction) or condition.sign == "!=" or len(condition.leaves) != 1:
         return None
     (leaf,) = condition.leaves
-    rises = _rises(condition.size)
-    size = condition.size if rises else -condition.size
-    if not (rises or _rises(size)):
+    rising = rises(condition.size)
+    size = condition.size if rising else -condition.size
+    if not (rising or rises(size)):
         return None
 
     def first_reaching(target: int) -> int:
@@ -171,8 +171,8 @@ def as_range(condition: Condition) -> tuple[Atom, int, int] | None:
     exact = condition.sign == "=="
     return (
         leaf,
-        first_reaching(0) if exact or rises else leaf.low,
-        first_reaching(1) - 1 if exact or not rises else leaf.high,
+        first_reaching(0) if exact or rising else leaf.low,
+        first_reaching(1) - 1 if exact or not rising else leaf.high,
     )
 
 
@@ -182,7 +182,7 @@ def sides(size: Size) -> tuple[Dim, Dim]:
     return left, left - size
 
 
-def _rises(size: Dim) -> bool:
+def rises(size: Dim) -> bool:
     """Whether `size` never falls as its leaves grow."""
     if not isinstance(size, Size):
         return True
@@ -192,7 +192,7 @@ def _rises(size: Dim) -> bool:
                 return False
             if type(atom) is Applied:
                 falling = atom.kind == "floor" and not isinstance(atom.operands[1], int)
-                if falling or atom.kind == "pick" or not all(map(_rises, atom.operands)):
+                if falling or atom.kind == "pick" or not all(map(rises, atom.operands)):
                     return False
     return True
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import gcd
 from typing import Any
 
-from opspec.expr.condition import Comparison, Junction, as_remainder, sides
+from opspec.expr.condition import Comparison, Condition, Junction, all_of, as_remainder, sides
 from opspec.expr.size import Applied, Atom, Dim, Monomial, Size, Symbol, Unknown
 
 
@@ -103,26 +103,29 @@ def as_python(value: Any, code: Mapping[str, str]) -> str:
     return _Printer(code).value(value)
 
 
-def predicate(conditions: Iterable[Any], variables: Sequence[Atom]) -> Callable[..., bool]:
-    """A fast test of whether values of `variables`, given in order, meet the conditions."""
+def compiled(value: Any, variables: Sequence[Atom]) -> Callable[..., Any]:
+    """A fast function for a size or a condition, from the values of `variables` in order.
+
+    It gives `False` where the formula would divide by zero.
+    """
     code = {
         atom.name if isinstance(atom, Symbol) else atom: (
             f"({atom.step} * v{index})" if isinstance(atom, Symbol) else f"v{index}"
         )
         for index, atom in enumerate(variables)
     }
-    test = " and ".join(f"({as_python(condition, code)})" for condition in conditions) or "True"
     names = ", ".join(f"v{index}" for index in range(len(variables)))
     # The source holds only integers, operators and the names made above.
-    compiled = eval(f"lambda {names}: {test}", {"__builtins__": {"min": min, "max": max}})
+    source = f"def f({names}):\n try: return {as_python(value, code)}\n except Zero: return False"
+    made: dict[str, Any] = {"Zero": ZeroDivisionError}
+    exec(source, made)
+    function: Callable[..., Any] = made["f"]
+    return function
 
-    def holds(*values: int) -> bool:
-        try:
-            return bool(compiled(*values))
-        except ZeroDivisionError:
-            return False
 
-    return holds
+def predicate(conditions: Iterable[Condition], variables: Sequence[Atom]) -> Callable[..., bool]:
+    """A fast test of whether values of `variables`, given in order, meet the conditions."""
+    return compiled(all_of(conditions), variables)
 
 
 def plain(value: Any) -> Any:

@@ -329,6 +329,18 @@ def quotient(top: Dim, bottom: Size) -> Dim | None:
     return result
 
 
+def linear_in(size: Size, unknown: Atom) -> tuple[Dim, Dim] | None:
+    """`(a, b)` if `size == a * unknown + b` and neither mentions the unknown."""
+    factor: Terms = {}
+    rest: Terms = {}
+    for monomial, coefficient in size.terms.items():
+        others = tuple([atom for atom in monomial if atom != unknown])
+        if len(others) + 1 < len(monomial) or any(unknown in atom.leaves for atom in others):
+            return None
+        (rest if len(others) == len(monomial) else factor)[others] = coefficient
+    return from_terms(factor), from_terms(rest)
+
+
 def maximum(a: Dim, b: Dim) -> Dim:
     return _extreme(a, b, max, maximum)
 

@@ -13,7 +13,7 @@ from opspec.language.graph import Graph
 from opspec.solve.blame import diagnostic, span_of
 from opspec.solve.conditions import EntryCondition, entry_conditions, refine
 from opspec.solve.contract import End
-from opspec.solve.fault import Fault
+from opspec.solve.fault import OPEN_CODES, Fault
 from opspec.solve.settle import settle
 from opspec.solve.solver import Settings, Solver
 from opspec.solve.step import Measure, Solution
@@ -140,8 +140,6 @@ def _ambiguous(index: int, viable: list[Attempt]) -> Fault:
 
 
 def _overrule(result: Attempt, fault: Fault) -> Attempt:
-    others = [
-        other for other in result.solver.faults if other.code not in ("E_AMBIGUOUS", "E_UNDECIDED")
-    ]
+    others = [other for other in result.solver.faults if other.code not in OPEN_CODES]
     result.solver.faults, result.solution = [fault, *others], None
     return result

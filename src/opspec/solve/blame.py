@@ -14,7 +14,7 @@ from opspec.expr.size import unknowns
 from opspec.language.graph import diagnose
 from opspec.language.operators import ALTERNATIVES
 from opspec.solve.contract import End
-from opspec.solve.fault import Fault
+from opspec.solve.fault import OPEN_CODES, Fault
 from opspec.solve.probe import axes_in
 from opspec.solve.solver import Solver
 from opspec.solve.trace import Tracer
@@ -48,7 +48,7 @@ def diagnostic(fault: Fault, tracer: Tracer) -> Diagnostic:
         where, (shape, dtype) = tracer.setter_of(tensor, fault.code == "E_DTYPE")
         sources[where] = f"gives {dtype if fault.code == 'E_DTYPE' else show(shape)}"
     where, message, helps, notes = fault.where, fault.message, list(fault.helps), []
-    if isinstance(where, End) and fault.code != "E_AMBIGUOUS" and fault.code != "E_UNDECIDED":
+    if isinstance(where, End) and fault.code not in OPEN_CODES:
         # The call that set the wrong size is more often the thing to change than the contract.
         sources[where] = f"asks for {where.dtype if fault.code == 'E_DTYPE' else show(where.shape)}"
         if solver.graph.source.origin:

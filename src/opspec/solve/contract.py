@@ -44,7 +44,7 @@ class Hole(Unknown):
 
 def hole(end: End, axis: int, is_input: bool, name: str = "") -> Size:
     label = name or f"{end.name}.shape[{axis}]"
-    unknown = Hole(f"{'in' if is_input else 'out'} {label}", label)
+    unknown = Hole(f"{'in' if is_input else 'out'} {label}", label if is_input or name else "?")
     unknown.end, unknown.axis, unknown.is_input = end, axis, is_input
     return unknown.size
 

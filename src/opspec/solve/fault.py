@@ -12,6 +12,8 @@ from opspec.expr.show import show
 from opspec.expr.size import Atom, Dim, substitute
 from opspec.solve.system import Constraint
 
+OPEN_CODES = ("E_AMBIGUOUS", "E_UNDECIDED")
+
 
 @define(eq=False)
 class Fault:

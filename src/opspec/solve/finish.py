@@ -91,8 +91,8 @@ def _check_fixed(step: Step) -> None:
             ]
             verb = "are" if len(symbols) > 1 else "is"
             message = f"{what} {show(value)}, but {listing(symbols)} {verb} known only at run time"
-            fix = f"write numbers for {listing(symbols)} in the contract, or pool them away first"
-            helps = (f"give `{derived[0]}` a value, or {fix}" if derived else fix,)
+            fix = f"write numbers for {listing(symbols)} in the contract, or pool those axes first"
+            helps = (f"give `{derived[0]}` a value" if derived else fix,)
             raise Unfit(Diagnostic("E_CONSTRAINT", message, helps=helps), varying)
 
 

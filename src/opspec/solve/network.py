@@ -14,6 +14,7 @@ from opspec.language.unfold import unfold
 from opspec.language.values import RunTime
 from opspec.solve.attempt import Attempt, attempt, settings
 from opspec.solve.contract import Contract, run_time_names
+from opspec.solve.fault import OPEN_CODES
 from opspec.solve.step import Measure
 from opspec.spec.registry import Registry
 
@@ -43,7 +44,8 @@ def solve_network(
     except RecursionError:
         raise error("E_LIMIT", "the network's sizes are nested too deeply") from None
     everything = dict.fromkeys([*graph.problems, *diagnostics])
-    raise Error(*sorted(everything, key=lambda diagnostic: diagnostic.line or 0))
+    # A mistake outranks an open size: until it is mended, the network has no solution at all.
+    raise Error(*sorted(everything, key=lambda d: (d.code in OPEN_CODES, d.line or 0)))
 
 
 def _advised(result: Attempt, contract: Contract) -> list[Diagnostic]:

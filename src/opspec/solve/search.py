@@ -7,13 +7,14 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from opspec.expr.condition import Comparison, Condition, Junction, as_range
-from opspec.expr.show import predicate
-from opspec.expr.size import Applied, Atom, Size
+from opspec.expr.condition import Comparison, Condition, Junction, as_range, at_least, rises
+from opspec.expr.show import compiled, predicate
+from opspec.expr.size import Applied, Atom, Dim, Size, bounds, linear_in
 
-_TRIALS = 4096
+_ALL_TRIALS = 200_000
+_FIRST_TRIALS = 4096
 # z3's own measure of work. Unlike a timeout, it gives the same verdict on every machine.
-RESOURCE_LIMIT = 1_000_000
+RESOURCE_LIMIT = 2_000_000
 
 Item = TypeVar("Item")
 
@@ -58,17 +59,59 @@ def solutions(
             spans[variable] = max(low, spans[variable][0]), min(high, spans[variable][1])
         else:
             coupled.append(condition)
-    complete = math.prod(max(0, high - low + 1) for low, high in spans.values()) <= _TRIALS
-    side = _TRIALS if complete else max(2, int(_TRIALS ** (1 / len(spans))))
-    box = [range(low, min(high + 1, low + side)) for low, high in spans.values()]
-    holds = predicate(coupled, variables)
+    for condition in coupled:
+        _narrow(condition, spans)
+    # One variable of an equation follows from the others, so its range need not be walked.
+    derived, formula = _derivable(coupled, spans)
+    walked = [variable for variable in variables if variable != derived]
+    compute, holds = compiled(formula, walked), predicate(coupled, variables)
+    ranges = [range(spans[variable][0], spans[variable][1] + 1) for variable in walked]
+    complete = math.prod(max(0, own.stop - own.start) for own in ranges) <= _ALL_TRIALS
+    if not complete:
+        ranges = [own[: max(2, int(_FIRST_TRIALS ** (1 / len(ranges))))] for own in ranges]
+    trials = itertools.product(*ranges) if all(ranges) else ()
     seen = []
-    for values in itertools.islice(itertools.product(*box), _TRIALS):
+    for values in itertools.islice(trials, _ALL_TRIALS if complete else _FIRST_TRIALS):
+        if derived:
+            value, position = compute(*values), variables.index(derived)
+            if not spans[derived][0] <= value <= spans[derived][1]:
+                continue
+            values = (*values[:position], value, *values[position:])
         if holds(*values):
             seen.append(values)
             yield values
     if not complete:
         yield from _z3_solutions(coupled, spans, seen)
+
+
+def _derivable(
+    conditions: list[Condition], spans: dict[Atom, tuple[int, int]]
+) -> tuple[Atom | None, Dim]:
+    """The widest variable that an equation gives as a quotient of the others, and that formula."""
+    equations = [c.size for c in conditions if isinstance(c, Comparison) and c.sign == "=="]
+    for variable in sorted(spans, key=lambda atom: spans[atom][1] - spans[atom][0])[::-1]:
+        for size in equations:
+            if variable in size.leaves and (parts := linear_in(size, variable)):
+                factor, rest = parts
+                low, high = bounds(factor)
+                if low > 0 or high < 0:
+                    return variable, -rest // factor if low > 0 else rest // -factor
+    return None, 0
+
+
+def _narrow(condition: Condition, spans: dict[Atom, tuple[int, int]]) -> None:
+    """Where an equation only rises, each variable is largest when the others are least."""
+    if not isinstance(condition, Comparison) or condition.sign != "==":
+        return
+    if rises(size := condition.size) or rises(size := -size):
+        for variable in condition.leaves:
+            least = {other: spans[other][0] for other in condition.leaves if other != variable}
+            limit = at_least(0, size.substitute(least))
+            low, high = spans[variable]
+            if limit is False:
+                spans[variable] = low, low - 1
+            elif isinstance(limit, Comparison) and (found := as_range(limit)):
+                spans[variable] = low, min(high, found[2])
 
 
 def _z3_solutions(
@@ -102,13 +145,17 @@ def _z3_solutions(
     facts = [translate(condition) for condition in conditions]
     facts += [z3.And(low <= terms[v], terms[v] <= high) for v, (low, high) in spans.items()]
     while True:
-        # A fresh solver each time: z3 is stronger on nonlinear problems when not incremental.
-        solver = z3.Solver(ctx=context)
-        solver.set("rlimit", RESOURCE_LIMIT)
-        solver.add(*facts)
-        for values in seen:
-            solver.add(z3.Or(*[t != n for t, n in zip(terms.values(), values, strict=True)]))
-        verdict = solver.check()
+        blocked = [
+            z3.Or(*[term != n for term, n in zip(terms.values(), values, strict=True)])
+            for values in seen
+        ]
+        # The core solver settles most cases at once; the default one has other tactics to try.
+        for make in (z3.SimpleSolver, z3.Solver):
+            solver = make(ctx=context)
+            solver.set("rlimit", RESOURCE_LIMIT)
+            solver.add(*facts, *blocked)
+            if (verdict := solver.check()) != z3.unknown:
+                break
         if verdict == z3.unsat:
             return
         if verdict != z3.sat:

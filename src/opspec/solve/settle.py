@@ -149,7 +149,7 @@ def _unsettled(solver: Solver, group: Group) -> Fault:
             fix = "fix the size with a later call or in the contract"
     if not first:
         message = f"the solver reached its limit before it could settle {what}"
-        return Fault("E_UNDECIDED", where, message, helps=(fix,), causes=group.constraints)
+        return Fault("E_UNDECIDED", where, message, helps=(fix,))
     message = (
         f"nothing determines {what}: {show(first[unknown])} and {show(second[unknown])} both work"
     )

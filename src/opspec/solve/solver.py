@@ -88,8 +88,10 @@ class Solver:
         for tensor in self.graph.root.inputs.values():
             self.types[tensor] = self.system.resolve(self.types[tensor])
         failed = {fault.where for fault in self.faults}
-        for index, (types, ev) in self.pending.items():
+        for index, (types, ev) in list(self.pending.items()):
             call = self.graph.calls[index]
+            if self.tainted and not self.tainted.isdisjoint(unknowns((types, *ev.fresh.values()))):
+                continue
             types = self.system.resolve(types)
             solved = {name: self.system.resolve(value) for name, value in ev.fresh.items()}
             typed = all(dtype for _, dtype in types)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from attrs import evolve
 
 from opspec.diagnostics import Error, listing
 from opspec.expr.condition import Comparison, Junction, as_range
-from opspec.expr.show import predicate
-from opspec.expr.size import LARGEST, Unknown, leaves, unknowns
+from opspec.expr.show import predicate, show
+from opspec.expr.size import LARGEST, Symbol, Unknown, leaves, unknowns
 from opspec.language.graph import Graph
 from opspec.solve.attempt import Attempt, Ends, attempt
 from opspec.solve.blame import span_of
@@ -20,12 +21,15 @@ from opspec.solve.evaluation import OpenRank
 from opspec.solve.fault import Fault
 from opspec.solve.program import Program
 from opspec.solve.solver import Solver
-from opspec.solve.trace import Tracer
+from opspec.solve.trace import Place, Tracer
 from opspec.spec.arguments import BadValue
+from opspec.spec.schedule import axis_names
 
 # All limits count work and not time, so that the same network always gets the same advice.
 _CALL_BUDGET = 20_000
 _NEARBY_ARGUMENTS = 200
+_NEARBY_EARLIER = 3
+_MAX_SETTERS = 3
 _NEARBY_SIZES = 4096
 _TRIES_EACH_WAY = 3
 _MAX_HELPS = 3
@@ -41,6 +45,8 @@ class Adviser:
     def helps(self, fault: Fault) -> list[str]:
         if fault.code != "E_CONSTRAINT":
             return []
+        if not fault.axes and (batched := self._with_batch(fault)):
+            return batched
         places = list(fault.axes)
         for cause in fault.causes:
             places += self.solver.axes_of(cause.where, cause.need, at_the_time=True)
@@ -50,8 +56,8 @@ class Adviser:
         places = self.tracer.ancestors(places)
         found = itertools.chain(
             self._own_arguments(fault),
-            self._widths(fault, places),
             self._input_sizes(fault, places),
+            self._earlier_arguments(fault, places),
         )
         return list(itertools.islice(found, _MAX_HELPS))
 
@@ -67,11 +73,28 @@ class Adviser:
         left = {span_of(result.solver, other.where) or other.code for other in result.faults}
         return left <= self.known - {span_of(self.solver, fault.where) or fault.code}
 
+    def _with_batch(self, fault: Fault) -> list[str]:
+        """The advice for a contract that gives the shape of one sample."""
+        first = self.solver.inputs[0]
+        if not first.shape or not isinstance(first.shape[0], int):
+            return []
+
+        def ends(steps: Mapping[str, int], sides: int) -> tuple[list[End], list[End]]:
+            both = self.ends(steps)
+            for end in itertools.chain(*both[:sides]):
+                end.shape = None if end.shape is None else (Symbol("B").size, *end.shape)
+            return both
+
+        if any(self._works(fault, self.graph, partial(ends, sides=n)) for n in (2, 1)):
+            example = f"{first.name}[B, {show(first.shape)[1:]}"
+            return [f"the contract lists the batch axis too, as in `{example}`"]
+        return []
+
     def _with_argument(self, index: int, position: int, value: Any) -> Graph:
         """The graph with an argument changed in every call from the same text with that value."""
         model = self.graph.calls[index]
         calls = [
-            evolve(call, args=(*call.args[:position], value, *call.args[position + 1 :]))
+            evolve(call, args=_replaced(call.args, position, value))
             if call.site is model.site
             and call.op is model.op
             and call.args[position] == model.args[position]
@@ -82,56 +105,56 @@ class Adviser:
 
     def _own_arguments(self, fault: Fault) -> Iterator[str]:
         call = self.graph.calls[fault.where] if isinstance(fault.where, int) else None
-        if not (call and (op := call.op)) or not all(self.solver.types[t] for t in call.inputs):
-            return
-        index = fault.where
-        shapes = [
-            self.solver.system.resolve(self.solver.types[tensor][0]) for tensor in call.inputs
-        ]
-        for position, (name, value) in enumerate(zip(op.names, call.args, strict=True)):
-            arg = op.spec.args[name]
-            if name not in fault.names or type(value) is not int or arg.type == "axis":
-                continue
-            if value == op.defaults[position]:
-                continue
+        if call and call.op and all(self.solver.types[tensor] for tensor in call.inputs):
+            for position, name in enumerate(call.op.names):
+                written = call.args[position] != call.op.defaults[position]
+                if written and name in fault.names:
+                    yield from self._argument(fault, fault.where, position, _NEARBY_ARGUMENTS)
 
-            def fits_here(number: int, position: int = position) -> bool:
-                try:
-                    args = (
-                        *call.args[:position],
-                        op.validators[position](number),
-                        *call.args[position + 1 :],
-                    )
-                    ev = Program.of(op).evaluate(
-                        args, call.ports, shapes, extension=self.solver.lengths.get(index)
-                    )
-                except (BadValue, OpenRank, Error):
-                    return False
-                return args[position] is not None and bool(ev.outputs) and not ev.broken
-
-            def works(number: int, position: int = position) -> bool:
-                return self._works(fault, self._with_argument(index, position, number), self.ends)
-
-            found = [] if arg.binds else _nearest(value, _NEARBY_ARGUMENTS, fits_here, works)
-            found = found or (self._relaxed_argument(fault, index, position) if arg.binds else [])
-            if found:
-                yield f"`{name}` = {listing(found, 'or')} would work"
-
-    def _widths(self, fault: Fault, places: list[tuple[int, int]]) -> Iterator[str]:
+    def _earlier_arguments(self, fault: Fault, places: list[Place]) -> Iterator[str]:
         """Changes to the calls that set the sizes, the latest first."""
-        setters = {
-            self.tracer.producers[t] for t, axis in places if not self.tracer.parents((t, axis))
-        }
-        for index in sorted(
-            (i for i in setters if isinstance(i, int) and i != fault.where), reverse=True
-        )[:3]:
-            call = self.graph.calls[index]
-            for position, arg in enumerate(call.op.spec.args.values()) if call.op else ():
-                if call.op and arg.binds and type(call.args[position]) is int:
-                    if found := self._relaxed_argument(fault, index, position):
-                        line = self.graph.source.span(call.site).line
-                        what = f"`{call.op.names[position]}` = {listing(found, 'or')}"
-                        yield f"{what} in {call.op.name} on line {line} would work"
+        setters = {self.tracer.producers[self.tracer.origin(place)[0]] for place in places}
+        indices = sorted(i for i in setters if isinstance(i, int) and i != fault.where)
+        sites = {self.graph.calls[index].site: index for index in indices}
+        for index in sorted(sites.values(), reverse=True)[:_MAX_SETTERS]:
+            if op := self.graph.calls[index].op:
+                shaping = axis_names(op.spec.shape.outputs)
+                shaping = shaping.union(*[op.schedule.depends.get(name, ()) for name in shaping])
+                for position, name in enumerate(op.names):
+                    if name in shaping:
+                        yield from self._argument(fault, index, position, _NEARBY_EARLIER)
+
+    def _argument(self, fault: Fault, index: int, position: int, reach: int) -> Iterator[str]:
+        call = self.graph.calls[index]
+        op, value = call.op, call.args[position]
+        assert op
+        name = op.names[position]
+        arg = op.spec.args[name]
+        if type(value) is not int or arg.type == "axis":
+            return
+        shapes = [self.solver.system.resolve(self.solver.types[t][0]) for t in call.inputs]
+
+        def fits_here(number: int) -> bool:
+            try:
+                args = _replaced(call.args, position, op.validators[position](number))
+                extension = self.solver.lengths.get(index)
+                ev = Program.of(op).evaluate(args, call.ports, shapes, extension=extension)
+            except (BadValue, OpenRank, Error):
+                return False
+            whole = len(ev.outputs) == len(call.outputs)
+            return args[position] is not None and whole and not ev.broken
+
+        def works(number: int) -> bool:
+            return self._works(fault, self._with_argument(index, position, number), self.ends)
+
+        if arg.binds and arg.type == "int":
+            found = self._relaxed_argument(fault, index, position)
+        else:
+            found = _nearest(value, reach, fits_here, works)
+        line = self.graph.source.span(call.site).line
+        where = "" if index == fault.where else f" in {op.name} on line {line}"
+        if found:
+            yield f"`{name}` = {listing(found, 'or')}{where} would work"
 
     def _relaxed_argument(self, fault: Fault, index: int, position: int) -> list[int]:
         op = self.graph.calls[index].op
@@ -149,7 +172,7 @@ class Adviser:
             ),
         )
 
-    def _input_sizes(self, fault: Fault, places: list[tuple[int, int]]) -> Iterator[str]:
+    def _input_sizes(self, fault: Fault, places: list[Place]) -> Iterator[str]:
         by_size: dict[int, list[tuple[str, int]]] = {}
         for tensor, axis in sorted(places):
             end = self.tracer.producers[tensor]
@@ -249,6 +272,10 @@ def _nearest(
     return first(range(value - 1, max(value - reach, -1), -1)) + first(
         range(value + 1, value + reach)
     )
+
+
+def _replaced(args: tuple[Any, ...], position: int, value: Any) -> tuple[Any, ...]:
+    return (*args[:position], value, *args[position + 1 :])
 
 
 def _axes(axes: list[tuple[str, int]]) -> str:

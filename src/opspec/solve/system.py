@@ -18,6 +18,7 @@ from opspec.expr.size import (
     Unknown,
     from_terms,
     leaves,
+    linear_in,
     substitute,
     unknowns,
 )
@@ -112,7 +113,7 @@ class System:
         if not isinstance(truth, Comparison) or truth.sign != "==":
             return False
         for unknown in sorted(present, key=self.rank.__getitem__, reverse=True):
-            if parts := _linear(truth.size, unknown):
+            if parts := linear_in(truth.size, unknown):
                 factor, rest = parts
                 if factor in (1, -1) or len(present) == 1:
                     constraint.truth = True
@@ -140,15 +141,3 @@ class System:
             cause = reasons[0]
             need = Need(cause.need.truth, cause.need.rule, template, (value,))
             self._queue.append(Constraint(fits, need, cause.where))
-
-
-def _linear(size: Size, unknown: Unknown) -> tuple[Dim, Dim] | None:
-    """`(a, b)` if `size == a * unknown + b` and neither mentions the unknown."""
-    factor: Terms = {}
-    rest: Terms = {}
-    for monomial, coefficient in size.terms.items():
-        others = tuple([atom for atom in monomial if atom != unknown])
-        if len(others) + 1 < len(monomial) or any(unknown in atom.leaves for atom in others):
-            return None
-        (rest if len(others) == len(monomial) else factor)[others] = coefficient
-    return from_terms(factor), from_terms(rest)

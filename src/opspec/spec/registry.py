@@ -109,6 +109,12 @@ def builtin_registry() -> Registry:
     return Registry()
 
 
+def forget_builtins() -> None:
+    """Read the built-in specs afresh next time, for a server that watches them."""
+    builtin_registry.cache_clear()
+    _builtin_paths.cache_clear()
+
+
 def _with_files(files: dict[str, File]) -> Registry:
     registry = Registry()
     registry._files |= files

@@ -1,0 +1,221 @@
+"""The solver's verdict on random networks, against brute force and real tensors.
+
+The oracle below knows each op's shapes by hand and shares nothing with the specs. Its rules are
+themselves checked against torch whenever a network has one solution.
+"""
+
+import itertools
+import math
+import random
+import re
+from collections import Counter
+
+import pytest
+import torch
+
+import opspec
+
+
+def window(size, kernel, stride, padding):
+    return (size + 2 * padding - kernel) // stride + 1
+
+
+def replaced(shape, axis, size):
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def stretch(a, b):
+    fits = len(a) == len(b) and all(x == y or 1 in (x, y) for x, y in zip(a, b, strict=True))
+    return fits and tuple(map(max, a, b))
+
+
+# Each op: its text, how many tensors it takes, and its shape (without the batch) or False.
+# Capital letters in the text are sizes that may be hidden.
+OPS = [
+    ("linear({0}, {W})", 1, lambda a, W, **_: (*a[:-1], W)),
+    ("relu({0})", 1, lambda a, **_: a),
+    (
+        "conv({0}, {W}, {k}, stride={s}, padding={p})",
+        1,
+        lambda a, W, k, s, p, **_: len(a) == 3 and (W, *(window(n, k, s, p) for n in a[1:])),
+    ),
+    (
+        "conv({0}, {W}, 1, groups={s})",
+        1,
+        lambda a, W, s, **_: len(a) == 3 and a[0] % s == W % s == 0 and (W, *a[1:]),
+    ),
+    (
+        "deconv({0}, {W}, {k}, stride={s})",
+        1,
+        lambda a, W, k, s, **_: len(a) == 3 and (W, *((n - 1) * s + k for n in a[1:])),
+    ),
+    ("max_pool({0}, {k})", 1, lambda a, k, **_: len(a) > 1 and (a[0], *(n // k for n in a[1:]))),
+    (
+        "patch_embed({0}, {W}, {s})",
+        1,
+        lambda a, W, s, **_: len(a) == 3 and a[1] % s == a[2] % s == 0 and (a[1] * a[2] // s**2, W),
+    ),
+    ("flatten({0})", 1, lambda a, **_: (math.prod(a),)),
+    ("reshape({0}, {W}, {V})", 1, lambda a, W, V, **_: math.prod(a) == W * V and (W, V)),
+    ("transpose({0}, 1, 2)", 1, lambda a, **_: len(a) > 1 and (a[1], a[0], *a[2:])),
+    ("split({0}, {W})[1]", 1, lambda a, W, **_: replaced(a, 0, a[0] - W)),
+    ("chunk({0}, {s})[0]", 1, lambda a, s, **_: a[0] % s == 0 and replaced(a, 0, a[0] // s)),
+    ("transformer_block({0}, {s})", 1, lambda a, s, **_: len(a) == 2 and a[1] % s == 0 and a),
+    ("add({0}, {1})", 2, lambda a, b, **_: a == b and a),
+    ("broadcast_add({0}, {1})", 2, lambda a, b, **_: stretch(a, b)),
+    ("concat({0}, {1})", 2, lambda a, b, **_: a[1:] == b[1:] and replaced(a, 0, a[0] + b[0])),
+    (
+        "matmul({0}, {1})",
+        2,
+        lambda a, b, **_: len(a) == len(b) == 2 and a[1] == b[0] and (a[0], b[1]),
+    ),
+]
+BOX = {0: 1, 1: 300, 2: 30, 3: 11}
+
+
+class Puzzle:
+    """A valid random network, then with sizes hidden and perhaps another output shape."""
+
+    def __init__(self, seed):
+        self.random = draw = random.Random(seed)
+        self.input = tuple(draw.randint(1, 9) for _ in range(draw.randint(1, 3)))
+        shapes, self.nodes, length = [self.input], [], draw.randint(2, 7)
+        while len(self.nodes) < length:
+            text, arity, rule = draw.choice(OPS + OPS[-4:] * 3)
+            sources = [draw.randrange(len(shapes)) for _ in range(arity - 1)]
+            sources.append(draw.choice([len(shapes) - 1] * 2 + list(range(len(shapes)))))
+            args = {name: draw.randint(1, 8) for name in "WV"}
+            args |= {"k": draw.randint(1, 3), "s": draw.randint(1, 3), "p": draw.randint(0, 1)}
+            shape = rule(*[shapes[source] for source in sources], **args)
+            if shape and min(shape) > 0 and math.prod(shape) < 2000:
+                shapes.append(shape)
+                self.nodes.append((text, sources, rule, args))
+        read = {source for _, sources, _, _ in self.nodes for source in sources}
+        self.outputs = {t: list(shapes[t]) for t in range(1, len(shapes)) if t not in read}
+        places = [(None, axis) for axis in range(len(self.input))]
+        places += [(i, n) for i, node in enumerate(self.nodes) for n in "WV" if n in node[0]]
+        self.hidden = draw.sample(places, min(len(places), draw.randint(1, 3)))
+        for shape in self.outputs.values():
+            for axis in range(len(shape)):
+                shape[axis] = draw.choices([shape[axis], None, draw.randint(1, 24)], [12, 2, 1])[0]
+
+    def shapes(self, values):
+        """Every tensor's shape with these values for the hidden sizes, or None if they fail."""
+        given = dict(zip(self.hidden, values, strict=True))
+        shapes = [tuple(given.get((None, axis), n) for axis, n in enumerate(self.input))]
+        for index, (_, sources, rule, args) in enumerate(self.nodes):
+            own = {name: given.get((index, name), value) for name, value in args.items()}
+            shape = rule(*[shapes[source] for source in sources], **own)
+            if not shape or min(shape) < 1:
+                return None
+            shapes.append(shape)
+        pairs = [
+            pair for t, own in self.outputs.items() for pair in zip(own, shapes[t], strict=True)
+        ]
+        return shapes if all(wanted in (None, size) for wanted, size in pairs) else None
+
+    def text(self, pinned, order):
+        given = dict.fromkeys(self.hidden) | pinned
+
+        def pattern(sizes):
+            return "".join(f", {size or '?'}" for size in sizes)
+
+        sizes = [given.get((None, axis), n) for axis, n in enumerate(self.input)]
+        outputs = ", ".join(f"t{t}[B{pattern(shape)}]" for t, shape in self.outputs.items())
+        lines = [f"t0[B{pattern(sizes)}] -> {outputs}"]
+        for index in order:
+            text, sources, _, args = self.nodes[index]
+            own = {name: given.get((index, name), value) for name, value in args.items()}
+            lines.append(f"t{index + 1} = {text.format(*[f't{s}' for s in sources], **own)}")
+        return "\n".join(lines)
+
+    def another_order(self):
+        done = []
+        while len(done) < len(self.nodes):
+            ready = [
+                index
+                for index, (_, sources, _, _) in enumerate(self.nodes)
+                if index not in done and all(not s or s - 1 in done for s in sources)
+            ]
+            done.append(self.random.choice(ready))
+        return done
+
+    def values_in(self, plan, order):
+        def value(index, name):
+            if index is None:
+                return plan.input_shapes["t0"][name + 1]
+            args = plan.nodes[order.index(index)].args
+            if "shape" in args:
+                return args["shape"]["WV".index(name)]
+            return next(iter(args.values()))
+
+        return tuple(value(*place) for place in self.hidden)
+
+    def complete(self, pinned, order):
+        """Follow the diagnostics' first values until the network resolves."""
+        try:
+            return self.values_in(opspec.resolve(self.text(pinned, order)), order)
+        except opspec.Error as error:
+            place, first, _ = self.offer(error, order)
+        return self.complete(pinned | {place: first}, order)
+
+    def offer(self, error, order):
+        """The hidden size that an ambiguity names, and its two values."""
+        diagnostic = error.diagnostics[0]
+        assert error.code == "E_AMBIGUOUS", str(error)
+        first, second = re.search(r"(\d+) and (\d+) both work", diagnostic.message).groups()
+        if diagnostic.line == 1:
+            place = None, int(re.search(r"axis (\d)", diagnostic.message)[1]) - 1
+        else:
+            place = order[diagnostic.line - 2], "V" if "shape[1]" in diagnostic.message else "W"
+        return place, int(first), int(second)
+
+
+def judge(puzzle, order, brute):
+    try:
+        plan = opspec.resolve(puzzle.text({}, order))
+    except opspec.Error as error:
+        if error.code == "E_CONSTRAINT":
+            assert not brute
+            return "none"
+        place, *values = puzzle.offer(error, order)
+        assert values[0] != values[1]
+        for value in values:
+            assert puzzle.shapes(puzzle.complete({place: value}, order))
+        return "several"
+    values = puzzle.values_in(plan, order)
+    shapes = puzzle.shapes(values)
+    assert shapes
+    assert set(brute) <= {values}
+    results = plan.build()(torch.zeros(2, *shapes[0]))
+    results = results if isinstance(results, tuple) else (results,)
+    assert [tuple(result.shape) for result in results] == [(2, *shapes[t]) for t in puzzle.outputs]
+    assert list(plan.output_shapes.values()) == [("B", *shapes[t]) for t in puzzle.outputs]
+    return "one"
+
+
+def verdict(seed):
+    puzzle = Puzzle(seed)
+    box = itertools.product(range(1, BOX[len(puzzle.hidden)] + 1), repeat=len(puzzle.hidden))
+    brute = list(itertools.islice(filter(puzzle.shapes, box), 2))
+    order = list(range(len(puzzle.nodes)))
+    try:
+        found = judge(puzzle, order, brute)
+        assert judge(puzzle, puzzle.another_order(), brute) == found
+    except AssertionError as failure:
+        failure.add_note(f"seed {seed}, brute force {brute}:\n{puzzle.text({}, order)}")
+        raise
+    return found
+
+
+@pytest.mark.parametrize(
+    "seeds",
+    [
+        range(250),
+        *(pytest.param(range(n, n + 950), marks=pytest.mark.slow) for n in range(250, 5000, 950)),
+    ],
+    ids=str,
+)
+def test_verdicts_agree_with_brute_force(seeds):
+    counts = Counter(map(verdict, seeds))
+    assert min(counts[kind] for kind in ("none", "one", "several")) > len(seeds) / 20
