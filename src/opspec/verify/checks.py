@@ -1,0 +1,90 @@
+"""Everything that must hold of a call that the checker accepts."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+
+from opspec.plan.plan import Plan
+from opspec.runtime.samples import fix
+from opspec.solve.weights import total_macs
+from opspec.verify.case import Case
+from opspec.verify.failure import Failure, blaming, shown_with
+from opspec.verify.leaks import check_causal, check_mask
+from opspec.verify.macs import check_macs
+from opspec.verify.reference import check_reference
+from opspec.verify.trial import Trial
+
+
+def devices() -> list[str]:
+    return ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+
+
+@contextmanager
+def laboratory() -> Iterator[None]:
+    """Full precision and gradients, and the caller's random state left as it was."""
+    with (
+        torch.random.fork_rng(devices=[0] * ("cuda" in devices())),
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+        torch.enable_grad(),  # type: ignore[no-untyped-call]
+        warnings.catch_warnings(action="ignore"),
+    ):
+        yield
+
+
+def check_case(case: Case, dtypes: Sequence[str], skipped: set[str]) -> None:
+    """All checks in float32, then those that need no precision in each of `dtypes`."""
+    spec = case.op.spec
+    with shown_with(case.text):
+        plan = accepted_plan(case)
+        for device in devices():
+            with _noting(f"on {device}" if device != "cpu" else ""):
+                _check_closely(case, Trial(spec, plan, case.sizes, device), skipped)
+        for dtype in [dtype for dtype in dtypes if dtype not in spec.unsupported]:
+            for device in devices():
+                with _noting(f"in {dtype}" + f" on {device}" * (device != "cpu")):
+                    check_runs(Trial(spec, accepted_plan(case, dtype), case.sizes, device))
+
+
+def accepted_plan(case: Case, dtype: str = "float32") -> Plan:
+    spec = case.op.spec
+    what = "its relations accept a call that " + (
+        "cannot be resolved" if spec.torch else "its parts refuse"
+    )
+    with blaming("signature", spec, ("relations",), what):
+        return case.resolve(dtype)
+
+
+def check_runs(trial: Trial) -> bool:
+    """Weights, shapes, dtypes and gradients, in both modes. Gives whether training could run."""
+    trial.check_weights()
+    trial.check_gradients(False)
+    can_train = trial.can_train()
+    own = [k for n, s in trial.nodes if s.op.spec is trial.spec for k in n.weight_keys]
+    trial.check_gradients(can_train, own)
+    return can_train
+
+
+def _check_closely(case: Case, trial: Trial, skipped: set[str]) -> None:
+    trial.scramble()
+    can_train = check_runs(trial)
+    if trial.device == "cpu":
+        with blaming("macs", trial.spec, ("macs",), "cannot count its multiply-adds"):
+            declared = total_macs(trial.plan.solution.steps)
+            if declared is not None:
+                check_macs(trial, fix(declared, trial.sizes))
+    check_reference(case, trial, can_train, skipped)
+    check_causal(trial)
+    check_mask(trial)
+
+
+@contextmanager
+def _noting(setting: str) -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        failure.message = f"{setting}, {failure.message}" if setting else failure.message
+        raise

@@ -1,0 +1,82 @@
+"""Runs a spec's examples."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opspec.api import resolve
+from opspec.diagnostics import Error
+from opspec.expr.show import show
+from opspec.plan.plan import Plan
+from opspec.runtime.samples import sample_sizes
+from opspec.spec.model import Example
+from opspec.spec.op import Op
+from opspec.verify.case import Case
+from opspec.verify.checks import check_case, check_runs, devices, laboratory
+from opspec.verify.failure import Failure, blaming, from_error, shown_with
+from opspec.verify.trial import Trial
+
+_UPDATE = "if the actual value is right, `opspec test --update` writes it"
+
+
+def resolve_example(op: Op, example: Example) -> Plan:
+    return resolve(example.network, shape=example.shape, dtype=example.dtype, registry=op.registry)
+
+
+def figures(plan: Plan) -> dict[str, Any]:
+    """What an example may expect, by key."""
+    shape, _ = next(iter(plan.output_types.values()))
+    return {"output": show(shape), "parameters": plan.parameters, "macs": plan.macs}
+
+
+def agree(expected: Any, actual: Any) -> bool:
+    return str(expected).replace(" ", "") == str(actual).replace(" ", "")
+
+
+def check_example(op: Op, index: int, skipped: set[str]) -> None:
+    """Resolve, build and run the whole network; then check each call of `op` on its own."""
+    spec, example = op.spec, op.spec.examples[index]
+    network = example.network.strip("\n")
+    with laboratory(), shown_with(f"{example.shape}\n{network}"):
+        with blaming("example", spec, ("examples", index), "cannot work out this example"):
+            plan = _expected_plan(op, index)
+            if plan is None:
+                return
+            found, sizes = figures(plan), sample_sizes(plan)
+        for device in devices():
+            check_runs(Trial(spec, plan, sizes, device))
+        cases = [Case.of(n.step, sizes) for n in plan.walk() if n.step and n.step.op is op]
+        if not cases:
+            message = f"example {index + 1} never calls `{op.name}`"
+            raise Failure("example", spec, ("examples", index, "network"), message)
+        for case in {case.text: case for case in cases}.values():
+            check_case(case, (), skipped)
+        for key, actual in found.items():
+            expected = getattr(example, key)
+            if expected is not None and not agree(expected, actual):
+                message = f"example {index + 1} gives another `{key}` than it expects"
+                shown = "unknown" if actual is None else actual
+                where = ("examples", index, key)
+                raise Failure("example", spec, where, message, expected, shown, (_UPDATE,))
+
+
+def _expected_plan(op: Op, index: int) -> Plan | None:
+    """The plan, or `None` if the example gives the error that it expects."""
+    spec, example = op.spec, op.spec.examples[index]
+    try:
+        plan = resolve_example(op, example)
+    except Error as problem:
+        if example.error is None:
+            what = f"example {index + 1} does not resolve"
+            raise from_error(
+                "example", spec, ("examples", index, "network"), what, problem
+            ) from None
+        if problem.code == example.error:
+            return None
+        actual = f"{problem.code}: {problem.diagnostics[0].message}"
+    else:
+        if example.error is None:
+            return plan
+        actual = "no error"
+    message = f"example {index + 1} does not give the error that it expects"
+    raise Failure("example", spec, ("examples", index, "error"), message, example.error, actual)

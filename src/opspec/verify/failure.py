@@ -1,0 +1,112 @@
+"""What a check found wrong with a spec."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from attrs import define
+
+from opspec.diagnostics import Diagnostic, Error, Label, Span
+from opspec.spec.forms import Key
+from opspec.spec.model import Spec
+
+
+@define(eq=False)
+class Failure(Exception):
+    """`key` is the part of `spec` to fix, and `network` the text that shows the fault."""
+
+    check: str
+    spec: Spec
+    key: Key
+    message: str
+    declared: Any = None
+    actual: Any = None
+    helps: tuple[str, ...] = ()
+    place: Span | None = None
+    network: str = ""
+
+    @property
+    def dotted_key(self) -> str:
+        parts = [
+            f"[{part}]" if isinstance(part, int) else f'."{part}"' if "." in part else f".{part}"
+            for part in self.key
+        ]
+        return "".join(parts)[1:]
+
+    @property
+    def span(self) -> Span:
+        """The key's line, in the op's own file or in one that it extends."""
+        spans = [span for file in self.spec.files if (span := file.locate(self.key))]
+        last = next(part for part in reversed(self.key) if isinstance(part, str))
+        exact = [span for span in spans if last in span.text]
+        return self.place or next(iter(exact + spans), self.spec.files[0].span(0, 1))
+
+    def diagnostic(self) -> Diagnostic:
+        values = {"declared": self.declared, "actual": self.actual}
+        notes = [f"{word}: {value}" for word, value in values.items() if value is not None]
+        if self.network:
+            lines = self.network.strip("\n").split("\n")
+            notes.insert(0, "in this network:" + "".join(f"\n        {line}" for line in lines))
+        labels: tuple[Label, ...] = ()
+        helps = self.helps or (f"fix `{self.dotted_key}`",)
+        message = f"{self.spec.name}: {self.message}"
+        return Diagnostic("E_SPEC", message, self.span, labels, tuple(notes), helps)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.diagnostic().to_json() | {
+            "check": self.check,
+            "key": self.dotted_key,
+            "network": self.network,
+            "declared": self.declared,
+            "actual": self.actual,
+        }
+
+    def __str__(self) -> str:
+        return self.diagnostic().render()
+
+
+def body_key(spec: Spec) -> Key:
+    """Where the op's computation is written."""
+    if spec.torch is None:
+        return ("body",)
+    return ("torch", "forward" if spec.torch.forward else "module")
+
+
+def from_error(check: str, spec: Spec, key: Key, what: str, problem: Error) -> Failure:
+    """A failure for a diagnostic that should not have been given."""
+    first = problem.diagnostics[0]
+    files = {str(file.path) for file in spec.files}
+    spans = [first.span, *(label.span for label in first.labels)]
+    place = next((span for span in spans if span and span.file in files), None)
+    return Failure(check, spec, key, f"{what}: {first.code}: {first.message}", place=place)
+
+
+@contextmanager
+def blaming(check: str, spec: Spec, key: Key, what: str) -> Iterator[None]:
+    """Turn whatever a spec's code raises into a failure, on the line that raised it."""
+    try:
+        yield
+    except Failure:
+        raise
+    except Error as problem:
+        raise from_error(check, spec, key, what, problem) from problem
+    except Exception as problem:
+        files = {str(file.path): file for file in spec.files}
+        frames = [f for f in traceback.extract_tb(problem.__traceback__) if f.filename in files]
+        place = files[frames[-1].filename].line_span(frames[-1].lineno or 1) if frames else None
+        reason = str(problem).strip()[:600]
+        message = f"{what}: {type(problem).__name__}: {reason}"
+        raise Failure(check, spec, key, message, place=place) from problem
+
+
+@contextmanager
+def shown_with(network: str) -> Iterator[None]:
+    """Attach the network to a failure that has none yet."""
+    try:
+        yield
+    except Failure as failure:
+        failure.network = failure.network or network
+        raise

@@ -1,0 +1,63 @@
+"""The tests of an op, for the command line and for pytest. Listing them needs no torch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from attrs import define, field, frozen
+
+from opspec.spec.op import Op
+from opspec.verify.failure import Failure
+
+GENERATED = "generated"
+
+
+@define
+class Outcome:
+    """`cases` counts generated calls by kind. `skipped` says what could not be checked here."""
+
+    name: str
+    failure: Failure | None = None
+    cases: dict[str, int] = field(factory=dict)
+    skipped: set[str] = field(factory=set)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "ok": self.failure is None,
+            "cases": self.cases,
+            "skipped": sorted(self.skipped),
+            "failure": self.failure and self.failure.to_json(),
+        }
+
+
+@frozen
+class OpTest:
+    """The example at `index`, or with no index the generated cases."""
+
+    op: Op
+    index: int | None = None
+
+    @property
+    def name(self) -> str:
+        return GENERATED if self.index is None else f"example{self.index + 1}"
+
+    def run(self, thorough: bool = False, seed: int = 0) -> Outcome:
+        outcome = Outcome(self.name)
+        try:
+            if self.index is None:
+                from opspec.verify.conformance import check_op
+
+                check_op(self.op, thorough, seed, outcome.cases, outcome.skipped)
+            else:
+                from opspec.verify.examples import check_example
+
+                check_example(self.op, self.index, outcome.skipped)
+        except Failure as failure:
+            outcome.failure = failure
+        return outcome
+
+
+def op_tests(op: Op, generated: bool = True) -> list[OpTest]:
+    examples = [OpTest(op, index) for index in range(len(op.spec.examples))]
+    return [*examples, OpTest(op)] if generated else examples
