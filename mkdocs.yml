@@ -1,0 +1,47 @@
+INHERIT: templates/project/theme.yml
+
+site_name: opspec
+site_description: Neural-network operations as TOML specs, with shape inference in both directions.
+
+# The plugin generates reference/, and lists each index's pages under it.
+plugins:
+  - search
+  - opspec
+
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+
+nav:
+  - Home: index.md
+  - Manual:
+      - Start:
+          - getting-started.md
+          - vit.md
+          - tutorial.md
+          - coming-from.md
+      - Networks:
+          - networks.md
+          - inference.md
+          - reports.md
+      - Models:
+          - models.md
+          - checkpoints.md
+          - export.md
+          - freezing.md
+          - scaling.md
+      - Your own ops:
+          - writing-an-op.md
+          - testing-ops.md
+          - site.md
+      - Look up:
+          - python-api.md
+          - cli.md
+          - trust-and-limits.md
+          - performance.md
+          - architecture.md
+  - Ops: [reference/ops/index.md]
+  - Networks: [reference/networks/index.md]
+  - Spec format: reference/spec-format.md
+  - Errors: [reference/errors/index.md]

@@ -1,0 +1,72 @@
+"""`opspec ops`: list and search the ops, or show one's page."""
+
+from __future__ import annotations
+
+import argparse
+import json
+
+from opspec.cli.common import emit, registry_from
+from opspec.diagnostics import did_you_mean, error, listing
+from opspec.site.markup import printable
+from opspec.site.op_page import OpPage
+from opspec.site.render import Templates
+from opspec.site.signature import call_form
+from opspec.spec.model import Spec
+from opspec.spec.registry import Registry
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "words", nargs="*", metavar="NAME", help="an op to show, or else words to search for"
+    )
+    parser.add_argument("--search", action="store_true", help="search even for an op's own name")
+    parser.add_argument("--category", help="list only this category")
+    parser.add_argument("--format", choices=("text", "json"), default="text", help="how to print")
+
+
+def run(args: argparse.Namespace) -> int:
+    registry, templates = registry_from(args), Templates(finalize=printable)
+    name = " ".join(args.words)
+    one = name in registry and not (args.search or args.category)
+    specs = [registry[name].spec] if one else _matching(registry, name, args.category)
+    if args.format == "json":
+        emit(json.dumps({"ok": True, "ops": [_as_json(spec) for spec in specs]}, indent=2))
+    elif one:
+        page = OpPage(name, registry)
+        emit(templates.render("terminal/op.txt.jinja", op=page, spec=page.spec).rstrip())
+    else:
+        emit(templates.render("terminal/ops.txt.jinja", specs=specs).strip())
+    return 0
+
+
+def _matching(registry: Registry, query: str, category: str | None) -> list[Spec]:
+    """The ops with every word in their name, category or summary; else, anywhere in their prose."""
+    specs = [op.spec for op in registry.values()]
+    categories = sorted({spec.category for spec in specs})
+    if category is not None and category not in categories:
+        helps = did_you_mean(category, categories) or (f"they are {listing(categories)}",)
+        raise error("E_NAME", f"there is no category `{category}`", None, *helps)
+    specs = [spec for spec in specs if category in (None, spec.category)]
+    words = query.lower().split()
+    for in_depth in (False, True):
+        if found := [s for s in specs if all(word in _text(s, in_depth) for word in words)]:
+            return found
+    helps = did_you_mean(query, registry) or ("`opspec ops` lists them all",)
+    raise error("E_NAME", f"no op matches `{query}`", None, *helps)
+
+
+def _text(spec: Spec, in_depth: bool) -> str:
+    more = [spec.description, *spec.args] if in_depth else []
+    return " ".join([spec.name, spec.category, spec.summary, *more]).lower()
+
+
+def _as_json(spec: Spec) -> dict[str, str]:
+    return {
+        "name": spec.name,
+        "identity": spec.identity,
+        "category": spec.category,
+        "summary": spec.summary,
+        "call": call_form(spec),
+        "shape": str(spec.shape),
+        "path": str(spec.path),
+    }

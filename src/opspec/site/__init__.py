@@ -1,0 +1,1 @@
+"""The reference site: page models, their rendering, and the glue to mkdocs."""

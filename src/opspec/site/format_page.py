@@ -1,0 +1,99 @@
+"""The spec format, read from the model that the loader itself follows."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from opspec.expr.expression import Expression, environment
+from opspec.expr.functions import FUNCTIONS, SCOPED_FUNCTIONS
+from opspec.expr.scope import Scope
+from opspec.expr.show import show
+from opspec.site.markup import Markup, code, joined
+from opspec.spec.forms import Form, ListOf, Parsed, Record, Scalar, TableOf, keys_of
+from opspec.spec.model import FORMULA, Spec
+
+_SCALARS = {str: "text", int: "integer", float: "number", bool: "boolean"}
+
+
+@attrs.frozen
+class KeyRow:
+    name: str
+    type: Markup
+    default: Markup
+    doc: Markup
+
+
+@attrs.frozen
+class Table:
+    """One kind of TOML table. `short` is the key that a bare value stands for."""
+
+    name: str
+    doc: Markup
+    short: str | None
+    keys: list[KeyRow]
+
+
+def tables() -> list[Table]:
+    """The top level first, then each kind of table that it can hold."""
+    records = {record.model: record for record in _records(Record(Spec))}
+    return [
+        Table(
+            model.__name__,
+            _doc(model),
+            record.short,
+            [_row(name, field) for name, field in keys_of(model).items()],
+        )
+        for model, record in records.items()
+    ]
+
+
+def functions() -> dict[str, Markup]:
+    """Each function of formulas, with its docstring."""
+    return {name: _doc(function) for name, function in (FUNCTIONS | SCOPED_FUNCTIONS).items()}
+
+
+def evaluated(formula: str) -> str:
+    """The value of a formula over plain numbers."""
+    return show(Expression.parse(formula).evaluate(environment(Scope())))
+
+
+def _doc(thing: object) -> Markup:
+    return Markup(" ".join((inspect.getdoc(thing) or "").split()))
+
+
+def _records(form: Form) -> Iterator[Record]:
+    if isinstance(form, ListOf | TableOf):
+        yield from _records(form.item)
+    elif isinstance(form, Record):
+        yield form
+        for field in keys_of(form.model).values():
+            yield from _records(field.metadata["form"])
+
+
+def _row(name: str, field: attrs.Attribute[Any]) -> KeyRow:
+    default = Markup("required" if field.default is attrs.NOTHING else "")
+    if isinstance(field.default, str | int) and field.default != "":
+        default = code(json.dumps(field.default))
+    return KeyRow(
+        name, Markup(_type(field.metadata["form"])), default, Markup(field.metadata["doc"])
+    )
+
+
+def _type(form: Form) -> str:
+    match form:
+        case Scalar():
+            return joined(map(code, form.choices)) or _SCALARS[form.kinds[-1]]
+        case Parsed():
+            return "[formula](#formulas)" if form is FORMULA else "[signature](#signatures)"
+        case ListOf():
+            return f"list of {_type(form.item)}"
+        case TableOf():
+            return f"table of {_type(form.item)}"
+        case Record():
+            return f"[{form.model.__name__}](#{form.model.__name__.lower()})"
+    return "any value"

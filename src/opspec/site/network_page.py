@@ -1,0 +1,33 @@
+"""What a zoo network's page shows."""
+
+from __future__ import annotations
+
+from attrs import frozen
+
+from opspec import api
+from opspec.plan.plan import Plan
+
+
+@frozen
+class NetworkPage:
+    """`about` is the comment on the file's first line; `ops` includes composites' parts."""
+
+    name: str
+    about: str
+    source: str
+    plan: Plan
+    ops: tuple[str, ...]
+
+
+def network_page(name: str) -> NetworkPage:
+    plan = api.resolve(api.zoo(name))
+    source = plan.request.text
+    first = source.partition("\n")[0]
+    about = first.lstrip("# ") if first.startswith("#") else ""
+    ops, pending, seen = set(), list(plan.solution.steps), set()
+    while pending:  # equal calls share a step, so a deep network costs no more than one layer
+        if (step := pending.pop()) not in seen:
+            seen.add(step)
+            ops.add(step.op.name)
+            pending += step.body.steps if step.body else ()
+    return NetworkPage(name, about, source, plan, tuple(sorted(ops)))

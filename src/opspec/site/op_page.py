@@ -1,0 +1,123 @@
+"""What an op's page shows. Every figure on it comes from resolving the spec's examples."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from collections.abc import Mapping
+from functools import cached_property
+
+from attrs import frozen
+
+from opspec import api
+from opspec.diagnostics import Diagnostic, Error
+from opspec.plan.nodes import Node, PlainShape
+from opspec.plan.plan import Plan
+from opspec.site import signature
+from opspec.site.markup import Markup, code, joined
+from opspec.solve.step import Weight
+from opspec.spec import python
+from opspec.spec.model import Example
+from opspec.spec.registry import Registry
+
+
+@frozen
+class Worked:
+    """An example with its outcome: a plan, or the error that it is meant to give."""
+
+    number: int
+    example: Example
+    network: str
+    plan: Plan | None
+    error: Error | None
+
+    @property
+    def inputs(self) -> Markup:
+        assert self.plan
+        return _shapes(self.plan.input_shapes)
+
+    @property
+    def outputs(self) -> Markup:
+        assert self.plan
+        return _shapes(self.plan.output_shapes)
+
+    @property
+    def branches(self) -> bool:
+        """Whether several calls are joined in something other than a chain."""
+        if not self.plan or len(self.plan.nodes) < 2:
+            return False
+        ports = [node.tensors for node in self.plan.nodes]
+        reads = Counter(tensor for inputs, _ in ports for tensor in inputs.values())
+        return max(reads.values(), default=0) > 1 or any(len(s) > 1 for p in ports for s in p)
+
+
+class OpPage:
+    def __init__(self, name: str, registry: Registry) -> None:
+        self.name, self.registry = name, registry
+        self.spec = spec = registry[name].spec
+        self.builtin = registry.is_builtin(name)
+        self.call = signature.call_form(spec)
+        self.relation = signature.relation_line(spec)
+        self.rules = signature.rules(spec)
+        self.ports = signature.port_rows(spec)
+        self.arguments = signature.argument_rows(spec)
+        self.presets = {key: signature.keywords(args.items()) for key, args in spec.presets.items()}
+        self.description = Markup(textwrap.dedent(spec.description).strip())
+        self.body = textwrap.dedent(spec.body or "")
+        self.related = [other for other in spec.related if other in registry]
+
+    @cached_property
+    def parts(self) -> list[str]:
+        """The ops that a composite's body calls."""
+        return sorted(name for name in python.called(self.body) if name in self.registry)
+
+    @cached_property
+    def examples(self) -> list[Worked]:
+        return [self._work(number, e) for number, e in enumerate(self.spec.examples, start=1)]
+
+    @cached_property
+    def sample(self) -> tuple[Worked, Node] | None:
+        """The op's first use in the shortest example, which stands for a composite's parts."""
+        uses = [
+            (len(worked.plan.nodes), worked, node)
+            for worked in self.examples
+            if worked.plan
+            for node in worked.plan.nodes
+            if node.op == self.name and not node.is_block
+        ]
+        return min(uses, key=lambda use: use[0])[1:] if uses else None
+
+    @property
+    def sample_weights(self) -> dict[str, Weight]:
+        assert self.sample
+        worked, node = self.sample
+        assert worked.plan
+        weights = worked.plan.weights
+        return {key.removeprefix(f"{node.path}."): weights[key] for key in node.weight_keys}
+
+    def _work(self, number: int, example: Example) -> Worked:
+        network = textwrap.dedent(example.network).strip("\n")
+        # With its contract as line 1, a failing example's diagnostic can point at that too.
+        text = f"{example.shape}\n{network}"
+        try:
+            plan = api.resolve(text, dtype=example.dtype, registry=self.registry)
+        except Error as problem:
+            if problem.code == example.error:
+                return Worked(number, example, text, None, problem)
+            raise Error(self._wrong(number, problem.code), *problem.diagnostics) from None
+        if example.error:
+            raise Error(self._wrong(number, "no error"))
+        return Worked(number, example, network, plan, None)
+
+    def _wrong(self, number: int, outcome: str) -> Diagnostic:
+        expected = self.spec.examples[number - 1].error or "a plan"
+        message = f"{self.name}: example {number} should give {expected}, but gives {outcome}"
+        span = self.spec.files[0].locate(("examples", number - 1))
+        return Diagnostic(
+            "E_SPEC", message, span, helps=("`opspec test` checks a spec's examples",)
+        )
+
+
+def _shapes(shapes: Mapping[str, PlainShape]) -> Markup:
+    named = len(shapes) > 1
+    return joined(code(f"{name}=" * named + str(list(shape))) for name, shape in shapes.items())

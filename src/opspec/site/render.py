@@ -1,0 +1,102 @@
+"""The Jinja environments: one for Markdown pages, one for the terminal."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from opspec import resources
+from opspec.diagnostics import Diagnostic, error, read_text
+from opspec.site import markup
+
+
+class Templates:
+    """The shipped templates. A file of the same name in one of `overrides` takes one's place.
+
+    An override reaches the template that it replaces as `opspec/<name>`.
+    """
+
+    def __init__(
+        self, overrides: Sequence[Path] = (), finalize: Callable[[Any], str] = markup.escaped
+    ) -> None:
+        for folder in overrides:
+            if not folder.is_dir():
+                raise error("E_ARGUMENT", f"the template folder {folder} does not exist")
+        self.folders = (*overrides, resources.TEMPLATES)
+        shipped = jinja2.PrefixLoader({"opspec": jinja2.FileSystemLoader(resources.TEMPLATES)})
+        own = jinja2.FileSystemLoader(self.folders, encoding="utf-8-sig")
+        self.environment = jinja2.Environment(
+            loader=jinja2.ChoiceLoader([own, shipped]),
+            undefined=jinja2.StrictUndefined,
+            # Asking for the context keeps Jinja from passing the template's own text through it.
+            finalize=jinja2.pass_context(lambda _, value: finalize(value)),
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+            auto_reload=False,
+        )
+        self.environment.filters |= {
+            "code": markup.code,
+            "fenced": markup.fenced,
+            "joined": markup.joined,
+            "markup": markup.Markup,
+            "thousands": "{:,}".format,
+            "links": _links,
+            "diagnostic": Diagnostic.render,
+            "hanging": _hanging,
+            "terminal": for_terminal,
+        }
+
+    def render(self, template: str, **values: Any) -> str:
+        try:
+            return self.environment.get_template(template).render(**values)
+        except (jinja2.TemplateError, UnicodeDecodeError, TypeError) as problem:
+            # Jinja rewrites a traceback so that it names the template's file and line.
+            frames = traceback.extract_tb(problem.__traceback__)
+            places = [f"{f.filename}:{f.lineno}" for f in frames if f.filename.endswith(".jinja")]
+            place = places[-1] if places else template
+            raise error("E_ARGUMENT", f"in the template {place}: {problem}") from problem
+
+    def read(self, name: str) -> str:
+        """A file that is used as it is."""
+        paths = [folder / name for folder in self.folders]
+        return read_text(next(filter(Path.is_file, paths), paths[-1]), "E_ARGUMENT")
+
+
+def page_name(name: str) -> str:
+    """The file of an op's page. mkdocs takes these two names for a folder's own page."""
+    return f"{name}-op.md" if name.lower() in ("index", "readme") else f"{name}.md"
+
+
+def for_terminal(markdown: str) -> str:
+    """A manual page with its code blocks indented, and its markers for the tests left out."""
+
+    def block(found: re.Match[str]) -> str:
+        title = f"# {found['title']}\n" if found["title"] else ""
+        return textwrap.indent(title + found["code"], "    ").rstrip()
+
+    fence = r'^```\w*(?: title="(?P<title>[^"]+)")?\n(?P<code>.*?)^```'
+    text = re.sub(r"^<!--.*-->\n", "", markdown, flags=re.M)
+    return re.sub(fence, block, text, flags=re.M | re.S)
+
+
+def _links(names: Sequence[str], folder: str = "") -> markup.Markup:
+    """Links to the pages of these names in `folder`."""
+    return markup.Markup(", ".join(f"[{markup.code(n)}]({folder}{page_name(n)})" for n in names))
+
+
+def _hanging(text: object, first: int = 0, rest: int = 4) -> str:
+    return textwrap.fill(
+        str(text),
+        100,
+        initial_indent=" " * first,
+        subsequent_indent=" " * rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
