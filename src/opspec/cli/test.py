@@ -107,6 +107,6 @@ def _test(report: Report, registry: Registry, args: argparse.Namespace, progress
         from opspec.verify.update import update
 
         registry, report.updated = update(registry, report.name)
-    for test in op_tests(registry[report.name], False):
+    for test in op_tests(registry[report.name], not args.examples_only):
         progress.set_description(f"{report.name} {test.name}")
         report.outcomes.append(test.run(args.thorough, args.seed))

@@ -94,9 +94,7 @@ def sample_inputs(
     for name, tensor in plan.solution.graph.root.inputs.items():
         shape, dtype = plan.solution.types[tensor]
         uses = list(_uses(plan.solution, tensor))
-        with torch.device("cpu"):
-            made = _draw(fix(shape, sizes), dtype, uses, sizes, generator)
-        inputs[name] = made.to(device, getattr(torch, dtype))
+        inputs[name] = sample_tensor(fix(shape, sizes), dtype, uses, sizes, generator).to(device)
     return inputs
 
 
@@ -110,6 +108,18 @@ def _uses(solution: Solution, tensor: int) -> Iterator[tuple[Step, str]]:
                 reached |= {made for made in call.outputs if solution.types[made][1] == dtype}
             if step.body:
                 yield from _uses(step.body, list(step.body.graph.root.inputs.values())[position])
+
+
+def sample_tensor(
+    shape: tuple[int, ...],
+    dtype: str,
+    uses: list[tuple[Step, str]],
+    sizes: Mapping[str, int],
+    generator: torch.Generator,
+) -> Tensor:
+    """A tensor on the CPU that suits the ports in `uses`."""
+    with torch.device("cpu"):
+        return _draw(shape, dtype, uses, sizes, generator).to(getattr(torch, dtype))
 
 
 def _draw(

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import torch
 
 from opspec.plan.plan import Plan
-from opspec.runtime.samples import fix
+from opspec.runtime.samples import fix, sample_sizes
 from opspec.solve.weights import total_macs
 from opspec.verify.case import Case
 from opspec.verify.failure import Failure, blaming, shown_with
@@ -43,6 +43,9 @@ def check_case(case: Case, dtypes: Sequence[str], skipped: set[str]) -> None:
         for device in devices():
             with _noting(f"on {device}" if device != "cpu" else ""):
                 _check_closely(case, Trial(spec, plan, case.sizes, device), skipped)
+        if case.run_time:
+            with _noting(f"at {sample_sizes(plan)}"):
+                Trial(spec, plan, sample_sizes(plan), "cpu").run()
         for dtype in [dtype for dtype in dtypes if dtype not in spec.unsupported]:
             for device in devices():
                 with _noting(f"in {dtype}" + f" on {device}" * (device != "cpu")):

@@ -1,0 +1,93 @@
+"""Hides one size of a call, and checks that the solver finds it or rightly calls it ambiguous."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from attrs import evolve, frozen
+
+from opspec.diagnostics import Error, listing
+from opspec.plan.plan import Plan
+from opspec.spec.arguments import BadValue
+from opspec.verify.case import Case
+from opspec.verify.failure import Failure, blaming, shown_with
+
+
+@frozen
+class Hidden:
+    """An argument by its name or an input by its position, and a place in it if it is a tuple."""
+
+    case: Case
+    owner: str | int
+    place: int | None
+
+    def as_(self, value: int | None) -> Case:
+        """The case with `value` for the hidden size."""
+        if isinstance(self.owner, int):
+            assert self.place is not None
+            return self.case.with_axis(self.owner, self.place, value)
+        if self.place is None:
+            return self.case.with_argument(self.owner, value)
+        old = self.case.args[self.owner]
+        return self.case.with_argument(
+            self.owner, (*old[: self.place], value, *old[self.place + 1 :])
+        )
+
+    def read(self, args: Any, shapes: Any) -> Any:
+        whole = shapes[self.owner] if isinstance(self.owner, int) else args[self.owner]
+        return whole if self.place is None else whole[self.place]
+
+
+def hideable(case: Case) -> list[Hidden]:
+    """The inferable arguments, or now and then an input's axes: one size each."""
+    if case.outputs is not None:
+        return []  # its outputs have sizes of their own, so trying values forward proves nothing
+    found = []
+    for name, value in case.args.items():
+        argument = case.op.spec.args[name]
+        if argument.binds and not argument.default_from:
+            places = (
+                range(len(value)) if isinstance(value, tuple) else [None] * (type(value) is int)
+            )
+            found += [Hidden(case, name, place) for place in places]
+    axes = [
+        Hidden(case, p, axis) for p, shape in enumerate(case.shapes) for axis in range(len(shape))
+    ]
+    return found * max(1, len(axes) // max(1, len(found))) + axes
+
+
+def check_inference(hidden: Hidden) -> None:
+    """The oracle is plain trial: the values for which the relations give the same outputs."""
+    case, spec = hidden.case, hidden.case.op.spec
+    outputs, true = case.evaluate().outputs, hidden.read(case.args, case.shapes)
+    puzzle = evolve(hidden.as_(None), outputs=tuple(outputs))
+
+    def fits(value: int) -> bool:
+        try:
+            ev = hidden.as_(value).evaluate()
+        except BadValue:
+            return False
+        return not (ev.mismatch or ev.broken) and ev.outputs == outputs
+
+    what = "cannot infer a hidden size"
+    with shown_with(puzzle.text), blaming("inference", spec, ("relations",), what):
+        least = 1 if isinstance(hidden.owner, int) else 0
+        fitting = list(itertools.islice(filter(fits, range(least, 3 * true + 24)), 2))
+        wanted = f"{listing(fitting)} both fit" if len(fitting) > 1 else f"only {true} fits"
+        try:
+            found = _inferred(hidden, puzzle.resolve())
+        except Error as problem:
+            if problem.code == "E_UNDECIDED" or (problem.code == "E_AMBIGUOUS" and fitting[1:]):
+                return
+            answer = f"{problem.code}: {problem.diagnostics[0].message}"
+        else:
+            if fitting == [found]:
+                return
+            answer = f"inferred {found}"
+        message = "a hidden size is neither recovered nor rightly called ambiguous"
+        raise Failure("inference", spec, ("relations",), message, wanted, answer)
+
+
+def _inferred(hidden: Hidden, plan: Plan) -> Any:
+    return hidden.read(plan.nodes[0].args, list(plan.input_shapes.values()))

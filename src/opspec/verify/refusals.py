@@ -1,0 +1,116 @@
+"""Checks that torch refuses what the checker refuses, unless the spec states a stricter rule."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from opspec.diagnostics import Error
+from opspec.expr.scope import Need
+from opspec.expr.show import show
+from opspec.runtime.op_module import build_op, measure
+from opspec.runtime.samples import sample_tensor
+from opspec.solve.attempt import settings
+from opspec.solve.evaluation import Evaluation
+from opspec.solve.finish import finish
+from opspec.solve.step import Step
+from opspec.spec.dtypes import COMPUTE
+from opspec.spec.model import Relation, Spec
+from opspec.verify.case import Case
+from opspec.verify.failure import Failure, blaming, shown_with
+from opspec.verify.trial import as_tensors
+
+_DTYPE = "float32"
+
+
+def check_refusal(case: Case) -> None:
+    """`case` is one that the relations refuse."""
+    spec = case.op.spec
+    with shown_with(case.text), blaming("refusal", spec, ("relations",), "cannot refuse a call"):
+        try:
+            case.resolve()
+        except Error as problem:
+            if problem.code == "E_SPEC":
+                raise
+            refusal = problem.diagnostics[0].message
+        else:
+            raise Failure("refusal", spec, ("relations",), "a call resolves that breaks a relation")
+        ev = case.evaluate()
+        broken = ev.broken
+        if not ev.outputs or ev.fresh or any(_is_stated(spec, need) for need in broken):
+            return
+        if (shapes := _forced(case, ev)) is not None:
+            relation = _relation_of(spec, broken[0])
+            runner = "torch runs" if spec.torch else "its parts accept"
+            raise Failure(
+                "refusal",
+                spec,
+                ("relations",),
+                f"the checker refuses a call that {runner}",
+                f"refused: {refusal}",
+                f"gives {shapes}",
+                ("fix `relations`; if the rule is meant, mark it `stricter = true`",),
+                relation and spec.find(relation.require.text),
+            )
+
+
+def _relation_of(spec: Spec, need: Need) -> Relation | None:
+    for relation in spec.relations:
+        when = f" when {relation.when}" if relation.when else ""
+        if need.rule.text == f"{relation.require}{when}":
+            return relation
+    return None
+
+
+def _is_stated(spec: Spec, need: Need) -> bool:
+    """Patterns, bindings, exact divisions and `stricter` relations are all on the op's page."""
+    relation = _relation_of(spec, need)
+    if relation and (relation.stricter or not relation.require.divisions):
+        return relation.stricter
+    bindings = [f"{argument.binds} == {name}" for name, argument in spec.args.items()]
+    return need.rule.text in (str(spec.shape), *bindings) or "must divide" in need.template
+
+
+def _forced(case: Case, ev: Evaluation) -> str | None:
+    """The outputs' shapes if the op runs in spite of its relations, in both modes.
+
+    Real tensors on the CPU judge it: meta tensors accept too much, and CUDA does not recover.
+    """
+    dtypes = [_DTYPE if dtype == COMPUTE else dtype for dtype in case.dtypes]
+    inputs = tuple(zip(case.shapes, dtypes, strict=True))
+    outputs: Any = tuple([(shape, None) for shape in ev.outputs])
+    step = Step(case.op, case.values, case.ports, inputs, outputs, _DTYPE, ev.env, {}, [])
+    ev.scope.needs.clear()
+    if any(size < 1 for shape in ev.outputs for size in shape) and case.op.spec.body:
+        return None
+    try:
+        finish(step, ev, settings(_DTYPE, measure).solve_body)
+        shapes = ev.outputs if step.body else _run(step)
+    except Exception:
+        return None
+    # A result in another shape than the spec's, or an empty one, is no use either.
+    for shape, declared in zip(shapes, ev.outputs, strict=False):
+        if len(shape) != len(declared) or 0 in shape or (shape != declared and min(declared) > 0):
+            return None
+    return ", ".join(map(show, shapes))
+
+
+def _run(step: Step) -> list[tuple[Any, ...]]:
+    generator = torch.Generator().manual_seed(0)
+    given = [
+        (port, sample_tensor(shape, dtype, [(step, port)], {}, generator))  # type: ignore[arg-type]
+        for port, (shape, dtype) in zip(step.ports, step.inputs, strict=True)
+    ]
+    inputs: list[Any] = []
+    for port in step.op.spec.shape.inputs:
+        own = [tensor for name, tensor in given if name == port.name]
+        inputs += own if own or port.variadic else [None]
+    while inputs[-1] is None:
+        inputs.pop()
+    module = build_op(step)
+    for training in (True, False):
+        outputs = as_tensors(module.train(training)(*inputs))
+        if not all(tensor.isfinite().all() for tensor in outputs):
+            raise ArithmeticError("a result that is not a number is as good as a refusal")
+    return [tuple(tensor.shape) for tensor in outputs]
