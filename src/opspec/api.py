@@ -11,7 +11,8 @@ from opspec import resources
 from opspec.diagnostics import did_you_mean, error, listing
 from opspec.plan.plan import Plan, Runtime
 from opspec.plan.request import make_request, read_source
-from opspec.spec.registry import Registry, builtin_registry
+from opspec.spec.folders import default_registry
+from opspec.spec.registry import Registry
 
 if TYPE_CHECKING:
     import torch
@@ -45,7 +46,21 @@ def resolve(
     """
     text = read_source(source)
     request = make_request(text, shape, input_shape, output_shape, input_dtype, dtype, constants)
-    return Plan(request, builtin_registry() if registry is None else registry, torch_runtime, text)
+    return Plan(request, _ops(registry), torch_runtime, text)
+
+
+def plan_from_json(text: str, *, registry: Registry | None = None) -> Plan:
+    """The plan that `plan.to_json()` wrote. `registry` must hold any of your own ops in it."""
+    from opspec.plan.storage import from_json
+
+    return from_json(text, _ops(registry), torch_runtime)
+
+
+def _ops(registry: Registry | None) -> Registry:
+    if registry is not None and not isinstance(registry, Registry):
+        message = f"`registry` must be a Registry, not {type(registry).__name__}"
+        raise error("E_ARGUMENT", message, None, "as in registry=opspec.Registry(folder)")
+    return default_registry() if registry is None else registry
 
 
 def network(
@@ -89,8 +104,7 @@ def load(
     """
     from opspec.runtime import saved
 
-    ops = builtin_registry() if registry is None else registry
-    return saved.load(path, ops, torch_runtime, device, edit)
+    return saved.load(path, _ops(registry), torch_runtime, device, edit)
 
 
 def load_weights(
@@ -125,8 +139,10 @@ def export_onnx(
     onnx_export.export_onnx(model, path, example_inputs)
 
 
-def freeze(model: torch.nn.Module, *example_inputs: torch.Tensor) -> torch.nn.Module:
+def freeze(
+    model: torch.nn.Module, *example_inputs: torch.Tensor, **named_inputs: torch.Tensor
+) -> torch.nn.Module:
     """A faster copy of a model, for inference only, tuned on the example inputs."""
     from opspec.runtime.freeze import freeze as frozen_copy
 
-    return frozen_copy(model, *example_inputs)
+    return frozen_copy(model, *example_inputs, **named_inputs)

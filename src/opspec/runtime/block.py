@@ -2,106 +2,26 @@
 
 from __future__ import annotations
 
-import linecache
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from typing import Any, ClassVar, Self
 
 import torch
-from attrs import frozen
+from attrs import evolve
 from torch import nn
 
+from opspec.diagnostics import did_you_mean, error
+from opspec.plan.nodes import Node
 from opspec.plan.plan import Plan
-from opspec.runtime import entry
+from opspec.runtime import initial, tensors
 from opspec.runtime.generated import FollowsDtype, Generated, class_for
-
-
-@frozen
-class Link:
-    """A submodule's call. Tensors are numbers, and `None` is an optional input left out."""
-
-    name: str
-    inputs: tuple[int | None, ...]
-    outputs: tuple[int, ...]
-    unpacks: bool
-
-
-@frozen(cache_hash=True)
-class Wiring:
-    """The recipe of a container. `test` is a network's check of its inputs, as source."""
-
-    name: str
-    inputs: tuple[str, ...]
-    links: tuple[Link, ...]
-    outputs: tuple[int, ...]
-    as_tuple: bool
-    test: str | None
-
-    @staticmethod
-    def of(
-        name: str,
-        inputs: Mapping[str, int],
-        links: Sequence[Link],
-        outputs: Sequence[int],
-        as_tuple: bool = False,
-        test: str | None = None,
-    ) -> Wiring:
-        """Tensors are numbered afresh, so that equal blocks share one class."""
-        order = [*inputs.values(), *(tensor for link in links for tensor in link.outputs)]
-        new = {tensor: number for number, tensor in enumerate(order)}
-        renumbered = [
-            Link(
-                link.name,
-                tuple([None if tensor is None else new[tensor] for tensor in link.inputs]),
-                tuple([new[tensor] for tensor in link.outputs]),
-                link.unpacks,
-            )
-            for link in links
-        ]
-        results = tuple([new[tensor] for tensor in outputs])
-        return Wiring(
-            name, tuple(inputs), tuple(renumbered), results, as_tuple or len(results) != 1, test
-        )
-
-    def source(self) -> str:
-        """The `forward` that one would write by hand. A variable is reused once its tensor is dead."""
-        last_use = {t: index for index, link in enumerate(self.links) for t in link.inputs}
-        last_use |= dict.fromkeys(self.outputs, len(self.links))
-        names: dict[int | None, str] = {None: "None", **dict(enumerate(self.inputs))}
-        parameters = ", ".join(self.inputs)
-        lines = ["_layers = self._modules"]
-        if self.test:
-            lines += [f"if not ({self.test}):", f"    _refuse(self, {parameters})"]
-        spare: list[str] = []
-        for index, link in enumerate(self.links):
-            call = f"_layers[{link.name!r}]({', '.join(names[tensor] for tensor in link.inputs)})"
-            done = [
-                names[t]
-                for t in dict.fromkeys(link.inputs)
-                if t is not None and last_use[t] == index
-            ]
-            spare += done[::-1]
-            for tensor in link.outputs:
-                names[tensor] = spare.pop() if spare else f"_{tensor}"
-            results = [names[tensor] for tensor in link.outputs]
-            lines.append(f"{', '.join(results)}{',' * link.unpacks} = {call}" if results else call)
-            if dead := [name for name in done if name not in results]:
-                lines.append(f"del {', '.join(dead)}")
-        returned = ", ".join(names[tensor] for tensor in self.outputs)
-        lines.append(
-            f"return ({returned}{',' * bool(returned)})" if self.as_tuple else f"return {returned}"
-        )
-        return f"def forward(self, {parameters}):\n" + "".join(f"    {line}\n" for line in lines)
-
-    def members(self) -> tuple[str, tuple[type, ...], dict[str, Any]]:
-        source, file = self.source(), f"<opspec {self.name} {hash(self) & 0xFFFFFFFF:08x}>"
-        linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-        names = dict(entry.GLOBALS)
-        exec(compile(source, file, "exec"), names)
-        return self.name, (Block if self.test is None else Network,), {"forward": names["forward"]}
+from opspec.runtime.wiring import Wiring
 
 
 class Block(Generated):
     """Runs its submodules as wired. Index it by position, by name or with a slice."""
+
+    _recipe: ClassVar[Wiring]
 
     def __len__(self) -> int:
         return len(self._recipe.links)
@@ -110,50 +30,122 @@ class Block(Generated):
         return (self.get_submodule(link.name) for link in self._recipe.links)
 
     def __getitem__(self, key: int | str | slice) -> nn.Module:
-        if isinstance(key, slice):
-            return self._slice(key)
-        return self.get_submodule(self._path(key))
+        if not isinstance(key, slice):
+            return self.get_submodule(self._path(key))
+        start, stop, step = key.indices(len(self))
+        if step != 1:
+            raise ValueError("a slice of a model cannot skip layers")
+        if start >= stop:
+            return nn.Identity()
+        part = self._recipe.part(start, stop)
+        shared: Block = assemble(part, {link.name: self[link.name] for link in part.links})
+        shared.training = self.training
+        return shared
 
     def __setitem__(self, key: int | str, module: nn.Module) -> None:
         self.set_submodule(self._path(key), module)
 
+    def __contains__(self, layer: object) -> bool:
+        return layer in self._modules or layer in self._modules.values()
+
     def _path(self, key: int | str) -> str:
         if not isinstance(key, str):
-            return self._recipe.links[key].name  # type: ignore[no-any-return]
+            return self._recipe.links[key].name
         try:
             self.get_submodule(key)
         except AttributeError:
-            raise KeyError(
-                f"no layer is named {key!r}; the layers are {list(self._modules)[:40]}"
-            ) from None
+            names = [name for name, _ in self.named_modules() if name][:2000]
+            hint = did_you_mean(key, names) or (f"the layers are {list(self._modules)[:40]}",)
+            raise KeyError(f"no layer is named {key!r}; {hint[0]}") from None
         return key
-
-    def _slice(self, key: slice) -> nn.Module:
-        """The layers, shared. It takes what they read from before, and gives what later ones use."""
-        wiring: Wiring = self._recipe
-        start, stop, step = key.indices(len(self))
-        if step != 1:
-            raise ValueError("a slice of a model cannot skip layers")
-        links = wiring.links[start:stop]
-        if not links:
-            return nn.Identity()
-        made = [tensor for link in links for tensor in link.outputs]
-        read = sorted({t for link in links for t in link.inputs if t is not None} - set(made))
-        later = {t for link in wiring.links[stop:] for t in link.inputs} | set(wiring.outputs)
-        inputs = {wiring.inputs[t] if t < len(wiring.inputs) else f"_input{t}": t for t in read}
-        part = Wiring.of("Slice", inputs, links, [tensor for tensor in made if tensor in later])
-        return assemble(part, {link.name: self[link.name] for link in links}, self.training)
 
 
 class Network(Block, FollowsDtype):
     """A built plan: an ordinary module that also checks its inputs against the contract."""
 
     plan: Plan
-    compute: torch.dtype
+
+    def reset_parameters(self, seed: int | None = None) -> None:
+        """Give every weight its first value again, in place: the one that `plan.build` gives."""
+        initial.reset(self, self.plan, seed)
+
+    def named_blocks(self, *patterns: str) -> Iterator[tuple[str, nn.Module]]:
+        """The outermost layers whose path, op or block matches a glob, such as `"block*"`.
+
+        With no pattern: the outermost layers that are made of others.
+        """
+        found = list(_matching(self.plan.nodes, patterns))
+        for pattern in patterns:
+            if not next(_matching(self.plan.nodes, (pattern,)), None):
+                names = {name for node in self.plan.walk() for name in (node.path, node.op)}
+                message = f"no layer, op or block of the model matches `{pattern}`"
+                raise error("E_NAME", message, None, *did_you_mean(pattern, names))
+        return ((node.path, self[node.path]) for node in found)
+
+    def checkpoint_blocks(self, *patterns: str, enabled: bool = True) -> Self:
+        """Recompute the `named_blocks` in the backward pass, and so keep only their inputs."""
+        chosen: dict[str, set[str]] = {}
+        for path, _ in self.named_blocks(*patterns):
+            parent, _, name = path.rpartition(".")
+            chosen.setdefault(parent, set()).add(name)
+        if enabled and not chosen:
+            message = "the model has no blocks to checkpoint"
+            raise error("E_NAME", message, None, "name its layers, or group some with `def`")
+        for parent in chosen:
+            if "_recipe" not in vars(type(self[parent])):
+                message = f"`{parent or 'the model'}` has been replaced, wrapped or sharded"
+                raise error("E_ARGUMENT", message, None, "call `checkpoint_blocks` before that")
+        for parent, names in chosen.items():
+            block: Any = self[parent]
+            links = [
+                evolve(link, checkpointed=enabled) if link.name in names else link
+                for link in block._recipe.links
+            ]
+            block.__class__ = class_for(evolve(block._recipe, links=tuple(links)))
+        return self
+
+    def dynamic_shapes(self) -> dict[str, dict[int, Any]]:
+        """The run-time sizes, as `torch.export.export` takes them."""
+        dynamic = torch.export.Dim.DYNAMIC
+        return {
+            name: {axis: dynamic for axis, size in enumerate(shape) if not isinstance(size, int)}
+            for name, shape in self.plan.input_shapes.items()
+        }
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        # To or from the meta device torch makes new parameters, which would undo every tie.
+        ties = tensors.ties_in(dict(self.named_parameters(remove_duplicate=False)))
+        super()._apply(fn, recurse)
+        tensors.tie(self, ties)
+        return self
 
 
-def assemble(wiring: Wiring, layers: Mapping[str, nn.Module], training: bool = True) -> Any:
+def assemble(wiring: Wiring, layers: Mapping[str, nn.Module]) -> Any:
     block = class_for(wiring)()
     block._modules.update(layers)
-    block.training = training
     return block
+
+
+def unwrapped(model: Any) -> Any:
+    """The module inside `torch.compile` and data-parallel wrappers."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(model.module)
+    return unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model
+
+
+def network_in(model: Any, action: str) -> Network:
+    """The built network that `model` is or wraps."""
+    if not isinstance(inner := unwrapped(model), Network):
+        message = f"`{action}` takes a model that opspec built, not {type(inner).__name__}"
+        helps = ("build it first: plan.build()",) if isinstance(inner, Plan) else ()
+        raise error("E_ARGUMENT", message, None, *helps)
+    return inner
+
+
+def _matching(nodes: tuple[Node, ...], patterns: tuple[str, ...]) -> Iterator[Node]:
+    for node in nodes:
+        named = any(fnmatchcase(text, p) for p in patterns for text in (node.path, node.op))
+        if named or (not patterns and node.children):
+            yield node
+        else:
+            yield from _matching(node.children, patterns)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -12,70 +11,58 @@ from torch import nn
 
 from opspec.plan.nodes import Node
 from opspec.plan.plan import Plan
-from opspec.runtime import entry
-from opspec.runtime.block import Link, Network, Wiring, assemble
+from opspec.plan.summary import weight_bytes
+from opspec.runtime import entry, initial, memory, tensors
+from opspec.runtime.block import Network, assemble
 from opspec.runtime.op_module import build_op, measure
-from opspec.solve.step import Step
+from opspec.runtime.wiring import Link, Wiring
 from opspec.spec.arguments import class_name
 
-__all__ = ["build", "measure"]
+__all__ = ["build", "measure", "planned_bytes", "skeleton"]
 
-# Builds draw from torch's one global generator, so they take turns.
-_BUILDING = threading.RLock()
+Leaf = Callable[[Node], nn.Module]
 
 
 def build(plan: Plan, device: Any = None, seed: int | None = None) -> Network:
-    target = torch.get_default_device() if device is None else torch.device(device)
-    dtype = getattr(torch, plan.dtype)
+    target, dtype = memory.device_of(device), getattr(torch, plan.dtype)
+    memory.require(planned_bytes(plan), target)
     # Weights are drawn on the CPU in float32, so that a seed means the same on every device.
-    workshop = target if target.type == "meta" else torch.device("cpu")
-    settings = {
-        key: w
-        for key, w in plan.weights.items()
-        if w.init or w.tied_to or not (w.trainable or w.buffer)
-    }
+    workshop = target if target.type == "meta" else initial.CPU
+    stays = target == workshop and dtype is torch.get_default_dtype()
 
-    def leaf(node: Node, step: Step) -> nn.Module:
-        with nullcontext() if workshop == torch.get_default_device() else workshop:
-            module = build_op(step)
-        for key in node.weight_keys if settings else ():
-            if weight := settings.get(key):
-                parameter = module.get_parameter(key[len(node.path) + 1 :])
-                parameter.requires_grad_(weight.trainable)
-                if weight.init and not weight.tied_to:
-                    getattr(nn.init, weight.init.function)(parameter, **dict(weight.init.arguments))
-        return module.to(target, dtype) if node.weight_keys else module
+    def leaf(node: Node) -> nn.Module:
+        module = initial.drawn(plan, node)
+        return module if stays else module.to(target, dtype)
 
-    root = plan.solution.graph.root
-    wiring = Wiring.of(
-        "Network", root.inputs, _links(plan.nodes), root.outputs, test=entry.test_source(plan)
-    )
-    with _BUILDING, _seeded(seed):
-        model: Network = assemble(wiring, {node.name: _module(node, leaf) for node in plan.nodes})
-    model.plan, model.compute = plan, dtype
-    tie_weights(model)
+    with initial.seeded(seed), initial.on_device(workshop):
+        model = _network(plan, leaf)
+    tensors.tie(model, {key: w.tied_to for key, w in plan.weights.items() if w.tied_to})
     return model
 
 
-def tie_weights(model: Network) -> None:
-    for key, weight in model.plan.weights.items():
-        if weight.tied_to and not weight.buffer:
-            owner, _, name = key.rpartition(".")
-            setattr(model.get_submodule(owner), name, model.get_parameter(weight.tied_to))
+def planned_bytes(plan: Plan) -> int:
+    return sum(weight_bytes(weight) for weight in plan.weights.values() if not weight.tied_to)
 
 
-@contextmanager
-def _seeded(seed: int | None) -> Iterator[None]:
-    with torch.random.fork_rng(devices=[], enabled=seed is not None):
-        if seed is not None:
-            torch.default_generator.manual_seed(int(seed))
-        yield
+def skeleton(plan: Plan, share: bool = False) -> Network:
+    """The plan's modules, untied and with no values. With `share`, equal ones are one object."""
+    make: Callable[[Any], nn.Module] = cache(build_op) if share else build_op
+    with initial.undrawn():
+        return _network(plan, lambda node: make(node.step))
 
 
-def _module(node: Node, leaf: Callable[[Node, Step], nn.Module]) -> nn.Module:
+def _network(plan: Plan, leaf: Leaf) -> Network:
+    root, test = plan.solution.graph.root, entry.test_source(plan)
+    wiring = Wiring.of("Network", root.inputs, _links(plan.nodes), root.outputs, test=test)
+    model: Network = assemble(wiring, {node.name: _module(node, leaf) for node in plan.nodes})
+    model.plan, model.compute = plan, getattr(torch, plan.dtype)
+    return model
+
+
+def _module(node: Node, leaf: Leaf) -> nn.Module:
     step = node.step
     if step and not step.body:
-        return leaf(node, step)
+        return leaf(node)
     outputs: Sequence[int]
     if step and step.body:
         inputs, outputs = step.body.graph.root.inputs, step.body.graph.root.outputs

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from opspec.diagnostics import Diagnostic, Error, Label, counted, listing
-from opspec.expr.show import as_python, plain, show
+from opspec.expr.show import as_python, plain, predicate, show
 from opspec.expr.size import Size, Symbol, leaves
 from opspec.plan.plan import Plan
 from opspec.solve.blame import span_of
@@ -53,9 +53,9 @@ def _adapts(model: Any, tensor: Tensor) -> bool:
         return False
     device = tensor.device.type
     if device != "meta" and torch.is_autocast_enabled(device):
-        return True
-    dtypes = [parameter.dtype for parameter in model.parameters()]
-    return not dtypes or tensor.dtype in dtypes or hasattr(model, "set_requires_gradient_sync")
+        return torch.float64 not in (tensor.dtype, model.compute)  # which autocast leaves alone
+    sharded = hasattr(model, "unshard")  # FSDP casts weights and inputs as each block runs
+    return sharded or any(parameter.dtype is tensor.dtype for parameter in model.parameters())
 
 
 def _refuse(model: Any, *inputs: Any) -> None:
@@ -123,20 +123,22 @@ def _broken(plan: Plan, entry: EntryCondition, sizes: dict[str, int]) -> Diagnos
     helps: tuple[str, ...] = ()
     if len(names) == 1:
         (name,) = names
-        own = [
-            e.condition
-            for e in plan.attempt.conditions
-            if {getattr(s, "name", "") for s in leaves(e.condition)} == {name}
-        ]
-        test = compile(
-            " and ".join(f"({as_python(c, {name: 'n'})})" for c in own), "<entry>", "eval"
-        )
-        size = sizes[name]
-        ways = range(size - 1, max(0, size - _NEARBY), -1), range(size + 1, size + _NEARBY)
-        near = [n for way in ways if (n := next((n for n in way if eval(test, {"n": n})), 0))]
+        near = _nearest(plan, name, sizes[name])
         helps = (f"{name} = {listing(near, 'or')} would work",) if near else ()
     message = f"the model needs {entry}, but {found}"
     return _about_input(plan, places[names[0]][0], message, helps, labels)
+
+
+def _nearest(plan: Plan, name: str, size: int) -> list[int]:
+    """The closest values below and above `size` that meet the conditions on that size alone."""
+    own = [
+        entry.condition
+        for entry in plan.attempt.conditions
+        if {getattr(leaf, "name", "") for leaf in leaves(entry.condition)} == {name}
+    ]
+    holds = predicate(own, [Symbol(name)])
+    ways = range(size - 1, max(0, size - _NEARBY), -1), range(size + 1, size + _NEARBY)
+    return [n for way in ways if (n := next(filter(holds, way), 0))]
 
 
 def _value(formula: Any, sizes: dict[str, int]) -> Any:

@@ -17,6 +17,10 @@ class Recipe(Protocol):
     def members(self) -> tuple[str, tuple[type, ...], dict[str, Any]]:
         """The class's name, its bases and its attributes."""
 
+    @property
+    def behaviour(self) -> Any:
+        """What its modules compute, for comparison: without names, places and tuning."""
+
 
 class Generated(nn.Module):
     _recipe: ClassVar[Any]

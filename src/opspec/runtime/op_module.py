@@ -15,7 +15,9 @@ from opspec.expr.scope import truth
 from opspec.expr.show import as_python, plain
 from opspec.expr.size import Symbol, leaves
 from opspec.runtime.generated import FollowsDtype, Generated, class_for
+from opspec.runtime.memory import META_HELP
 from opspec.runtime.snippets import Snippet, function
+from opspec.runtime.tensors import ties_in
 from opspec.solve.local import local_sizes
 from opspec.solve.step import Step, Weight
 from opspec.spec import python
@@ -27,7 +29,7 @@ from opspec.spec.op import Op
 
 @frozen(cache_hash=True)
 class OpRecipe:
-    """A module class with a spec's `forward`. `base` is the class of the spec's `module`, if any."""
+    """A module class with a spec's `forward`. `base` is the class of its `module`, if any."""
 
     name: str
     base: type | None
@@ -49,6 +51,10 @@ class OpRecipe:
             return self.name, (own,), members | {"extra_repr": lambda _: self.arguments}
         members["_module_forward"] = self.base.forward  # type: ignore[attr-defined]
         return self.base.__name__, (self.base, own), members
+
+    @property
+    def behaviour(self) -> Any:
+        return self.base and self.base.__name__, self.prelude, self.forward.code
 
 
 def build_op(step: Step) -> nn.Module:
@@ -83,6 +89,9 @@ def build_op(step: Step) -> nn.Module:
             members = {name: getattr(module, name) for name in _members(step.op)}
             _run(step, table.setup, scope | members)
     except Exception as problem:
+        if isinstance(problem, MemoryError) or "can't allocate memory" in str(problem):
+            message = f"there is not enough memory to build {spec.name}"
+            raise error("E_LIMIT", message, None, META_HELP) from problem
         files = {str(file.path): file for file in spec.files}
         frames = [f for f in traceback.extract_tb(problem.__traceback__) if f.filename in files]
         span = spec.files[0].locate(("torch",))
@@ -101,15 +110,18 @@ def measure(step: Step) -> dict[str, Weight]:
 
 
 def weights_of(module: nn.Module) -> dict[str, Weight]:
-    first: dict[int, str] = {}
-    table = {}
-    for key, tensor in module.state_dict(keep_vars=True).items():
-        buffer, owner = not isinstance(tensor, nn.Parameter), first.setdefault(id(tensor), key)
-        table[key] = Weight(
-            tuple(tensor.shape), dtype_name(tensor.dtype), buffer, tensor.requires_grad
+    state = module.state_dict(keep_vars=True)
+    ties = ties_in(state)
+    return {
+        key: Weight(
+            tuple(tensor.shape),
+            dtype_name(tensor.dtype),
+            buffer=not isinstance(tensor, nn.Parameter),
+            trainable=tensor.requires_grad,
+            tied_to=ties.get(key),
         )
-        table[key].tied_to = None if owner == key else owner
-    return table
+        for key, tensor in state.items()
+    }
 
 
 def _applies(step: Step, code: Code | None) -> bool:

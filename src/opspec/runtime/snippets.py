@@ -49,6 +49,7 @@ class Snippet:
 def namespace(helpers: tuple[Snippet, ...]) -> dict[str, Any]:
     """The globals of a spec's code."""
     names: dict[str, Any] = {"torch": torch, "nn": nn, "F": functional, "math": math}
+    names |= {"inf": math.inf, "nan": math.nan}  # how such arguments are written into a prelude
     for helper in helpers:
         exec(compile(ast.Module(helper.statements(), []), helper.file, "exec"), names)
     return names
@@ -62,7 +63,7 @@ def function(
     snippet: Snippet,
     helpers: tuple[Snippet, ...],
 ) -> Callable[..., Any]:
-    """`def name(parameters):`, then the prelude's lines, then the snippet, whose value it returns."""
+    """`def name(parameters):`, with the prelude's lines and then the snippet as its body."""
     lines = "".join(f"    {line}\n" for line in prelude)
     tree = ast.parse(f"def {name}({', '.join(parameters)}):\n{lines}    pass")
     for node in ast.walk(tree):

@@ -1,0 +1,55 @@
+"""Chooses the device, and refuses a model that it has no room for."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from opspec.diagnostics import error
+from opspec.plan.summary import readable_bytes
+
+_ALWAYS_FITS = 64 << 20
+_LARGEST_TENSOR = 2**63 - 1
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+META_HELP = 'to inspect it or to shard it, build it without memory: device="meta"'
+
+
+def device_of(device: Any) -> torch.device:
+    if device is None:
+        return torch.get_default_device()
+    try:
+        return torch.empty(0, device=device).device
+    except (AssertionError, ImportError, RuntimeError, TypeError) as problem:
+        reason = str(problem).partition("\n")[0][:200]
+        raise error("E_ARGUMENT", f"cannot use the device {device!r}: {reason}") from None
+
+
+def free_bytes(device: torch.device) -> int | None:
+    """The memory that could be had now, or `None` where torch does not tell."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    if device.type != "cpu":
+        return None
+    limits = [psutil.virtual_memory().available + psutil.swap_memory().free]
+    for file in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(file).read_text(encoding="ascii")))
+    return min(limits)
+
+
+def require(size: int, device: torch.device) -> None:
+    """Raise `E_LIMIT` unless weights of `size` bytes fit on the device."""
+    if size > _LARGEST_TENSOR:
+        message = "the model's weights take more bytes than a machine can address"
+        raise error("E_LIMIT", message)
+    if size > _ALWAYS_FITS and (free := free_bytes(device)) is not None and size > free:
+        message = (
+            f"the model's weights need {readable_bytes(size)}, "
+            f"but {device} has {readable_bytes(free)} free"
+        )
+        raise error("E_LIMIT", message, None, META_HELP)

@@ -1,0 +1,200 @@
+"""A model as one safetensors file: its weights, and in the header its plan and its state."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from opspec.diagnostics import Error, error, listing
+from opspec.plan.plan import Plan, Runtime
+from opspec.plan.storage import from_json
+from opspec.runtime import memory, tensor_file, tensors
+from opspec.runtime.block import Network, network_in
+from opspec.runtime.build import planned_bytes, skeleton
+from opspec.runtime.changes import changed_layers
+from opspec.runtime.generated import FollowsDtype
+from opspec.runtime.initial import CPU
+from opspec.runtime.mismatch import Mismatch
+from opspec.spec.dtypes import PLAN_DTYPES, dtype_name
+from opspec.spec.forms import BadKey, ListOf, Record, Scalar, TableOf, key
+from opspec.spec.model import TEXT
+from opspec.spec.registry import Registry
+
+FORMAT = 1
+_VERSION, _PLAN, _STATE = "opspec.format", "opspec.plan", "opspec.state"
+
+
+@attrs.frozen
+class State:
+    """What a model holds beside its plan and its tensors. A layer is named by its path."""
+
+    ties: Mapping[str, str] = key(TableOf(TEXT), "It gives the stored key that each tie shares.")
+    frozen: tuple[str, ...] = key(ListOf(TEXT), "It lists the parameters that are not trained.")
+    evaluating: tuple[str, ...] = key(ListOf(TEXT), "It lists the layers in eval mode.")
+    compute: Mapping[str, str] = key(
+        TableOf(Scalar(str, choices=PLAN_DTYPES)), "It gives the dtype of each layer that was cast."
+    )
+    changed: Mapping[str, str] = key(TableOf(TEXT), "It gives the class of each replaced layer.")
+
+
+def save(wrapped: nn.Module, path: Any) -> None:
+    model, target = network_in(wrapped, "save"), tensor_file.as_path(path)
+    weights = model.state_dict(keep_vars=True)
+    for name, tensor in weights.items():
+        if not isinstance(tensor, Tensor) or tensor.layout != torch.strided or tensor.is_quantized:
+            message = f"`{name}` is not a plain tensor, so safetensors cannot hold it"
+            raise error("E_WEIGHTS", message, None, "use torch.save for this model")
+        if tensor.is_meta:
+            raise error("E_WEIGHTS", f"`{name}` is on the meta device, and has no values to save")
+    state = _state_of(model, weights)
+    metadata = {
+        "format": "pt",
+        _VERSION: str(FORMAT),
+        _PLAN: model.plan.to_json(),
+        _STATE: json.dumps(attrs.asdict(state)),
+    }
+    plain = _storable({k: tensor for k, tensor in weights.items() if k not in state.ties})
+    if any(map(tensors.is_sharded, weights.values())) and torch.distributed.get_rank():
+        return
+    with tensor_file.writing(target) as scratch:
+        save_file(plain, scratch, metadata)
+    if state.changed:
+        message = f"every weight is saved, but the plan does not describe {_named(state.changed)}"
+        warnings.warn(f"{message}: `opspec.load` will need `edit=`", stacklevel=3)
+
+
+def _state_of(model: Network, weights: Mapping[str, Tensor]) -> State:
+    layers = dict(model.named_modules(remove_duplicate=False))
+    cast = {p: dtype_name(m.compute) for p, m in layers.items() if isinstance(m, FollowsDtype)}
+    parameters = {k: tensor for k, tensor in weights.items() if isinstance(tensor, nn.Parameter)}
+    return State(
+        ties=tensors.ties_in(weights),
+        frozen=tuple(name for name, tensor in parameters.items() if not tensor.requires_grad),
+        evaluating=tuple(path for path, layer in layers.items() if not layer.training),
+        compute={p: d for p, d in cast.items() if d != model.plan.dtype and d in PLAN_DTYPES},
+        changed=changed_layers(model),
+    )
+
+
+def _storable(weights: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Whole, contiguous tensors that share no memory, which is all that safetensors takes."""
+    plain, storages = {}, set()
+    for name, weight in weights.items():
+        whole = weight.detach().full_tensor().cpu() if tensors.is_sharded(weight) else weight
+        tensor = whole.detach().contiguous()
+        storage = tensor.device, tensor.untyped_storage().data_ptr()
+        plain[name] = tensor.clone() if storage in storages else tensor
+        storages.add(storage)
+    return plain
+
+
+def load(
+    path: Any,
+    registry: Registry,
+    runtime: Callable[[], Runtime],
+    device: Any,
+    edit: Callable[[Network], object] | None,
+) -> Network:
+    source, target = tensor_file.as_path(path), memory.device_of(device)
+    views, metadata = tensor_file.read(source)
+    state = read_state(source, metadata)
+    if state is None:
+        message = f"{source} holds weights but no plan, so `opspec.save` did not write it"
+        raise error("E_WEIGHTS", message, None, "build the model, then use `opspec.load_weights`")
+    plan = from_json(metadata.get(_PLAN, ""), registry, runtime)
+    stored = with_ties(source, views, state)
+    if state.changed and edit is None:
+        raise _needs_edit(source, state.changed)
+    # The sizes in a file are not trusted until its tensors, which do exist, are seen to have them.
+    _check_plan(source, plan, stored, state)
+    memory.require(sum(view.nbytes for view in views.values()), target)
+    memory.require(planned_bytes(plan) * bool(state.changed), CPU)
+    model = skeleton(plan)
+    if edit:
+        edit(model)
+        if unchanged := state.changed.keys() - changed_layers(model).keys():
+            raise _needs_edit(source, {name: state.changed[name] for name in sorted(unchanged)})
+    slots = model.state_dict(keep_vars=True)
+    Mismatch.between(slots, stored).raise_if_any(source)
+    _restore(model, slots, tensors.copies(views, target), state)
+    _cast_unstored(model, slots, target)
+    return model
+
+
+def read_state(source: Path, metadata: Mapping[str, str]) -> State | None:
+    """`None` for a safetensors file that is not a saved model."""
+    version = metadata.get(_VERSION)
+    if version is None:
+        return None
+    if version != str(FORMAT):
+        message = f"{source} has format {version[:20]}, and this opspec reads format {FORMAT}"
+        raise error("E_WEIGHTS", message, None, "if it is newer: pip install --upgrade opspec")
+    try:
+        state: State = Record(State).read(json.loads(metadata.get(_STATE, "")), ())
+    except (BadKey, RecursionError, ValueError) as problem:
+        raise _damaged(source, f"its `{_STATE}` is unreadable ({str(problem)[:100]})") from None
+    return state
+
+
+def with_ties(source: Path, views: Mapping[str, Tensor], state: State) -> dict[str, Tensor]:
+    """The tensors under every key that the model had."""
+    for name, owner in state.ties.items():
+        if name in views or owner not in views:
+            raise _damaged(source, f"`{name[:80]}` cannot be tied to `{owner[:80]}`")
+    return {**views, **{name: views[owner] for name, owner in state.ties.items()}}
+
+
+def _check_plan(source: Path, plan: Plan, stored: Mapping[str, Tensor], state: State) -> None:
+    replaced = tuple(f"{path}." if path else "" for path in state.changed)
+    planned = {k: w for k, w in plan.weights.items() if not k.startswith(replaced)}
+    kept = {k: tensor for k, tensor in stored.items() if not k.startswith(replaced)}
+    Mismatch.between(planned, kept).raise_if_any(source)
+
+
+def _restore(
+    model: Network, slots: Mapping[str, Tensor], values: Mapping[str, Tensor], state: State
+) -> None:
+    frozen, evaluating = set(state.frozen), set(state.evaluating)
+    made = {
+        name: nn.Parameter(value, False) if isinstance(slots[name], nn.Parameter) else value
+        for name, value in values.items()
+    }
+    model.load_state_dict(made | {k: made[owner] for k, owner in state.ties.items()}, assign=True)
+    for name, value in made.items():
+        if isinstance(value, nn.Parameter):
+            value.requires_grad_(value.is_floating_point() and name not in frozen)
+    for path, layer in model.named_modules(remove_duplicate=False):
+        layer.training = path not in evaluating
+        if isinstance(layer, FollowsDtype):
+            layer.compute = getattr(torch, state.compute.get(path, model.plan.dtype))
+
+
+def _cast_unstored(model: Network, stored: Mapping[str, Tensor], device: torch.device) -> None:
+    """Buffers that are computed and not stored follow the rest of the model."""
+    for name, buffer in list(model.named_buffers()):
+        if name not in stored:
+            dtype = model.compute if buffer.is_floating_point() else buffer.dtype
+            tensors.assign(model, name, buffer.to(device, dtype))
+
+
+def _named(changed: Mapping[str, str]) -> str:
+    shown = [f"`{path[:80] or 'the model'}` ({kind[:80]})" for path, kind in changed.items()]
+    return listing(shown if len(shown) <= 4 else [*shown[:3], f"{len(shown) - 3} more"])
+
+
+def _needs_edit(source: Path, changed: Mapping[str, str]) -> Error:
+    message = f"{source} was saved after changes that its plan cannot rebuild: {_named(changed)}"
+    fix = "pass a function that makes the same changes to a model: opspec.load(path, edit=function)"
+    return error("E_WEIGHTS", message, None, fix)
+
+
+def _damaged(source: Path, reason: str) -> Error:
+    return error("E_WEIGHTS", f"{source} is damaged: {reason}")

@@ -1,0 +1,75 @@
+"""Finds, replaces and fills a module's tensors by their `state_dict` keys."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Mapping
+from contextlib import suppress
+
+import torch
+from torch import Tensor, nn
+
+_HUGE_PAGE = 2 << 20
+_ALIGNMENT = 64
+
+
+def ties_in(tensors: Mapping[str, Tensor]) -> dict[str, str]:
+    """For each key whose tensor was met before, the first key that has it."""
+    first: dict[int, str] = {}
+    owners = {key: first.setdefault(id(tensor), key) for key, tensor in tensors.items()}
+    return {key: owner for key, owner in owners.items() if key != owner}
+
+
+def all_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """Every parameter and buffer under each of its names, whether or not it is stored."""
+    return dict(module.named_parameters(remove_duplicate=False)) | dict(
+        module.named_buffers(remove_duplicate=False)
+    )
+
+
+def assign(module: nn.Module, key: str, tensor: Tensor) -> None:
+    path, _, name = key.rpartition(".")
+    setattr(module.get_submodule(path), name, tensor)
+
+
+def tie(module: nn.Module, ties: Mapping[str, str]) -> None:
+    tensors = all_tensors(module) if ties else {}
+    for key, owner in ties.items():
+        assign(module, key, tensors[owner])
+
+
+def is_sharded(tensor: Tensor) -> bool:
+    """Whether it is a DTensor, without importing `torch.distributed` to ask."""
+    return hasattr(tensor, "device_mesh")
+
+
+def fill(target: Tensor, value: Tensor) -> None:
+    """Copy `value` into `target`. A sharded target takes only its own part."""
+    with torch.no_grad():
+        if is_sharded(target):
+            from torch.distributed.tensor import DTensor, distribute_tensor
+
+            assert isinstance(target, DTensor)
+            mesh, placements = target.device_mesh, target.placements
+            value = distribute_tensor(value, mesh, placements, src_data_rank=None)
+        target.copy_(value)
+
+
+def copies(views: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
+    """Copies in memory of their own, so that nothing done to a mapped file can reach them."""
+    sizes = [-(-view.nbytes // _ALIGNMENT) * _ALIGNMENT for view in views.values()]
+    if device.type != "cpu" or sum(sizes) < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return {key: view.to(device, copy=True) for key, view in views.items()}
+    # Page faults cost more than the copy itself, and one region in huge pages takes few of them.
+    region = mmap.mmap(-1, sum(sizes), flags=mmap.MAP_PRIVATE)
+    with suppress(OSError):  # the kernel may lack huge pages
+        region.madvise(mmap.MADV_HUGEPAGE)
+    result, offset = {}, 0
+    for (key, view), size in zip(views.items(), sizes, strict=True):
+        if size:
+            flat = torch.frombuffer(region, dtype=view.dtype, count=view.numel(), offset=offset)
+            result[key] = flat.view(view.shape).copy_(view).detach()
+        else:
+            result[key] = view.clone()
+        offset += size
+    return result
