@@ -141,10 +141,9 @@ def _shape(box: Box, place: dict[str, Any], top: float) -> str:
         middle, centre = _numbers(place["pos"])
         width, height = round(float(place["width"]) * _POINTS_PER_INCH, 1), _HEIGHT
         x, y = middle - width / 2, top - centre - height / 2
-        texts = (
-            f'<text x="{middle:g}" y="{y + 17:g}">{title}</text>'
-            f'<text class="detail" x="{middle:g}" y="{y + 32:g}">{escape(_shown(box.detail))}</text>'
-        )
+        detail = escape(_shown(box.detail))
+        texts = f'<text x="{middle:g}" y="{y + 17:g}">{title}</text>'
+        texts += f'<text class="detail" x="{middle:g}" y="{y + 32:g}">{detail}</text>'
     radius = height / 2 if box.kind == "port" else 6
     rect = f'<rect x="{x:g}" y="{y:g}" width="{width:g}" height="{height:g}" rx="{radius:g}"/>'
     return f'<g class="{box.kind}">{rect}{texts}</g>'

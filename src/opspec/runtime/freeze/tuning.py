@@ -1,0 +1,114 @@
+"""Chooses between ways to compute the same thing: each must agree with the first, and be faster."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.utils._pytree import tree_flatten
+
+from opspec.runtime.freeze import kernels
+from opspec.runtime.freeze.layers import Layer
+
+_SHORTEST_SAMPLE = 2e-4  # seconds
+_LEAST_ROUNDS, _MOST_ROUNDS = 2, 9
+_LAYER_BUDGET = 0.04  # seconds for each form of layer, once it has had its least rounds
+
+
+def timed(call: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+    """The seconds that a call takes, and its result."""
+    on_gpu = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    # A lone thread's own clock does not count the time that other programs take.
+    alone = sys.platform == "linux" and torch.get_num_threads() == 1 and not on_gpu
+    clock = time.thread_time if alone else time.perf_counter
+    wait = torch.cuda.synchronize if on_gpu else int
+    wait()
+    start = clock()
+    for _ in range(repeats):
+        result = call()
+    wait()
+    return (clock() - start) / repeats, result
+
+
+def best_times(
+    calls: Sequence[Callable[[], Any]], times: list[float], budget: float
+) -> list[float]:
+    """Improve on `times` by running the calls in turn. Noise only adds time, so the least counts."""
+    spent = 0.0
+    for number in range(_MOST_ROUNDS):
+        if number >= _LEAST_ROUNDS and spent > budget:
+            break
+        repeats = 1 + int(_SHORTEST_SAMPLE / max(min(times), 1e-6))
+        found = [timed(call, repeats)[0] for call in calls]
+        spent += sum(found) * repeats
+        times = list(map(min, times, found))
+    return times
+
+
+def agrees(found: Any, expected: Any) -> bool:
+    """Whether two results are equal but for rounding, which for float32 is 7e-5 of the largest."""
+    (ours, layout), (theirs, wanted) = tree_flatten(found), tree_flatten(expected)
+    return layout == wanted and all(map(_close, ours, theirs))
+
+
+def _close(found: Any, expected: Any) -> bool:
+    if not (isinstance(found, Tensor) and isinstance(expected, Tensor)):
+        return type(found) is type(expected) and found == expected
+    if (found.shape, found.dtype) != (expected.shape, expected.dtype):
+        return False
+    if not (expected.is_floating_point() and expected.numel()):
+        return found.equal(expected)
+    share = torch.finfo(expected.dtype).eps ** 0.6
+    largest = float(torch.linalg.vector_norm(expected, torch.inf))
+    if float(torch.dist(found, expected, torch.inf)) <= share * largest < torch.inf:
+        return True
+    largest = float(expected.nan_to_num(0, 0, 0).abs().max())
+    return torch.allclose(found, expected, rtol=0, atol=share * largest, equal_nan=True)
+
+
+class Tuner(fx.Interpreter):
+    """Runs a graph on the example, and gives each layer the kernel that is fastest on its input."""
+
+    def __init__(self, graph: fx.Graph) -> None:
+        super().__init__(torch.nn.Module(), graph=graph)
+        self.extra_traceback = False
+        self._winners: dict[Any, kernels.Kernel] = {}
+
+    def run_node(self, n: fx.Node) -> Any:
+        if "constant" in n.meta:
+            return n.meta["constant"]
+        if layer := n.meta.pop("layer", None):
+            inputs: Any = self.fetch_args_kwargs_from_env(n)[0]
+            form = layer.form, *[(tensor.shape, tensor.stride()) for tensor in inputs]
+            if form in self._winners:
+                run: Any = self._winners[form](layer, inputs[0])
+            else:
+                self._winners[form], run = _fastest(layer, inputs)
+            run.__name__ = run.__qualname__ = self._winners[form].__name__
+            n.target = n.meta["kernel"] = run
+        return super().run_node(n)
+
+
+def _fastest(layer: Layer, inputs: Sequence[Tensor]) -> tuple[kernels.Kernel, kernels.Run]:
+    x, *residual = inputs
+    entries, calls, times, expected = [], [], [], None
+    for kernel in kernels.KERNELS:
+        # A private operator may be gone, or refuse this case, in any way that it likes.
+        with suppress(Exception if entries else ()):  # type: ignore[arg-type]
+            if run := kernel(layer, x):
+                call = partial(run, x, *[tensor.clone() for tensor in residual])
+                seconds, result = timed(call)
+                expected = result if expected is None else expected
+                if result is expected or agrees(result, expected):
+                    entries.append((kernel, run))
+                    calls.append(call)
+                    times.append(seconds)
+    if len(entries) > 1:
+        times = best_times(calls, times, _LAYER_BUDGET)
+    return entries[times.index(min(times))]
