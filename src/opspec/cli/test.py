@@ -103,10 +103,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _test(report: Report, registry: Registry, args: argparse.Namespace, progress: Any) -> None:
+    op = registry[report.name]
+    examples = op.spec.examples
     if args.update:
         from opspec.verify.update import update
 
-        registry, report.updated = update(registry, report.name)
-    for test in op_tests(registry[report.name], not args.examples_only):
+        report.updated, examples = update(op)
+    for test in op_tests(op, examples, not args.examples_only):
         progress.set_description(f"{report.name} {test.name}")
         report.outcomes.append(test.run(args.thorough, args.seed))

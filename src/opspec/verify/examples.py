@@ -33,13 +33,12 @@ def agree(expected: Any, actual: Any) -> bool:
     return str(expected).replace(" ", "") == str(actual).replace(" ", "")
 
 
-def check_example(op: Op, index: int, skipped: set[str]) -> None:
+def check_example(op: Op, index: int, example: Example, skipped: set[str]) -> None:
     """Resolve, build and run the whole network; then check each call of `op` on its own."""
-    spec, example = op.spec, op.spec.examples[index]
-    network = example.network.strip("\n")
+    spec, network = op.spec, example.network.strip("\n")
     with laboratory(), shown_with(f"{example.shape}\n{network}"):
         with blaming("example", spec, ("examples", index), "cannot work out this example"):
-            plan = _expected_plan(op, index)
+            plan = _expected_plan(op, index, example)
             if plan is None:
                 return
             found, sizes = figures(plan), sample_sizes(plan)
@@ -60,9 +59,9 @@ def check_example(op: Op, index: int, skipped: set[str]) -> None:
                 raise Failure("example", spec, where, message, expected, shown, (_UPDATE,))
 
 
-def _expected_plan(op: Op, index: int) -> Plan | None:
+def _expected_plan(op: Op, index: int, example: Example) -> Plan | None:
     """The plan, or `None` if the example gives the error that it expects."""
-    spec, example = op.spec, op.spec.examples[index]
+    spec = op.spec
     try:
         plan = resolve_example(op, example)
     except Error as problem:

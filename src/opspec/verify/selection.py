@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from opspec import resources
 from opspec.diagnostics import did_you_mean, error
 from opspec.spec.registry import Registry
 
@@ -35,8 +36,6 @@ def select(targets: Sequence[str], registry: Registry) -> tuple[Registry, list[s
 
 def including(path: Path, registry: Registry) -> Registry:
     """A registry that knows the spec or the folder at `path`, which is resolved."""
-    from opspec import resources
-
     known = [folder.resolve() for folder in (resources.OPS, *registry.folders)]
     if any(path.is_relative_to(folder) for folder in known):
         return registry

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from attrs import define, field, frozen
 
+from opspec.spec.model import Example
 from opspec.spec.op import Op
 from opspec.verify.failure import Failure
 
@@ -33,10 +35,11 @@ class Outcome:
 
 @frozen
 class OpTest:
-    """The example at `index`, or with no index the generated cases."""
+    """An example and its position in the spec, or with neither the generated cases."""
 
     op: Op
     index: int | None = None
+    example: Example | None = None
 
     @property
     def name(self) -> str:
@@ -45,19 +48,19 @@ class OpTest:
     def run(self, thorough: bool = False, seed: int = 0) -> Outcome:
         outcome = Outcome(self.name)
         try:
-            if self.index is None:
+            if self.index is None or self.example is None:
                 from opspec.verify.conformance import check_op
 
                 check_op(self.op, thorough, seed, outcome.cases, outcome.skipped)
             else:
                 from opspec.verify.examples import check_example
 
-                check_example(self.op, self.index, outcome.skipped)
+                check_example(self.op, self.index, self.example, outcome.skipped)
         except Failure as failure:
             outcome.failure = failure
         return outcome
 
 
-def op_tests(op: Op, generated: bool = True) -> list[OpTest]:
-    examples = [OpTest(op, index) for index in range(len(op.spec.examples))]
-    return [*examples, OpTest(op)] if generated else examples
+def op_tests(op: Op, examples: Sequence[Example], generated: bool = True) -> list[OpTest]:
+    tests = [OpTest(op, index, example) for index, example in enumerate(examples)]
+    return [*tests, OpTest(op)] if generated else tests

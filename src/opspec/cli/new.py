@@ -1,0 +1,43 @@
+"""`opspec new`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+from pathlib import Path
+
+from opspec.spec.folders import discover, project_folders
+from opspec.spec.registry import Registry
+
+_DEFAULT_FOLDER = Path("ops")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument(
+        "name",
+        nargs="?",
+        metavar="NAME",
+        help="the op's name; its file goes in the first --specs folder, or the project's, or ops/",
+    )
+    what.add_argument("--schema", action="store_true", help="print the JSON Schema of a spec")
+
+
+def run(args: argparse.Namespace) -> int:
+    from opspec.verify.scaffold import create, schema_text
+
+    if args.schema:
+        print(schema_text())
+        return 0
+    known = discover(Path.cwd())
+    folder = [*map(Path, args.specs), *project_folders(Path.cwd()), _DEFAULT_FOLDER][0]
+    folders = [folder] * folder.exists() + args.specs[1:] + known
+    path = shlex.quote(os.path.relpath(create(args.name, folder, Registry(*folders))))
+    print(f"Wrote {path}. Test it with: opspec test {path}")
+    if not args.specs and not project_folders(Path.cwd()):
+        print(
+            f"To use it in networks, pass --specs {folder}, or add this to pyproject.toml:\n\n"
+            f'[tool.opspec]\nspecs = ["{folder}"]'
+        )
+    return 0
