@@ -4,7 +4,17 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # importing `typing` for it would double the cost of this module
 if TYPE_CHECKING:
-    from opspec.api import export_onnx, freeze, load, load_weights, network, resolve, save, zoo
+    from opspec.api import (
+        export_onnx,
+        freeze,
+        load,
+        load_weights,
+        network,
+        plan_from_json,
+        resolve,
+        save,
+        zoo,
+    )
     from opspec.diagnostics import Diagnostic, Error
     from opspec.plan.plan import Plan
     from opspec.spec.registry import Registry
@@ -19,6 +29,7 @@ __all__ = [
     "load",
     "load_weights",
     "network",
+    "plan_from_json",
     "resolve",
     "save",
     "zoo",

@@ -6,4 +6,5 @@ _PACKAGE = Path(__file__).parent
 ROOT = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]
 OPS = ROOT / "specs" / "ops"
 NETWORKS = ROOT / "specs" / "networks"
+KEYMAPS = ROOT / "specs" / "keymaps"
 TEMPLATES = ROOT / "templates"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import warnings
 from collections.abc import Iterable
 from functools import cached_property
 from types import CodeType
@@ -16,6 +17,10 @@ from opspec.expr.functions import COMPARISONS, FUNCTIONS, SCOPED_FUNCTIONS
 from opspec.expr.pack import Pack, subscript
 from opspec.expr.scope import Scope, truth
 from opspec.expr.unparse import ARITHMETIC, SIGNS, unparse
+
+# The file name to parse under. Python's own warnings about users' text would only confuse.
+QUIET = "<opspec>"
+warnings.filterwarnings("ignore", module=QUIET)
 
 _NODES: tuple[type, ...] = (
     *(ast.Name, ast.Constant, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp),
@@ -51,7 +56,7 @@ class Expression:
     @staticmethod
     def parse(text: str) -> Expression:
         try:
-            tree = ast.parse(f"({text.strip()}\n)", mode="eval").body
+            tree = ast.parse(f"({text.strip()}\n)", QUIET, "eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError) as problem:
             reason = getattr(problem, "msg", "it is nested too deeply")
             helps = ["write `==` to compare"] if "=" in text and "==" not in text else []

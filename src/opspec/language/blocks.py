@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from opspec.diagnostics import counted, did_you_mean, listing
+from opspec.diagnostics import counted, did_you_mean
 from opspec.language.binding import Given
 from opspec.language.values import Block, Broken, FollowOn, Refusal, Tensor, Variables, tensors_in
 from opspec.spec.arguments import CALL_OPTIONS
@@ -39,34 +39,34 @@ def bind_parameters(
     current: Callable[[ast.AST], Tensor],
 ) -> Variables:
     """The block's variables at its start, in the order of its parameters."""
-    name = block.node.name
-    positional = [parameter.arg for parameter in block.node.args.args]
-    parameters = positional + [parameter.arg for parameter in block.node.args.kwonlyargs]
+    name, positional, parameters = block.node.name, block.positional, block.parameters
     given = [value for value, _ in values]
     if given and type(given[0]) is Broken and not given[0].is_tensor:
         raise FollowOn
-    implicit = bool(positional) and positional[0] not in named and not tensors_in(tuple(given[:1]))
+    implicit = (
+        bool(positional) and positional[0] not in named and not (given and tensors_in(given[0]))
+    )
     if implicit:
         given.insert(0, current(site))
-    usage = f"it is defined as {name}({', '.join(parameters)})"
-    if implicit:
-        usage += f", and `{positional[0]}` takes the current tensor"
+
+    def refusal(node: ast.AST, message: str, *helps: str) -> Refusal:
+        usage = f"it is defined as {name}({', '.join(parameters)})"
+        usage += f", and `{positional[0]}` takes the current tensor" if implicit else ""
+        return Refusal("E_ARGUMENT", node, f"block `{name}` {message}", *helps or [usage])
+
     if len(given) > len(positional):
-        message = f"block `{name}` takes {counted(len(positional), 'value')}, not {len(given)}"
-        raise Refusal("E_ARGUMENT", site, message, usage)
-    bound = dict(zip(positional, given, strict=False))
-    for keyword, (value, node) in named.items():
-        if keyword in bound:
-            raise Refusal("E_ARGUMENT", node, f"block `{name}`: `{keyword}` is given twice", usage)
-        if keyword not in parameters:
-            helps = did_you_mean(keyword, parameters) or (usage,)
-            raise Refusal(
-                "E_ARGUMENT", node, f"block `{name}` has no parameter `{keyword}`", *helps
-            )
-        bound[keyword] = value
-    bound = block.defaults | bound
-    if missing := [f"`{parameter}`" for parameter in parameters if parameter not in bound]:
-        raise Refusal("E_ARGUMENT", site, f"block `{name}` needs {listing(missing)}", usage)
+        raise refusal(site, f"takes {counted(len(positional), 'value')}, not {len(given)}")
     variables = Variables(block.outer)
-    variables.update({parameter: bound[parameter] for parameter in parameters})
+    variables.update(zip(positional, given, strict=False))
+    for keyword, (_, node) in named.items():
+        if keyword in variables:
+            raise refusal(node, f"is given `{keyword}` twice")
+        if keyword not in parameters:
+            raise refusal(node, f"has no parameter `{keyword}`", *did_you_mean(keyword, parameters))
+    for parameter in parameters[len(given) :]:
+        if parameter not in named and parameter not in block.defaults:
+            raise refusal(site, f"needs `{parameter}`")
+        variables[parameter] = (
+            named[parameter][0] if parameter in named else block.defaults[parameter]
+        )
     return variables

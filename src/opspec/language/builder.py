@@ -16,6 +16,7 @@ from opspec.spec.op import Op
 from opspec.spec.registry import Registry
 
 _MAX_PROBLEMS = 50
+_MAX_TENSORS = 2 * MAX_NODES
 _OPTIONS = frozenset(CALL_OPTIONS)
 
 
@@ -113,7 +114,7 @@ class Builder:
             self.current = self.broken(site, tensors)
             return self.current
         first = self.tensors
-        self.tensors += len(op.output_ports(args, MAX_NODES + 1))
+        self.tensors += len(op.output_ports(args, _MAX_TENSORS + 1))
         self._check_room(site)
         inputs = tuple([tensor.number for tensor in tensors])
         name = self.add_member(site, name, len(self.calls))
@@ -127,5 +128,5 @@ class Builder:
         return results
 
     def _check_room(self, site: ast.AST) -> None:
-        if len(self.calls) >= MAX_NODES or self.tensors > 2 * MAX_NODES:
+        if len(self.calls) >= MAX_NODES or self.tensors > _MAX_TENSORS:
             raise OverLimit(site, f"the network has more than {MAX_NODES:,} nodes")

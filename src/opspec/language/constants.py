@@ -126,6 +126,8 @@ class Constants:
                 raise OverLimit(node, f"a range has more than {MAX_ITEMS:,} items")
             if isinstance(result, range | enumerate | zip | reversed):
                 result = tuple(result)
+        except OverflowError:
+            raise OverLimit(node, "a constant is too large") from None
         except _FAULTS as problem:
             shown = " and ".join(map(brief, operands)) or "nothing"
             raise Refusal(

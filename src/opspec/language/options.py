@@ -40,6 +40,7 @@ _MODULE_ATTRIBUTES = """
     get_submodule half ipu load_state_dict modules mtia named_buffers named_children named_modules
     named_parameters parameters plan requires_grad_ reset_parameters set_extra_state set_submodule
     share_memory state_dict to to_empty train training type xpu zero_grad
+    checkpoint_blocks dynamic_shapes named_blocks
 """
 TAKEN_NAMES = frozenset(_MODULE_ATTRIBUTES.split())
 

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import ast
 import re
-import threading
-import warnings
 
 from opspec.diagnostics import Diagnostic, Error, Span, error, within_limit
-from opspec.expr.expression import NotationError
+from opspec.expr.expression import QUIET, NotationError
 from opspec.expr.pattern import Signature
+from opspec.language.memory import collector_paused
+from opspec.language.values import MAX_NODES, MAX_WORDS
 
 _FIRST_CODE = re.compile(r"^([ \t\f]*)[^\s#]", re.M)
 _LOOKS_LIKE_CONTRACT = re.compile(r"\s*(?!def\b)\w+\s*(\[[^=()]*$|\[[^='\"]*->|[:,][^=(]*->|->)")
-_PARSING = threading.Lock()
 
 
 class Source:
@@ -92,12 +91,11 @@ class Source:
         if found and found[1]:  # text indented inside a Python string
             self._indent = len(found[1])
             code = re.sub(f"^{found[1]}", "", code, flags=re.M)
+        if len(code) > MAX_NODES:
+            _check_size(code)
         try:
-            if "\\" not in code:
-                return ast.parse(code).body
-            with _PARSING, warnings.catch_warnings():  # a stray escape is not worth a warning
-                warnings.simplefilter("ignore")
-                return ast.parse(code).body
+            with collector_paused():
+                return ast.parse(code, QUIET).body
         except (RecursionError, MemoryError):
             raise error("E_LIMIT", "the network's expressions are nested too deeply") from None
         except SyntaxError as problem:
@@ -114,6 +112,17 @@ class Source:
         elif "?" in span.text:
             helps = ("`?` is for the contract: in a call, leave the argument out or write None",)
         return Diagnostic("E_LIMIT" if too_much else "E_SYNTAX", problem.msg, span, helps=helps)
+
+
+def _check_size(code: str) -> None:
+    """Refuse before parsing, which takes many times the text's size in memory."""
+    code = re.sub(r"#.*", "", code)
+    if len(re.findall(r"^(?:[\w, ]+= *)?\w+\(", code, re.M)) > MAX_NODES:
+        raise error("E_LIMIT", f"the network has more than {MAX_NODES:,} nodes")
+    statements = len(re.findall(r"\S[ \t]*(?:;|$)", code, re.M))
+    if statements > 2 * MAX_NODES or re.subn(r"\w+|[\[{'\"]|\.\.\.", "", code)[1] > MAX_WORDS:
+        limits = f"{2 * MAX_NODES:,} statements or {MAX_WORDS:,} words"
+        raise error("E_LIMIT", f"the network's text has more than {limits}")
 
 
 def _uncommented(line: str) -> str:

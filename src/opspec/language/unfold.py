@@ -29,6 +29,7 @@ from opspec.spec.arguments import brief
 from opspec.spec.registry import Registry
 
 _KEEP_GOING = object()
+_BLOCK_STEPS = 12  # what calling a block costs, beside evaluating an expression
 
 
 def unfold(
@@ -87,14 +88,15 @@ class _Unfolder:
 
     def run(self, statements: list[ast.stmt]) -> Any:
         """Run statements; give what they return, or `_KEEP_GOING`."""
-        value = self.evaluator.value
+        value, constants = self.evaluator.value, self.evaluator.constants
         for node in statements:
+            constants.steps += 1
             if type(node) is ast.Expr:
                 result = value(node.value)
                 if isinstance(result, Tensor):
                     self.builder.current = result
                 continue
-            self.evaluator.constants.spend(node, 1)
+            constants.spend(node, 0)
             try:
                 if (result := self.statement(node)) is not _KEEP_GOING:
                     return result
@@ -181,11 +183,11 @@ class _Unfolder:
             message = f"a loop runs over `range(...)` or a list, not {brief(items)}"
             raise Refusal("E_SYNTAX", node.iter, message, *helps)
         builder = self.builder
-        self.evaluator.constants.spend(node, len(items))
         trail, iterations = builder.trail, builder.iterations
         self.descend(node)
         result = _KEEP_GOING
         for number, item in enumerate(items):
+            self.evaluator.constants.spend(node, 1)
             builder.trail, builder.iterations = (trail, node, (number, item)), (*iterations, number)
             try:
                 self.assign(node.target, item)
@@ -210,7 +212,7 @@ class _Unfolder:
         if not isinstance(block, Block):
             raise FollowOn
         builder, evaluator = self.builder, self.evaluator
-        evaluator.constants.spend(site, 8)
+        evaluator.constants.spend(site, _BLOCK_STEPS)
         name, options = builder.take_options(site, named)
         variables = bind_parameters(block, site, values, named, builder.take_current)
         group = Group(name, block.node.name, site, builder.trail, options)

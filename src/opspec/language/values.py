@@ -6,6 +6,7 @@ import ast
 from typing import Any
 
 MAX_NODES = 200_000
+MAX_WORDS = 1_200_000
 MAX_DEPTH = 50
 MAX_STEPS = 1_500_000
 MAX_ITEMS = 200_000
@@ -61,6 +62,8 @@ class Block:
 
     def __init__(self, node: ast.FunctionDef, defaults: dict[str, Any], outer: Variables) -> None:
         self.node, self.defaults, self.outer = node, defaults, outer
+        self.positional = [parameter.arg for parameter in node.args.args]
+        self.parameters = self.positional + [parameter.arg for parameter in node.args.kwonlyargs]
 
     def __repr__(self) -> str:
         return f"the block `{self.node.name}`"

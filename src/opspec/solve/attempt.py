@@ -105,6 +105,8 @@ class _Ranks:
                         first, Fault("E_UNDECIDED", index, message, helps=("list every axis",))
                     )
                 trial = self.decide(earlier | {index: length})
+                if any(fault.code == "E_UNDECIDED" for fault in trial.solver.faults):
+                    return trial
                 if not _clashes(trial, index):
                     viable.append(trial)
                 if len(viable) == 2:

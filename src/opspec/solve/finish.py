@@ -9,7 +9,6 @@ from typing import Any
 from attrs import evolve
 
 from opspec.diagnostics import Diagnostic, Error, Label, listing
-from opspec.expr.pack import Mismatch
 from opspec.expr.scope import truth
 from opspec.expr.show import plain, show
 from opspec.expr.size import Symbol, leaves, unknowns
@@ -20,7 +19,7 @@ from opspec.language.values import RunTime
 from opspec.solve.contract import End
 from opspec.solve.evaluation import Evaluation
 from opspec.solve.local import local_sizes
-from opspec.solve.program import SPEC_FAULTS, Program
+from opspec.solve.program import Program
 from opspec.solve.step import Solution, Step
 from opspec.solve.weights import declared_weights
 from opspec.spec import python
@@ -40,11 +39,7 @@ class Unfit(Exception):
 def finish(step: Step, ev: Evaluation, solve_body: SolveBody) -> None:
     op, env = step.op, step.env
     program = Program.of(op)
-    try:
-        for action in program.late:
-            action(ev, env)
-    except (*SPEC_FAULTS, Mismatch) as problem:
-        raise program.fault(ev.scope.rule.text, problem) from None
+    program.name_the_rest(ev)
     for need in ev.broken if program.late else ():
         raise Unfit(Diagnostic("E_CONSTRAINT", need.template.format(*map(show, need.values))))
     if op.spec.body is not None:

@@ -9,6 +9,7 @@ from attrs import evolve
 
 from opspec.diagnostics import Diagnostic, Error, error
 from opspec.expr.pattern import Signature
+from opspec.language.memory import collector_paused
 from opspec.language.source import Source
 from opspec.language.unfold import unfold
 from opspec.language.values import RunTime
@@ -33,9 +34,11 @@ def solve_network(
     inputs = dict.fromkeys([port.name for port in signature.inputs], None)
     outputs = [port.name for port in signature.outputs]
     known = {name: RunTime() for name in run_time_names(signature) if name not in outputs}
-    graph = unfold(source, registry, inputs, outputs, known, constants)
+    with collector_paused():
+        graph = unfold(source, registry, inputs, outputs, known, constants)
     try:
-        result = attempt(graph, contract.ends, settings(compute, measure))
+        with collector_paused():
+            result = attempt(graph, contract.ends, settings(compute, measure))
         if result.solution:
             return result
         diagnostics = _advised(result, contract)

@@ -88,6 +88,14 @@ class Program:
                 raise self.fault(ev.scope.rule.text, problem) from None
         return ev
 
+    def name_the_rest(self, ev: Evaluation) -> None:
+        """Compute the `[let]` entries that shapes do not depend on."""
+        try:
+            for action in self.late:
+                action(ev, ev.env)
+        except (*SPEC_FAULTS, Mismatch) as problem:
+            raise self.fault(ev.scope.rule.text, problem) from None
+
     def fault(self, formula: str, problem: Exception) -> Exception:
         spec = self.op.spec
         formula = formula or str(spec.shape)

@@ -7,23 +7,18 @@ from functools import partial
 from typing import Any
 
 from opspec.diagnostics import listing
-from opspec.expr.functions import same
 from opspec.expr.scope import Need
 from opspec.expr.show import show
-from opspec.expr.size import Shape, Unknown, unknowns
-from opspec.language.graph import Call
+from opspec.expr.size import Unknown, unknowns
 from opspec.solve.contract import Hole
 from opspec.solve.evaluation import Slot
 from opspec.solve.fault import Fault
 from opspec.solve.groups import Assignment, Group, open_groups, search
-from opspec.solve.solver import TIE, Solver
+from opspec.solve.solver import Solver
 from opspec.solve.step import Solution
+from opspec.solve.ties import constrain_ties
 from opspec.solve.weights import (
-    declared_weights,
     solution_weights,
-    step_weights,
-    tie_targets,
-    ties_of,
 )
 
 _MAX_AMBIGUITIES = 20
@@ -35,7 +30,7 @@ def settle(solver: Solver) -> Solution | None:
     solver.forward()
     if solver.system.rank:
         if graph.has_options:
-            _constrain_ties(solver)
+            constrain_ties(solver)
         if len(solver.system.values) < len(solver.system.rank):
             _search(solver)
     if solver.pending or solver.system.rank:
@@ -54,43 +49,6 @@ def settle(solver: Solver) -> Solution | None:
 
         solution_weights(solution, solver.settings.measure, complain)
     return None if solver.faults else solution
-
-
-def _constrain_ties(solver: Solver) -> None:
-    """Equate tied weights' shapes. A tie that cannot be followed yet is checked at the end."""
-    ties = list(ties_of(solver.graph))
-    calls = {path: m for path, m in solver.graph.root.walk() if isinstance(m, int)} if ties else {}
-
-    def lookup(key: str) -> tuple[int, Shape] | None:
-        parts = key.split(".")
-        for cut in range(1, len(parts)):
-            if (index := calls.get(".".join(parts[:cut]))) is not None:
-                op = solver.graph.calls[index].op
-                if step := solver.steps[index]:
-                    table = step_weights(step, solver.settings.measure)
-                elif op and index in solver.pending and not op.schedule.late:
-                    table = declared_weights(op, solver.pending[index][1].env, "")
-                else:
-                    table = {}
-                weight = table.get(".".join(parts[cut:]))
-                return (index, weight.shape) if weight else None
-        return None
-
-    for node, path, key, target in ties:
-        mine = lookup(f"{path}.{key}")
-        theirs = next(filter(None, map(lookup, tie_targets(path, target))), None)
-        if mine and theirs:
-            template = f"`{key}` is {{0}}, but is tied to `{target}`, which is {{1}}"
-            if (
-                "{" not in key + target
-                and "}" not in key + target
-                and unknowns((mine[1], theirs[1]))
-            ):
-                solver.require(
-                    Need(same(mine[1], theirs[1]), TIE, template, (mine[1], theirs[1])), mine[0]
-                )
-        elif isinstance(node, Call) and mine:
-            solver.unfollowed_ties.append((node, target, unknowns(mine[1])))
 
 
 def _search(solver: Solver) -> None:
@@ -154,9 +112,9 @@ def _unsettled(solver: Solver, group: Group) -> Fault:
         f"nothing determines {what}: {show(first[unknown])} and {show(second[unknown])} both work"
     )
     helps = [fix]
-    for node, target, blocked in solver.unfollowed_ties:
+    for site, target, blocked in solver.unfollowed_ties:
         if unknown in unknowns(solver.system.resolve(tuple([u.size for u in blocked]))):
-            line = solver.graph.source.span(node.site).line
+            line = solver.graph.source.span(site).line
             helps.append(
                 f"the tie on line {line} would fix it, but finds no `{target}` of known shape"
             )

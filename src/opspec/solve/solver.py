@@ -62,7 +62,7 @@ class Solver:
         self.system = System()
         self.tainted: set[Unknown] = set()
         self.examples: dict[Any, Any] = {}
-        self.unfollowed_ties: list[tuple[Call, str, list[Unknown]]] = []
+        self.unfollowed_ties: list[tuple[Any, str, list[Unknown]]] = []
         self.faults: list[Fault] = []
         self.conditions: dict[Truth, Constraint] = {}
         self._probes: dict[Any, Evaluation] = {}

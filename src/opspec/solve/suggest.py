@@ -182,7 +182,7 @@ class Adviser:
             # Equal sizes, such as a square image's, are most often meant to change together.
             for chosen in [axes, *([axis] for axis in axes if len(axes) > 1)]:
                 if found := self._resized(fault, chosen, size):
-                    yield f"{_axes(chosen)} would work at {listing(found, 'or')}, in place of {size}"
+                    yield f"{_axes(chosen)} would work at {listing(found, 'or')}, not {size}"
                     return
         if len(by_size) > 1:
             yield from self._all_resized(fault, by_size)

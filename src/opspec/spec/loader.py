@@ -48,7 +48,7 @@ def _read(
     if file in seen:
         return {}
     seen.append(file)
-    table = _parse(file)
+    table = parse_toml(file)
     merged: dict[str, Any] = {}
     for name in ListOf(TEXT).read(table.get("extends", []), ("extends",)):
         base = _read(find(name), find, seen, (*chain, file))
@@ -71,7 +71,7 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _parse(file: File) -> dict[str, Any]:
+def parse_toml(file: File, code: str = "E_SPEC") -> dict[str, Any]:
     try:
         return tomllib.loads(file.text)
     except RecursionError:
@@ -84,6 +84,4 @@ def _parse(file: File) -> dict[str, Any]:
         unclosed = text.count("{") > text.count("}")
         helps = ["an inline table { ... } must fit on one line"] if unclosed else []
         message = f"{file.path.name} is not valid TOML: {problem}"
-        raise error(
-            "E_SPEC", message, Span(str(file.path), line, column, 1, text), *helps
-        ) from None
+        raise error(code, message, Span(str(file.path), line, column, 1, text), *helps) from None
