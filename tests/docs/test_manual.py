@@ -1,4 +1,4 @@
-"""Runs every code block of the README and the manual. Each page gets an empty folder.
+"""Runs every code block of the README, the manual and the error pages, each in an empty folder.
 
     pycon                  a doctest session
     python                 run
@@ -35,7 +35,10 @@ import opspec
 from opspec import cli
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("templates/errors/*.md")]),
+]
 MARKERS = ("slow", "download")
 ONLY_SHOWN = ("sh", "text", "json", "csv", "mermaid", "yaml", "jinja", "markdown")
 SPEC_FOLDER = "ops"

@@ -5,15 +5,16 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from attrs import frozen
 
 from opspec import api
-from opspec.diagnostics import Error
+from opspec.diagnostics import Error, error
 from opspec.files import replacing
+from opspec.plan.plan import Plan
 from opspec.spec.arguments import is_required
 from opspec.spec.model import Spec
 from opspec.spec.python import called
@@ -27,18 +28,25 @@ Samples = list[list[float]]
 
 @frozen
 class Curve:
-    """An op's values and slopes at `XS`, with its default arguments."""
+    """An op's values and slopes at `xs`, with its default arguments."""
 
-    values: list[float]
-    slopes: list[float]
-    xs: tuple[float, ...] = XS
+    xs: Sequence[float]
+    values: Sequence[float]
+    slopes: Sequence[float]
+
+    def zoomed(self) -> Curve:
+        """The middle half, if the curve is nearly straight beyond it."""
+        cut = len(self.xs) // 4
+        if any(max(end) - min(end) > 0.1 for end in (self.slopes[:cut], self.slopes[-cut:])):
+            return self
+        return Curve(self.xs[cut:-cut], self.values[cut:-cut], self.slopes[cut:-cut])
 
     @property
     def ticks(self) -> list[float]:
         """Round heights, evenly spaced, that span both lines and zero."""
         heights = [0.0, *self.values, *self.slopes]
         low, high = min(heights), max(heights)
-        rough = (high - low or 1) / 6
+        rough = (high - low or 1) / 7
         power = 10 ** math.floor(math.log10(rough))
         step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
         # A line may pass the last tick by a hair, rather than add a whole empty band.
@@ -58,7 +66,7 @@ def curves(registry: Registry, names: Iterable[str], cache: Path) -> dict[str, C
             cache.parent.mkdir(parents=True, exist_ok=True)
             with replacing(cache) as scratch:
                 scratch.write_text(json.dumps(found), encoding="utf-8")
-    return {name: Curve(found[key][0], found[key][1]) for name, key in keys.items() if found[key]}
+    return {name: Curve(XS, *found[key]).zoomed() for name, key in keys.items() if found[key]}
 
 
 def _may_have_curve(spec: Spec) -> bool:
@@ -77,23 +85,32 @@ def _fingerprint(registry: Registry, name: str) -> str:
 
 
 def _sample(name: str, registry: Registry) -> Samples:
-    """Values and slopes, or nothing if an element's result depends on its neighbours."""
-    import torch
-
+    """Values and slopes at the first rank that the op takes."""
     for ones in ((1,), (1, 1), (1, 1, 1)):
-        shape = (*ones, len(XS))
         try:
-            plan = api.resolve(f"{name}()", input_shape=shape, registry=registry)
+            plan = api.resolve(f"{name}()", input_shape=(*ones, len(XS)), registry=registry)
         except Error:
             continue
-        model = plan.build(device="cpu", seed=0).eval()
-        x = torch.tensor(XS).reshape(shape).requires_grad_()
-        y = model(x.clone())
-        slopes = torch.autograd.grad(y.sum(), x)[0] if y.requires_grad else torch.zeros_like(x)
-        kept = torch.arange(len(XS)) % 2 == 0
-        alone = model(torch.where(kept, x.detach(), 1.0))
-        lines = torch.stack([y.detach(), slopes]).reshape(2, -1)
-        if torch.allclose(alone[..., kept], y[..., kept]) and lines.isfinite().all():
-            return [[round(value, 5) for value in line] for line in lines.tolist()]
-        break
+        try:
+            return _run(plan, (*ones, len(XS)))
+        except Exception as problem:  # a spec's code can raise anything
+            message = f"cannot draw the curve of {registry.path(name)}: {problem}"
+            helps = (f"run `opspec test {name}`, or leave curves out with --no-plots",)
+            raise error("E_SPEC", message, None, *helps) from problem
+    return []
+
+
+def _run(plan: Plan, shape: tuple[int, ...]) -> Samples:
+    """Nothing, if an element's result depends on its neighbours or is not finite."""
+    import torch
+
+    model = plan.build(device="cpu", seed=0).eval()
+    x = torch.tensor(XS).reshape(shape).requires_grad_()
+    y = model(x.clone())
+    slopes = torch.autograd.grad(y.sum(), x)[0] if y.requires_grad else torch.zeros_like(x)
+    kept = torch.arange(len(XS)) % 2 == 0
+    alone = model(torch.where(kept, x.detach(), 1.0))
+    lines = torch.stack([y.detach(), slopes]).reshape(2, -1)
+    if torch.allclose(alone[..., kept], y[..., kept]) and lines.isfinite().all():
+        return [[round(value, 5) for value in line] for line in lines.tolist()]
     return []

@@ -6,6 +6,7 @@ from attrs import frozen
 
 from opspec import api
 from opspec.plan.plan import Plan
+from opspec.plan.summary import Summary
 
 
 @frozen
@@ -16,6 +17,7 @@ class NetworkPage:
     about: str
     source: str
     plan: Plan
+    summary: Summary
     ops: tuple[str, ...]
 
 
@@ -30,4 +32,6 @@ def network_page(name: str) -> NetworkPage:
             seen.add(step)
             ops.add(step.op.name)
             pending += step.body.steps if step.body else ()
-    return NetworkPage(name, about, source, plan, tuple(sorted(ops)))
+    return NetworkPage(
+        name, about, source, plan, plan.summary(depth=2, fold=True), tuple(sorted(ops))
+    )

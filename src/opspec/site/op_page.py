@@ -59,6 +59,7 @@ class OpPage:
         self.call = signature.call_form(spec)
         self.relation = signature.relation_line(spec)
         self.rules = signature.rules(spec)
+        self.formulas = signature.named_formulas(spec)
         self.ports = signature.port_rows(spec)
         self.arguments = signature.argument_rows(spec)
         self.presets = {key: signature.keywords(args.items()) for key, args in spec.presets.items()}

@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 
 from opspec import resources
-from opspec.diagnostics import Diagnostic, error, read_text
+from opspec.diagnostics import Diagnostic, Error, error, read_text
 from opspec.site import markup
 
 
@@ -56,7 +56,9 @@ class Templates:
     def render(self, template: str, **values: Any) -> str:
         try:
             return self.environment.get_template(template).render(**values)
-        except (jinja2.TemplateError, UnicodeDecodeError, TypeError) as problem:
+        except Error:
+            raise
+        except Exception as problem:  # a user's template can raise anything
             # Jinja rewrites a traceback so that it names the template's file and line.
             frames = traceback.extract_tb(problem.__traceback__)
             places = [f"{f.filename}:{f.lineno}" for f in frames if f.filename.endswith(".jinja")]

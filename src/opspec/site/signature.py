@@ -12,6 +12,7 @@ from opspec.diagnostics import listing
 from opspec.expr.expression import Expression
 from opspec.expr.pattern import Port
 from opspec.site.markup import Markup, code, joined
+from opspec.spec import python
 from opspec.spec.arguments import choices, is_required, limits
 from opspec.spec.dtypes import COMPUTE
 from opspec.spec.model import Argument, PortDetail, Spec
@@ -74,6 +75,23 @@ def rules(spec: Spec) -> list[Rule]:
         for r in spec.relations
         if r.when or r.stricter
     ]
+
+
+def named_formulas(spec: Spec) -> dict[str, Expression]:
+    """The entries of `[let]` that the page mentions. Those that only code uses are left out."""
+    shown = [
+        spec.macs,
+        *(axis.value for port in spec.shape.outputs for axis in port.axes or ()),
+        *(e for r in spec.relations for e in (r.require, r.when)),
+        *(e for a in spec.args.values() for e in (a.default_from, a.length, a.rank)),
+        *(e for p in spec.ports.values() for e in (p.count, p.when, p.below)),
+        *(e for w in (spec.weights or {}).values() for e in (w.shape, w.when, *w.each.values())),
+    ]
+    names = {name for formula in shown if formula for name in formula.names}
+    names |= python.names(spec.body or "")[0]
+    while more := {n for name in names & spec.let.keys() for n in spec.let[name].names} - names:
+        names |= more
+    return {name: formula for name, formula in spec.let.items() if name in names}
 
 
 def port_rows(spec: Spec) -> list[PortRow]:
