@@ -9,11 +9,10 @@ import pytest
 import opspec
 from opspec.api import zoo_names
 
-WORDS = [
-    *["0", "1", "-1", "2", "7", "1.5", "1e999", "True", "None", "''", "'same'", "[]", "()", "{}", "[1,2]", "(1,)", "x", "out", "B", "T", "?", "*", "**", "...", "->", ","],
-    *['(', ')', '[', ']', ':', '=', '==', '+', '-', '/', '//', '%', '@', '.', '#', '"', 'if', 'for', 'def', 'return', 'not', 'range(3)', 'name=', '99999999999'],
-    *["\n", "\t", "    ", "\r", "\0", "é", "x[:,0]", "init=0", "tie={'weight':'n0.weight'}"],
-]
+SPACED = """0 1 -1 2 7 1.5 1e999 True None '' 'same' [] () {} [1,2] (1,) x out B T ? * ** ... -> ,
+( ) [ ] : = == + - / // % @ . # " if for def return not range(3) name= 99999999999 é x[:,0] init=0
+tie={'weight':'n0.weight'}"""
+WORDS = [*SPACED.split(), "\n", "\t", "    ", "\r", "\0"]
 
 
 def mutated(text, draw):

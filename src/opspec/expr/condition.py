@@ -92,6 +92,8 @@ def equal(a: Any, b: Any) -> Truth:
 def at_least(a: Any, b: Any) -> Truth:
     if not (type(a) is Size or type(b) is Size):
         return bool(a >= b)
+    if type(b) is int and bounds(a)[0] >= b:
+        return True
     size = a - b
     low, high = bounds(size)
     if low >= 0 or high < 0:

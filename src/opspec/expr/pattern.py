@@ -69,6 +69,7 @@ class Signature:
     outputs: tuple[Port, ...]
 
     @staticmethod
+    @lru_cache(maxsize=256)
     def parse(text: str) -> Signature:
         arrow = text.find("->")
         if arrow < 0 or text.count("->") > 1:
@@ -79,6 +80,7 @@ class Signature:
         return " -> ".join(", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
 
 
+@lru_cache(maxsize=256)
 def parse_axes(text: str) -> tuple[Axis, ...]:
     """The axes in `B, C, *S`."""
     simple = re.fullmatch(r"[\w\s,?]*", text)

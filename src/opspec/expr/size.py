@@ -95,17 +95,20 @@ Terms: TypeAlias = dict[Monomial, int]
 class Size:
     """A polynomial with at least one variable. `==` compares form; see `condition` for value."""
 
-    __slots__ = ("_hash", "_leaves", "terms")
+    __slots__ = ("_hash", "_leaves", "interval", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self._hash = 0
+        self.interval: tuple[int, int] | None = None
         self._leaves: frozenset[Atom] | None = None
 
     @property
     def leaves(self) -> frozenset[Atom]:
         if self._leaves is None:
-            self._leaves = frozenset().union(*[atom.leaves for atom in self.atoms()])
+            self._leaves = frozenset(
+                [leaf for monomial in self.terms for atom in monomial for leaf in atom.leaves]
+            )
         return self._leaves
 
     @property
@@ -123,6 +126,8 @@ class Size:
     def substitute(self, values: Mapping[Atom, Dim]) -> Dim:
         if values.keys().isdisjoint(self.leaves):
             return self
+        if (atom := self.atom) and atom in values:
+            return values[atom]
         total: Dim = 0
         for monomial, coefficient in self.terms.items():
             product: Dim = coefficient
@@ -229,28 +234,47 @@ def terms_of(size: Dim) -> Terms:
     return size.terms if isinstance(size, Size) else {(): size} if size else {}
 
 
+_NONE: frozenset[Atom] = frozenset()
+
+
 def leaves(value: Any) -> frozenset[Atom]:
     """The symbols and unknowns in a size, a condition or a tuple of them."""
-    if isinstance(value, tuple):
-        return frozenset().union(*[leaves(item) for item in value if type(item) is not int])
-    return getattr(value, "leaves", frozenset())
+    if not isinstance(value, tuple):
+        return getattr(value, "leaves", _NONE)
+    found = _NONE
+    for item in value:
+        if type(item) is Size:
+            found |= item.leaves
+        elif type(item) is not int and type(item) is not str:
+            found |= leaves(item)
+    return found
 
 
 def unknowns(value: Any) -> list[Unknown]:
-    return sorted(leaf for leaf in leaves(value) if isinstance(leaf, Unknown))
+    found = [leaf for leaf in leaves(value) if isinstance(leaf, Unknown)]
+    found.sort()
+    return found
 
 
 def substitute(value: Any, values: Mapping[Atom, Dim]) -> Any:
     """Replace leaves in a size, a condition or a tuple of them. Other values pass through."""
-    if isinstance(value, tuple):
-        return type(value)([n if type(n) is int else substitute(n, values) for n in value])
-    return value.substitute(values) if hasattr(value, "leaves") else value
+    if not isinstance(value, tuple):
+        return value.substitute(values) if hasattr(value, "substitute") else value
+    items = list(value)
+    for index, item in enumerate(items):
+        if type(item) is Size:
+            items[index] = item.substitute(values)
+        elif type(item) is not int and type(item) is not str:
+            items[index] = substitute(item, values)
+    return type(value)(items)
 
 
 def bounds(size: Dim) -> tuple[int, int]:
     """An interval that holds every value of `size`."""
     if not isinstance(size, Size):
         return size, size
+    if size.interval:
+        return size.interval
     low = high = 0
     for monomial, coefficient in size.terms.items():
         least = most = coefficient
@@ -259,6 +283,7 @@ def bounds(size: Dim) -> tuple[int, int]:
             least, most = min(corners), max(corners)
         low += least
         high += most
+    size.interval = low, high
     return low, high
 
 

@@ -26,7 +26,7 @@ def bind_ports(
     """The port of each input tensor, and those tensors. Takes ports' keywords out of `named`."""
     inputs = op.spec.shape.inputs
     first = inputs[0]
-    if len(inputs) == 1 and len(tensors) < 2 and not first.variadic and first.name not in named:
+    if len(tensors) < 2 and op.takes_one and (not named or op.input_names.isdisjoint(named)):
         return (first.name,), tensors or [current(site)]
     left = tensors[::-1] if tensors or first.name in named else [current(site)]
     ports: list[str] = []
@@ -60,7 +60,7 @@ def bind_arguments(
     if not (values or named or op.required):
         return op.defaults
     problems: list[Refusal | None] = []
-    given = dict(zip(op.positional, values, strict=False))
+    given = dict(zip(op.positional, values, strict=False)) if values else {}
     if len(values) > len(op.positional):
         rest = values[len(op.positional) :]
         if op.variadic is None:
@@ -88,13 +88,15 @@ def bind_arguments(
             given[index] = item
     if PRESET_KEYWORD in named and op.spec.presets:
         problems += _apply_preset(op, named[PRESET_KEYWORD], given)
-    if not problems:  # an unknown keyword is most often the missing one, misspelt
+    if op.required and not problems:  # an unknown keyword is most often the missing one, misspelt
         missing = [op.names[index] for index in op.required if index not in given]
         if missing:
             message = f"{op.name} needs {listing(f'`{name}`' for name in missing)}"
             problems.append(Refusal("E_ARGUMENT", site, message, f"the call is {usage(op)}"))
     args = list(op.defaults)
     for index, (value, node) in given.items():
+        if value is args[index] and value is not None:
+            continue
         try:
             args[index] = op.validators[index](value)
         except BadValue as problem:

@@ -66,14 +66,17 @@ class Builder:
 
     def take_options(self, site: ast.AST, named: dict[str, Given]) -> tuple[str, Options | None]:
         """The node's own name, or "", and its weight options. Takes them out of `named`."""
-        given = {key: named.pop(key) for key in CALL_OPTIONS if key in named}
-        if any(type(value) is Broken for value, _ in given.values()):
-            raise FollowOn
+        given = {key: named.pop(key) for key in _OPTIONS.intersection(named)}
+        for value, _ in given.values():
+            if type(value) is Broken:
+                raise FollowOn
         name, options = "", None
         try:
             if "name" in given:
                 value, node = given.pop("name")
-                name = node_name(node, value) + "_".join(map(str, self.iterations))
+                name = node_name(node, value)
+                if self.iterations:
+                    name += "_".join(map(str, self.iterations))
             if given:
                 options = weight_options(site, {key: item[0] for key, item in given.items()})
                 self.has_options = True
@@ -115,8 +118,9 @@ class Builder:
             return self.current
         first = self.tensors
         self.tensors += len(op.output_ports(args, _MAX_TENSORS + 1))
-        self._check_room(site)
-        inputs = tuple([tensor.number for tensor in tensors])
+        if self.tensors > MAX_NODES:
+            self._check_room(site)
+        inputs = (tensors[0].number,) if len(tensors) == 1 else tuple([t.number for t in tensors])
         name = self.add_member(site, name, len(self.calls))
         outputs = (first,) if self.tensors == first + 1 else tuple(range(first, self.tensors))
         self.calls.append(Call(op, args, ports, inputs, outputs, name, site, self.trail, options))

@@ -58,6 +58,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "reversed": reversed,
     "zip": lambda *lists: zip(*lists, strict=True),
 }
+_SIZED = frozenset({tuple, str, dict})
 _FAULTS = (TypeError, ValueError, ArithmeticError, LookupError)
 
 
@@ -85,7 +86,7 @@ class Constants:
             self.spend(node, len(value) // (64 if isinstance(value, str) else 4) + 1)
             if not isinstance(value, str):
                 for item in value.values() if isinstance(value, dict) else value:
-                    if isinstance(item, tuple | str | dict):
+                    if type(item) in _SIZED and (type(item) is not str or len(item) > 64):
                         self.bounded(node, item, depth + 1)
         return value
 
@@ -107,6 +108,9 @@ class Constants:
         return result
 
     def compare(self, node: ast.AST, sign: ast.cmpop, a: Any, b: Any) -> bool:
+        same_kind = type(a) is type(b) and (type(a) is int or (type(a) is str and len(a) < 64))
+        if same_kind and isinstance(sign, ast.Eq | ast.NotEq | ast.Lt | ast.Gt):
+            return bool(_COMPARISONS[type(sign)](a, b))
         identity = isinstance(sign, ast.Is | ast.IsNot)
         if identity and a is not None and b is not None:
             raise Refusal("E_SYNTAX", node, "`is` compares only with None", "use `==`")

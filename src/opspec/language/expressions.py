@@ -28,7 +28,8 @@ from opspec.spec.arguments import brief
 from opspec.spec.op import Op
 
 BlockCaller = Callable[[Block, ast.Call, list[Given], dict[str, Given]], Any]
-_PLAIN = (int, float, str, bool, type(None), type(...))
+_PLAIN = frozenset({int, float, str, bool, type(None), type(...)})
+_QUICK = frozenset({int, float, str, bool, Tensor})
 
 
 class Evaluator:
@@ -43,6 +44,10 @@ class Evaluator:
         """The expression's value. A mistake is reported, and gives a `Broken`."""
         if type(node) is ast.Constant and type(node.value) in _PLAIN:
             return node.value
+        if type(node) is ast.Name:
+            found = self.variables.get(node.id)
+            if type(found) in _QUICK:
+                return found
         self.constants.steps += 1
         if self.constants.steps > MAX_STEPS:
             self.constants.spend(node, 0)
@@ -62,7 +67,8 @@ class Evaluator:
         return self.builder.current
 
     def test(self, node: ast.expr) -> bool:
-        return self._truth(node, self.value(node))
+        value = self.value(node)
+        return value if type(value) is bool else self._truth(node, value)
 
     def _truth(self, node: ast.expr, value: Any) -> bool:
         if type(value) is Broken:
@@ -119,9 +125,9 @@ class Evaluator:
     def _dict(self, node: ast.Dict) -> Any:
         keys = [key and self.value(key) for key in node.keys]
         values = [self.value(value) for value in node.values]
-        if any(type(item) is Broken for item in keys + values):
+        if Broken in map(type, keys + values):
             raise FollowOn
-        if not all(isinstance(key, str) for key in keys) or len(set(keys)) < len(keys):
+        if set(map(type, keys)) - {str} or len(set(keys)) < len(keys):
             raise Refusal("E_ARGUMENT", node, "a dict's keys are strings, each given once")
         return self.constants.bounded(node, dict(zip(keys, values, strict=True)))
 
@@ -157,6 +163,7 @@ class Evaluator:
         return self.constants.apply(node, sign, value)
 
     def _boolean(self, node: ast.BoolOp) -> Any:
+        self.constants.steps += len(node.values)
         for part in node.values[:-1]:
             value = self.value(part)
             if self._truth(part, value) is isinstance(node.op, ast.Or):
@@ -193,6 +200,7 @@ class Evaluator:
         return value
 
     def _call(self, node: ast.Call) -> Any:
+        self.constants.steps += (len(node.args) + len(node.keywords)) // 4
         values = self._items(node.args) if node.args else []
         named = self._keywords(node.keywords) if node.keywords else {}
         name = node.func.id if type(node.func) is ast.Name else ""
@@ -213,14 +221,18 @@ class Evaluator:
         named: dict[str, Given] = {}
         for keyword in keywords:
             value = self.value(keyword.value)
-            if keyword.arg is None and type(value) is Broken:
+            if keyword.arg is not None and keyword.arg not in named:
+                named[keyword.arg] = value, keyword
+                continue
+            if type(value) is Broken:
                 raise FollowOn
-            if keyword.arg is None and not isinstance(value, dict):
+            entries = value if keyword.arg is None else {keyword.arg: value}
+            if not isinstance(entries, dict):
                 raise Refusal("E_ARGUMENT", keyword, f"`**` needs a dict, not {brief(value)}")
-            for key, item in value.items() if keyword.arg is None else [(keyword.arg, value)]:
-                if key in named:
-                    raise Refusal("E_ARGUMENT", keyword, f"`{key}` is given twice")
-                named[key] = item, keyword
+            for key in sorted(entries.keys() & named.keys()):
+                raise Refusal("E_ARGUMENT", keyword, f"`{key}` is given twice")
+            self.constants.steps += len(entries) // 4
+            named.update({key: (item, keyword) for key, item in entries.items()})
         return named
 
     def _visible_block(self, name: str) -> Block | None:
@@ -232,10 +244,10 @@ class Evaluator:
         return block
 
     def _load(self, name: str) -> Op | None:
-        if name not in self.builder.registry:
-            return None
         try:
             self._ops[name] = self.builder.registry[name]
+        except KeyError:
+            return None
         except Error as problem:
             self.builder.problems[None, name] = problem.diagnostics[0]
             raise FollowOn from None

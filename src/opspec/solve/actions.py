@@ -198,7 +198,9 @@ def _argument(op: Op, action: Action) -> Run:
         value = env[name] if plain else normalise(ev, env, env[name])
         if size:
             known = env.get(size)
-            if value is None or (type(value) is Pack and (arg.partial or None in value)):
+            if value is None and type(known) is int and least <= known <= most:
+                value = known
+            elif value is None or (type(value) is Pack and (arg.partial or None in value)):
                 value = infer(ev, value, known)
                 if name not in ev.fresh:
                     check_range(ev, value)

@@ -37,15 +37,18 @@ class End:
 class Hole(Unknown):
     """A `?`, or a name that only the outputs use."""
 
-    end: End
+    port: str
     axis: int
     is_input: bool
 
 
 def hole(end: End, axis: int, is_input: bool, name: str = "") -> Size:
     label = name or f"{end.name}.shape[{axis}]"
-    unknown = Hole(f"{'in' if is_input else 'out'} {label}", label if is_input or name else "?")
-    unknown.end, unknown.axis, unknown.is_input = end, axis, is_input
+    unknown = Hole(
+        f"{'in' if is_input else 'out'} {end.name} {axis} {name}",
+        label if is_input or name else "?",
+    )
+    unknown.port, unknown.axis, unknown.is_input = end.name, axis, is_input
     return unknown.size
 
 

@@ -52,7 +52,12 @@ class Evaluation:
         self, name: str, position: int | None = None, low: int = 1, high: int = LARGEST
     ) -> Any:
         suffix = "" if position is None else f"[{position}]"
-        slot = Slot(f"{self.owner}.{name}{suffix}", f"{self.op}.{name}{suffix}", low, high)
+        slot = Slot(
+            f"{self.owner}.{self.op}.{name}{suffix}/{low}/{high}",
+            f"{self.op}.{name}{suffix}",
+            low,
+            high,
+        )
         slot.owner, slot.name, slot.position = self.owner, name, position
         return slot.size
 

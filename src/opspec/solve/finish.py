@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from attrs import evolve
 
 from opspec.diagnostics import Diagnostic, Error, Label, listing
+from opspec.expr.pack import Pack
 from opspec.expr.scope import truth
 from opspec.expr.show import plain, show
-from opspec.expr.size import Symbol, leaves, unknowns
+from opspec.expr.size import Size, Symbol, leaves, unknowns
 from opspec.language.graph import Graph
 from opspec.language.source import Source
 from opspec.language.unfold import unfold
 from opspec.language.values import RunTime
 from opspec.solve.contract import End
-from opspec.solve.evaluation import Evaluation
 from opspec.solve.local import local_sizes
-from opspec.solve.program import Program
 from opspec.solve.step import Solution, Step
 from opspec.solve.weights import declared_weights
 from opspec.spec import python
@@ -36,19 +35,15 @@ class Unfit(Exception):
         self.diagnostic, self.names = diagnostic, names
 
 
-def finish(step: Step, ev: Evaluation, solve_body: SolveBody) -> None:
-    op, env = step.op, step.env
-    program = Program.of(op)
-    program.name_the_rest(ev)
-    for need in ev.broken if program.late else ():
-        raise Unfit(Diagnostic("E_CONSTRAINT", need.template.format(*map(show, need.values))))
+def finish(step: Step, solve_body: SolveBody) -> None:
+    op, sizes = step.op, step.sizes
     if op.spec.body is not None:
         step.body = _expand(step, solve_body)
         step.conditions = step.conditions + step.body.conditions
         return
     for name in fixed_names(op):
-        value = env.get(name)
-        if type(value) is not int and leaves(value):
+        value = sizes.get(name)
+        if type(value) in (Size, Pack) and leaves(value):
             _check_fixed(step)
             break
     if step.solved and leaves(tuple(step.solved.values())):
@@ -64,7 +59,9 @@ def fixed_names(op: Op) -> tuple[str, ...]:
     for _, code in python.snippets(op.spec.torch) if op.spec.torch else ():
         names |= python.names(code.code)[0]
     known = {*op.names, *op.spec.let, *(name for a in op.schedule.actions for name in a.gives)}
-    return tuple(sorted(names & known))
+    late = {action.subject for action in op.schedule.late}
+    behind = [op.schedule.depends[name] for name in names & late]
+    return tuple(sorted(names.union(*behind) & known))
 
 
 def _uses(step: Step) -> Iterator[tuple[str, Any]]:
@@ -102,20 +99,28 @@ def _check_reachable(step: Step) -> None:
             raise Unfit(Diagnostic("E_CONSTRAINT", message, helps=("fix one of those sizes",)))
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _body_source(op: Op) -> Source:
     body = (op.spec.body or "").strip("\n")
     origin = op.spec.find(body)
     return Source(body, origin.file, origin)
 
 
+@lru_cache(maxsize=1024)
+def _body_names(op: Op) -> tuple[frozenset[str], bool]:
+    """The names that a composite's body reads, and whether some are not yet worked out."""
+    names = python.names(op.spec.body or "")[0]
+    return names, any(action.subject in names for action in op.schedule.late)
+
+
 def _expand(step: Step, solve_body: SolveBody) -> Solution:
     op = step.op
-    known = {
-        name: value if type(value) is int else RunTime() if leaves(value) else plain(value)
-        for name, value in step.env.items()
-        if name[0] != "_"
-    }
+    names, needs_late = _body_names(op)
+    values = step.env if needs_late else step.sizes
+    known = {name: values[name] for name in names if name in values}
+    for name, value in known.items():
+        if type(value) in (Size, Pack):
+            known[name] = RunTime() if leaves(value) else plain(value)
     inputs = {
         port.name: step.ports.count(port.name) if port.variadic else None
         for port in op.spec.shape.inputs

@@ -45,7 +45,6 @@ def local_sizes(step: Step) -> dict[str, Any]:
     program = Program.of(step.op)
     given = {name: each(localise, value) for name, value in step.solved.items()}
     ev = program.evaluate(step.given_args, step.ports, shapes, given=given)
-    program.name_the_rest(ev)
     for need in ev.scope.needs:
         system.add(need, None)
-    return {name: system.resolve(value) for name, value in ev.env.items()}
+    return {name: system.resolve(value) for name, value in program.name_the_rest(ev.env).items()}

@@ -9,15 +9,16 @@ from opspec.diagnostics import error
 from opspec.expr.condition import at_least
 from opspec.expr.pack import Mismatch, Pack
 from opspec.expr.size import LARGEST, Shape
-from opspec.solve.actions import compile_action, rule_for
+from opspec.solve.actions import Run, compile_action, rule_for
 from opspec.solve.evaluation import NOTHING_GIVEN, Evaluation
+from opspec.solve.memo import MAX_REMEMBERED, remembered
 from opspec.spec.op import Op
+from opspec.spec.schedule import message_names
 
 if TYPE_CHECKING:
     from opspec.solve.step import Step
 
 SPEC_FAULTS = (TypeError, ValueError, ArithmeticError, LookupError, NameError, AttributeError)
-_MAX_CACHED = 4096
 
 
 class Program:
@@ -25,11 +26,14 @@ class Program:
 
     def __init__(self, op: Op) -> None:
         self.op = op
-        self.actions = [compile_action(op, action) for action in op.schedule.actions]
+        self.actions = _compile(op)
+        self.ranks: dict[Any, tuple[int, ...] | None] = {}
         self.late = [compile_action(op, action) for action in op.schedule.late]
         self.steps: dict[Any, Step] = {}
         inputs = op.spec.shape.inputs
         self._single = inputs[0].name if len(inputs) == 1 and not inputs[0].variadic else None
+        self._no_inputs = dict.fromkeys([port.name for port in inputs])
+        self._variadic = inputs[-1].name if inputs[-1].variadic else None
         copied = {name for port in inputs for name in port.variables}
         self._outputs = {
             port.name: [
@@ -52,7 +56,7 @@ class Program:
         return program
 
     def remember(self, key: Any, step: Step) -> None:
-        if len(self.steps) >= _MAX_CACHED:
+        if len(self.steps) >= MAX_REMEMBERED:
             self.steps = {}
         self.steps[key] = step
 
@@ -73,14 +77,18 @@ class Program:
         if self._single:
             env[self._single] = Pack(shapes[0])
         else:
-            for port in op.spec.shape.inputs:
-                own = [Pack(s) for s, name in zip(shapes, ports, strict=True) if name == port.name]
-                env[port.name] = (Pack(own) if port.variadic else own[0]) if own else None
+            env.update(self._no_inputs)
+            env.update(zip(ports, map(Pack, shapes), strict=True))
+            if ports[-1] == self._variadic:
+                env[ports[-1]] = Pack(map(Pack, shapes[ports.index(ports[-1]) :]))
         try:
             for action in self.actions:
                 action(ev, env)
             names = op.output_ports(args)
-            ev.outputs = [self._output(ev, name, names, i) for i, name in enumerate(names)]
+            if len(names) == 1:
+                ev.outputs = [self._output(ev, names[0], names, 0)]
+            else:
+                ev.outputs = [self._output(ev, name, names, i) for i, name in enumerate(names)]
         except Mismatch as problem:
             ev.mismatch = str(problem)
         except SPEC_FAULTS as problem:
@@ -88,13 +96,18 @@ class Program:
                 raise self.fault(ev.scope.rule.text, problem) from None
         return ev
 
-    def name_the_rest(self, ev: Evaluation) -> None:
-        """Compute the `[let]` entries that shapes do not depend on."""
+    def name_the_rest(self, values: dict[str, Any]) -> dict[str, Any]:
+        """`values`, with the `[let]` entries that shapes do not depend on."""
+        if not self.late:
+            return values
+        ev = Evaluation(self.op.name, 0, NOTHING_GIVEN, None)
+        env = values | ev.env
         try:
             for action in self.late:
-                action(ev, ev.env)
+                action(ev, env)
         except (*SPEC_FAULTS, Mismatch) as problem:
             raise self.fault(ev.scope.rule.text, problem) from None
+        return env
 
     def fault(self, formula: str, problem: Exception) -> Exception:
         spec = self.op.spec
@@ -107,6 +120,9 @@ class Program:
         env, scope = ev.env, ev.scope
         shape: list[Any] = []
         for kind, name, formula, rule in self._outputs[port]:
+            if rule is None and kind != "item":  # copied from an input, so already a size
+                shape.extend(env[name]) if kind == "pack" else shape.append(env[name])
+                continue
             start = len(shape)
             if rule:
                 scope.rule = rule
@@ -126,3 +142,28 @@ class Program:
                 if not ev.broken:
                     scope.require(fits, f"axis {axis} of `{port}` would have the size {{0}}", size)
         return tuple(shape)
+
+
+def _compile(op: Op) -> list[Run]:
+    """The op's actions. Those on its options alone become one, and costly ones are remembered."""
+    args, schedule = op.spec.args, op.schedule
+    options = {name for name, arg in args.items() if not arg.binds and arg.type != "axis"}
+    waiting = {action.subject for action in schedule.actions if action.kind == "argument"}
+    settled = options - waiting
+    tuples = schedule.packs | {name for name, arg in args.items() if arg.type == "ints"}
+    first, rest = [], []
+    for action in schedule.actions:
+        run = compile_action(op, action)
+        names = action.needs | action.gives
+        plain = action.kind in ("let", "check") or (
+            action.kind == "argument" and names <= options | settled
+        )
+        shown = message_names(action.subject) if action.kind in ("check", "assign") else set()
+        if plain and action.needs | shown <= settled:
+            first.append(run)
+            settled |= action.gives
+        elif action.kind in ("let", "check", "assign") and names & tuples:
+            rest.append(remembered([run], names | shown, action.gives))
+        else:
+            rest.append(run)
+    return [remembered(first, options, settled - (options - waiting))] * bool(first) + rest

@@ -7,9 +7,14 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
+from attrs import evolve
+
+from opspec.expr.pack import Pack
 from opspec.language.graph import Call, Graph
 from opspec.solve.evaluation import OpenRank
+from opspec.solve.memo import MAX_REMEMBERED
 from opspec.solve.probe import probe
+from opspec.solve.program import Program
 
 EXTENSIONS = range(7)
 ANY_RANK = frozenset(range(9))
@@ -29,7 +34,6 @@ class Lookahead:
         self, graph: Graph, wanted: Mapping[int, int], known: Callable[[int], int | None]
     ) -> None:
         self.graph, self.wanted, self.known = graph, wanted, known
-        self._outcomes: dict[Any, tuple[int, ...] | None] = {}
 
     @cached_property
     def last_use(self) -> dict[int, int]:
@@ -107,9 +111,17 @@ class Lookahead:
         for name, rank in zip(call.ports, ranks, strict=True):
             if call.op.fixed_ranks.get(name, rank) != rank:
                 return None
-        key = call.op, call.args, call.ports, ranks, extension
-        if key not in self._outcomes:
-            probed = probe(call, ranks, extension)
+        # Widths never decide a rank, so calls that differ only in theirs share the answer.
+        args = list(call.args)
+        for position in call.op.widths:
+            value = args[position]
+            args[position] = Pack([None] * len(value)) if isinstance(value, tuple) else None
+        known, key = Program.of(call.op).ranks, (*args, call.ports, ranks, extension)
+        outcome = known.get(key, ())
+        if outcome == ():
+            probed = probe(evolve(call, args=tuple(args)), ranks, extension)
             fits = probed.outputs and not probed.broken
-            self._outcomes[key] = tuple(map(len, probed.outputs)) if fits else None
-        return self._outcomes[key]
+            if len(known) >= MAX_REMEMBERED:
+                known.clear()
+            outcome = known[key] = tuple(map(len, probed.outputs)) if fits else None
+        return outcome

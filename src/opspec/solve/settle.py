@@ -95,7 +95,9 @@ def _unsettled(solver: Solver, group: Group) -> Fault:
     unknown = next((u for u in group.unknowns if first.get(u) != second.get(u)), group.unknowns[0])
     where: Any
     if isinstance(unknown, Hole):
-        where, what = unknown.end, f"axis {unknown.axis} of `{unknown.end.name}`"
+        ends = solver.inputs if unknown.is_input else solver.outputs
+        where = next((end for end in ends if end.name == unknown.port), None)
+        what = f"axis {unknown.axis} of `{unknown.port}`"
         fix = "write the size in the contract"
     else:
         assert isinstance(unknown, Slot)

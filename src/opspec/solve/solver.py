@@ -198,7 +198,7 @@ class Solver:
         for tensor, end in zip(tensors, self.inputs, strict=True):
             self.types[tensor] = end.shape, dtypes[tensor]
         for end in ends:
-            for unknown in unknowns(end.shape):
+            for unknown in unknowns(end.shape) if not self.graph.source.origin else ():
                 assert isinstance(unknown, Hole)
                 self.system.declare(unknown, unknown.is_input)
                 if unknown.is_input:
@@ -229,12 +229,12 @@ class Solver:
         if self.open and not self.open.isdisjoint(call.inputs):
             types = self.system.resolve(types)
             is_open = bool(unknowns(types))
-        program = Program.of(op)
+        program = op.compiled or Program.of(op)
         key: Any = (call.args, call.ports, types, compute, *solved.items())
-        if not is_open and (step := program.steps.get(key)):
+        if self.open and not is_open and (step := program.steps.get(key)):
             return self._accept(index, step)
 
-        shapes = [shape for shape, _ in types]
+        shapes, dtypes = zip(*types, strict=True)
         try:
             ev = program.evaluate(
                 call.args, call.ports, shapes, index, solved, self.lengths.get(index)
@@ -246,20 +246,21 @@ class Solver:
                 self.choices[index] = lengths
             ev = program.evaluate(call.args, call.ports, shapes, index, solved, lengths[0])
         wrong: list[tuple[int, str]] = []
-        dtypes = output_dtypes(op, call, [dtype for _, dtype in types], compute, wrong)
-        for position, message in wrong[:1]:
+        results = output_dtypes(op, call, dtypes, compute, wrong)
+        if wrong:
+            position, message = wrong[0]
             self.faults.append(Fault("E_DTYPE", index, message, tensors=[call.inputs[position]]))
         if not ev.outputs or (ev.scope.needs and ev.broken):
-            return self._fail(index, call, types, ev, dtypes)
+            return self._fail(index, call, types, ev, results)
 
-        outputs = tuple(zip(ev.outputs, dtypes, strict=True))
-        if is_open or ev.fresh or wrong or (self.faults and not all(d for _, d in types)):
+        outputs = tuple(zip(ev.outputs, results, strict=True))
+        if is_open or ev.fresh or wrong or None in dtypes:
             return self._defer(index, call, types, ev, outputs)
         step = Step(
             op, call.args, call.ports, types, outputs, compute, ev.env, solved, ev.scope.needs
         )
         try:
-            finish(step, ev, self.settings.solve_body)
+            finish(step, self.settings.solve_body)
         except Unfit as unfit:
             inner = unfit.diagnostic
             fault = Fault(inner.code, index, inner.message, names=unfit.names, inner=inner)

@@ -10,6 +10,7 @@ from attrs import define, field
 from opspec.expr.scope import Need
 from opspec.expr.size import Dim, Shape
 from opspec.language.graph import Graph, Initializer
+from opspec.solve.program import Program
 from opspec.spec.op import Op
 
 # A tensor's shape and dtype.
@@ -38,17 +39,25 @@ class Step:
     inputs: tuple[Type, ...]
     outputs: tuple[Type, ...]
     compute: str
-    env: dict[str, Any]
+    sizes: dict[str, Any]
     solved: Mapping[str, Any]
     conditions: list[Need]
     body: Solution | None = None
     weights: dict[str, Weight] | None = None
     macs: Dim | None = None
+    _env: dict[str, Any] | None = None
+
+    @property
+    def env(self) -> dict[str, Any]:
+        """The value of every name in the spec. `sizes` lacks those that shapes do not need."""
+        if self._env is None:
+            self._env = Program.of(self.op).name_the_rest(self.sizes)
+        return self._env
 
     @property
     def args(self) -> dict[str, Any]:
         """The arguments, with inferred and derived ones filled in."""
-        return {name: self.env[name] for name in self.op.names}
+        return {name: self.sizes[name] for name in self.op.names}
 
 
 # Reads the weights of a step whose spec declares none, by building it on the meta device.

@@ -59,7 +59,7 @@ class System:
         self._propagate()
 
     def resolve(self, value: Any) -> Any:
-        return substitute(value, self.values)
+        return substitute(value, self.values) if self.values else value
 
     def support(self, wanted: Iterable[Atom]) -> list[Constraint]:
         """The constraints that gave these unknowns their values."""

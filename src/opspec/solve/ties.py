@@ -45,7 +45,6 @@ def _weights(solver: Solver, index: int) -> Table:
         return {}
     ev = solver.pending[index][1]
     try:
-        Program.of(op).name_the_rest(ev)
-        return declared_weights(op, ev.env, "")
+        return declared_weights(op, Program.of(op).name_the_rest(ev.env), "")
     except Error:  # a formula that needs numbers, such as one with a float
         return {}

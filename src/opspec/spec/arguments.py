@@ -62,6 +62,7 @@ def validator(argument: Argument) -> Callable[[Any], Any]:
         return _equation if argument.type == "equation" else _sizes
     kind, allowed, unset = argument.type, choices(argument), argument.unset
     low, high = limits(argument)
+    least, most = low or 0, high or 0
     words = [choice for choice in allowed if isinstance(choice, str)]
     numbers = [choice for choice in allowed if not isinstance(choice, str)]
     nullable = bool(argument.binds or argument.optional or argument.default_from)
@@ -95,7 +96,12 @@ def validator(argument: Argument) -> Callable[[Any], Any]:
             raise BadValue(f"must be {listing(map(repr, allowed), 'or')}, not {value}")
         return value
 
+    quick = kind == "int" and not numbers and low is not None
+    quick = quick and argument.above is None and argument.below is None
+
     def validate(value: Any) -> Any:
+        if quick and type(value) is int and least <= value <= most and value != unset:
+            return value
         if type(value) is str:
             if value in words or (kind == "str" and not words):
                 return value

@@ -6,7 +6,6 @@ import ast
 import builtins
 import keyword
 from collections.abc import Collection, Iterator
-from string import Formatter
 
 from opspec.diagnostics import did_you_mean, listing
 from opspec.expr.expression import Expression
@@ -15,7 +14,7 @@ from opspec.spec.arguments import CALL_OPTIONS, PRESET_KEYWORD, BadValue, valida
 from opspec.spec.dtypes import BYTES, COMPUTE, FAMILIES
 from opspec.spec.forms import BadKey, Key
 from opspec.spec.model import Spec
-from opspec.spec.schedule import axis_names, names_in
+from opspec.spec.schedule import axis_names, message_names, names_in
 
 _RESERVED = {*CALL_OPTIONS, PRESET_KEYWORD, "self", "keys", "items", "values", "get", "resolved"}
 
@@ -33,10 +32,10 @@ def check(spec: Spec) -> None:
             _check_bound(key, expression.names - local, known)
     for index, relation in enumerate(spec.relations):
         try:
-            shown = {name for _, name, _, _ in Formatter().parse(relation.message or "")} - {None}
+            shown = message_names(relation)
         except ValueError as problem:
             raise BadKey(("relations", index, "message"), str(problem)) from None
-        _check_bound(("relations", index, "message"), {str(name) for name in shown}, known)
+        _check_bound(("relations", index, "message"), shown, known)
     _check_determined(spec)
     _check_body(spec, known)
 

@@ -42,6 +42,7 @@ class Op:
         self.positional = tuple(self.index[n] for n, a in args.items() if a.positional)
         self.variadic = next((self.index[n] for n, a in args.items() if a.variadic), None)
         self.collector = next((self.index[n] for n, a in args.items() if a.type == "sizes"), None)
+        self.widths = tuple(self.index[n] for n, a in args.items() if a.binds and a.default is None)
         self.required = tuple(self.index[n] for n, a in args.items() if is_required(a))
         self.defaults = tuple(
             (Pack() if a.variadic else None) if a.default is None else validate(a.default)
@@ -49,6 +50,9 @@ class Op:
         )
         outputs = spec.shape.outputs
         self.input_dtypes = {port.name: port.dtype for port in spec.shape.inputs}
+        self.input_names = frozenset(self.input_dtypes)
+        first, *others = spec.shape.inputs
+        self.takes_one = not first.variadic and all(port.optional for port in others)
         self.fixed_ranks = {
             port.name: len(port.axes or ())
             for port in spec.shape.inputs

@@ -73,7 +73,7 @@ class Registry(Mapping[str, Op]):
 
     def wrapping(self, layer: str) -> str | None:
         """The built-in op whose spec speaks most of `nn.<layer>`, without loading any."""
-        mention = re.compile(rf"\bnn\.{re.escape(layer)}\b")
+        mention = re.compile(rf"`nn\.{re.escape(layer)}\b")
         ops = builtin_registry()
         counts = {name: len(mention.findall(ops._file(name).text)) for name in ops}
         best = max(counts, key=lambda name: (counts[name], -len(name)))

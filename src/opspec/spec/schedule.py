@@ -7,6 +7,7 @@ and the relations that mention it become constraints for the solver.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from string import Formatter
 from typing import Any
 
 from attrs import define, field
@@ -47,6 +48,11 @@ def names_in(*expressions: Expression | None) -> frozenset[str]:
 
 def axis_names(ports: Iterable[Port]) -> frozenset[str]:
     return names_in(*[axis.value for port in ports for axis in port.axes or ()])
+
+
+def message_names(relation: Relation) -> set[str]:
+    """The names whose values a relation's message shows."""
+    return {name for _, name, _, _ in Formatter().parse(relation.message or "") if name is not None}
 
 
 def length_of(relation: Relation) -> tuple[str, Expression] | None:
@@ -94,6 +100,8 @@ def schedule(spec: Spec) -> Schedule:
         for name in action.gives if action.kind != "match" else ():
             depends[name] = depends.get(name, frozenset()) | reach | action.gives
     early = axis_names(ports).union(*[action.needs for action in actions if action.kind != "let"])
+    # An exact division is a requirement, so it cannot wait.
+    early |= {name for name, value in spec.let.items() if value.divisions}
     early = early.union(*[depends.get(name, ()) for name in early])
     late = [action for action in actions if action.kind == "let" and action.subject not in early]
     return Schedule([action for action in actions if action not in late], late, packs, depends)

@@ -1,0 +1,36 @@
+"""Remembers what an action did, for the next call in which it reads the same values.
+
+Calls that differ only in their widths share the work on their windows and their options.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from opspec.solve.actions import Env, Run
+from opspec.solve.evaluation import Evaluation
+
+MAX_REMEMBERED = 4096
+
+
+def remembered(runs: Sequence[Run], reads: Iterable[str], writes: Iterable[str]) -> Run:
+    """One action that does what `runs` do. `writes` must also be in `reads` if it may be set."""
+    read, written = tuple(reads), tuple(writes)
+    table: dict[Any, tuple[Env, list[Any]]] = {}
+
+    def run(ev: Evaluation, env: Env) -> None:
+        key, needs = (*map(env.get, read), ev.absent), ev.scope.needs
+        if known := table.get(key):
+            env.update(known[0])
+            needs += known[1]
+            return
+        before = len(needs)
+        for action in runs:
+            action(ev, env)
+        if not any(name in ev.fresh or name in ev.given for name in written):
+            if len(table) >= MAX_REMEMBERED:
+                table.clear()
+            table[key] = {name: env[name] for name in written if name in env}, needs[before:]
+
+    return run
