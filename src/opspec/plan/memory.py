@@ -13,7 +13,7 @@ from opspec.spec.dtypes import BYTES
 def total_bytes(types: Iterable[Type]) -> Dim:
     total: Dim = 0
     for shape, dtype in types:
-        total += math.prod(shape, start=BYTES[dtype])  # type: ignore[call-overload]
+        total += math.prod(shape, start=BYTES[dtype])
     return total
 
 

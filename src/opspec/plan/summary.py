@@ -195,7 +195,7 @@ class Summary:
             held + peak if isinstance(held, int) and peak is not None else None,
         )
 
-    def _table(self) -> list[tuple[str, ...]]:
+    def _table(self) -> Sequence[Sequence[str]]:
         table = [("layer", "operation", "output shape", "parameters", "multiply-adds", "")]
         for row, branch in zip(self.rows, _branches(self.rows), strict=True):
             shapes = ports_text(row.outputs, False)
@@ -203,7 +203,7 @@ class Summary:
             table.append((branch + row.name, row.op, shapes, *figures, _remark(row)))
         return table if any(row[-1] for row in table) else [row[:-1] for row in table]
 
-    def _footer(self) -> list[tuple[str, ...]]:
+    def _footer(self) -> Sequence[Sequence[str]]:
         totals = self.totals
         counts: dict[str, Figure] = {
             "Total parameters": totals.parameters,

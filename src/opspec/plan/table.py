@@ -80,7 +80,7 @@ def csv_table(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
     return text.getvalue().removesuffix("\n")
 
 
-def shape_rows(plan: Plan) -> list[tuple[str, ...]]:
+def shape_rows(plan: Plan) -> Sequence[Sequence[str]]:
     return [("index", "name", "operation", "input shapes", "output shapes")] + [
         (str(index), node.name, node.op, ports_text(node.inputs), ports_text(node.outputs))
         for index, node in enumerate(plan.nodes)

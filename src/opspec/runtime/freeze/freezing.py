@@ -6,7 +6,7 @@ import copy
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -38,22 +38,24 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
         torch.inference_mode(False),
         torch.no_grad(),
         torch.autocast(device.type, enabled=False),
-        torch.random.fork_rng([device] if device.type == "cuda" else []),
     ):
         eager = copy.deepcopy(model).eval().requires_grad_(False)
         inputs = [tensor.detach().clone() for tensor in examples]
         contest = _Contest(eager, inputs)
         kernels: Counter[str] = Counter()
         try:
-            graph = _tuned_graph(eager, inputs)
-            if contest.enter(_compiled(graph)):
+            with _same_draws(device):
+                graph = tuned_graph(eager, inputs)
+            if contest.enter(as_function(graph)):
                 kernels.update(n.meta["kernel"].__name__ for n in graph.nodes if "kernel" in n.meta)
         except Exception as problem:
             message = f"the frozen model runs its layers as they are: {problem}"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         if device.type == "cuda":
             with suppress(RuntimeError):  # work that waits for the GPU cannot be recorded
-                if contest.enter(cuda.replayed(contest.winner, inputs)):
+                with _same_draws(device):
+                    replay = cuda.replayed(contest.winner, inputs)
+                if contest.enter(replay):
                     kernels["cuda_graph"] = 1
         return Frozen(eager, contest.winner, inputs, dict(sorted(kernels.items())))
 
@@ -73,20 +75,24 @@ class _Contest:
         times = [self._seconds, seconds]
         if not _LONG_RUN < seconds < self._seconds:
             calls = [partial(each, *self._inputs) for each in (self.winner, run)]
-            times = best_times(calls, times, _BUDGET)
+            with _same_draws(self._inputs[0].device):
+                times = best_times(calls, times, _BUDGET)
         if times[1] > _TIE * times[0]:
             return False
         self.winner, self._seconds = run, times[1]
         return True
 
     def _first_run(self, run: Callable[..., Any]) -> tuple[float, Any]:
-        """Each starts from the same inputs and the same random numbers."""
-        device = self._inputs[0].device
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with _same_draws(self._inputs[0].device):
             return timed(partial(run, *[tensor.clone() for tensor in self._inputs]))
 
 
-def _tuned_graph(model: nn.Module, inputs: Sequence[Tensor]) -> fx.Graph:
+def _same_draws(device: torch.device) -> AbstractContextManager[None]:
+    """Puts the generators back afterwards, so that every run draws the same random numbers."""
+    return torch.random.fork_rng([device] if device.type == "cuda" else [])
+
+
+def tuned_graph(model: nn.Module, inputs: Sequence[Tensor]) -> fx.Graph:
     graph = trace(model, inputs)
     simplify(graph)
     skip_unused_rows(graph)
@@ -101,7 +107,7 @@ def _tuned_graph(model: nn.Module, inputs: Sequence[Tensor]) -> fx.Graph:
     return graph
 
 
-def _compiled(graph: fx.Graph) -> Callable[..., Any]:
+def as_function(graph: fx.Graph) -> Callable[..., Any]:
     """The graph as a plain function, which holds only the weights that it still reads."""
     code = graph.python_code("self")
     scope = dict(code.globals)

@@ -77,6 +77,10 @@ def packed_convolution(layer: Layer, example: Tensor) -> Run | None:
     if not layer.adds:
         return lambda x: product(x, *weights, *after)
     apart = _completed(lambda x: product(x, *weights, *plain), layer)
+    # After a sum, these operators take in only one activation.
+    fuses = layer.activation is not None and layer.activation.function is torch.relu
+    summed = _SUM, None, *(after if fuses else (None, [], None))
+    activate = layer.activation.on_scratch() if layer.activation and not fuses else None
     layout = torch.channels_last if len(extent) == 2 else torch.channels_last_3d
 
     def run(x: Tensor, residual: Tensor) -> Any:
@@ -85,8 +89,10 @@ def packed_convolution(layer: Layer, example: Tensor) -> Run | None:
         if residual.shape != shape or not residual.is_contiguous(memory_format=layout):
             return apart(x, residual)
         if layer.overwrites:
-            return in_place.binary(residual, x, *weights, _SUM, None, *after)
-        return kernel.binary(x, residual, *weights, _SUM, None, *after)
+            out = in_place.binary(residual, x, *weights, *summed)
+        else:
+            out = kernel.binary(x, residual, *weights, *summed)
+        return out if activate is None else activate(out)
 
     return run
 

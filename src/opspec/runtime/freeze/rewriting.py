@@ -45,7 +45,7 @@ def skip_unused_rows(graph: fx.Graph) -> None:
                 region[earlier] = None
         if source not in region or not any(function_of(member) is F.linear for member in region):
             continue
-        cut = (..., slice(0, 1) if index == 0 else slice(-1, None), *[_ALL] * (-axis - 1))
+        cut: Any = (..., slice(0, 1) if index == 0 else slice(-1, None), *[_ALL] * (-axis - 1))
         for member in region:
             weighted = function_of(member) in (F.linear, F.layer_norm, F.rms_norm)
             for operand in member.all_input_nodes[:1] if weighted else member.all_input_nodes:

@@ -60,7 +60,7 @@ class Tracer(fx.proxy.GraphAppendingTracer):
             node.meta.update(rank=example.ndim, dtype=example.dtype)
         return value
 
-    def constant(self, tensor: Tensor) -> Value:
+    def constant(self, tensor: Tensor) -> Any:
         if id(tensor) not in self._constants:
             node = self.graph.create_node("get_attr", f"constant{len(self._constants)}")
             node.meta["constant"] = tensor
@@ -140,7 +140,7 @@ class Tracer(fx.proxy.GraphAppendingTracer):
             raise Untraceable("it changes its input, which its caller may also hold")
         node = self.graph.call_function(layer, self.create_arg(args), self.create_arg(kwargs))
         self.hooked += [node] * hooked
-        value = self.value(node, result)
+        value: Any = self.value(node, result)
         return tuple([value[i] for i in range(len(result))]) if type(result) is tuple else value
 
 

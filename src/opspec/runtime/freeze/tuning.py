@@ -39,7 +39,7 @@ def timed(call: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
 def best_times(
     calls: Sequence[Callable[[], Any]], times: list[float], budget: float
 ) -> list[float]:
-    """Improve on `times` by running the calls in turn. Noise only adds time, so the least counts."""
+    """Improve on `times` by running the calls in turn. Noise only adds, so the least counts."""
     spent = 0.0
     for number in range(_MOST_ROUNDS):
         if number >= _LEAST_ROUNDS and spent > budget:
@@ -97,7 +97,8 @@ class Tuner(fx.Interpreter):
 
 def _fastest(layer: Layer, inputs: Sequence[Tensor]) -> tuple[kernels.Kernel, kernels.Run]:
     x, *residual = inputs
-    entries, calls, times, expected = [], [], [], None
+    entries: list[tuple[kernels.Kernel, kernels.Run]] = []
+    calls, times, expected = [], [], None
     for kernel in kernels.KERNELS:
         # A private operator may be gone, or refuse this case, in any way that it likes.
         with suppress(Exception if entries else ()):  # type: ignore[arg-type]

@@ -1,0 +1,60 @@
+"""Rows that resolve networks in a warm process."""
+
+import gc
+import tracemalloc
+from functools import partial
+
+import networks
+from results import ahead, show_memory, within
+from timing import medians, seconds
+
+import opspec
+
+
+def resolve_time(package, make, variant):
+    network = make(variant)
+    return seconds(lambda: package.resolve(network.text, **network.contract))
+
+
+def resolve():
+    """Resolve ViT-Base, a generator that is solved backward, and deep MLPs."""
+    import hndl
+
+    cases = [
+        ("ViT-Base", networks.vit, 41, 5),
+        ("a generator, backward", networks.generator, 41, 5),
+        ("a 1,000-node MLP", networks.deep_mlp, 9, 5),
+        ("a 1,000-node MLP of random widths", networks.varied_mlp, 9, None),
+    ]
+    for name, make, rounds, least in cases:
+        trials = {package: partial(resolve_time, package, make) for package in (opspec, hndl)}
+        for trial in trials.values():
+            trial(rounds)  # a variant that no round uses
+        found = medians(trials, rounds)
+        ahead(f"Resolve {name}", found[opspec], "hndl", found[hndl], least)
+
+
+def growth():
+    """Time and memory for each node, at 100,000 nodes and at 1,000."""
+    kinds = {
+        "forward": networks.deep_mlp,
+        "backward": networks.backward_chain,
+        "branching": networks.residual_chain,
+    }
+    for kind, make in kinds.items():
+        sized = {nodes: partial(make, nodes=nodes) for nodes in (1000, 100_000)}
+        resolve_time(opspec, make, 10)
+        times = medians({n: partial(resolve_time, opspec, each) for n, each in sized.items()}, 3)
+        work, peer = f"100,000 nodes, {kind}: {{}} for each", "1,000 nodes"
+        within(work.format("time"), times[100_000] / 100_000, peer, times[1000] / 1000, 1.5)
+        small, large = (peak_bytes(each(20)) / nodes for nodes, each in sized.items())
+        within(work.format("memory"), large, peer, small, 1.5, show_memory)
+
+
+def peak_bytes(network):
+    gc.collect()
+    tracemalloc.start()
+    opspec.resolve(network.text, **network.contract)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak

@@ -1,0 +1,131 @@
+"""Rows that build, load and run models."""
+
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import by_hand
+import hndl
+import hndl.torch
+import networks
+import torch
+from results import ahead, line, within
+from safetensors.torch import load_file, save_file
+from timing import medians, race, seconds, show_time
+
+import opspec
+
+# Each model's name in the zoo, its text for hndl, and its maker by hand.
+MODELS = {
+    "ViT-Base": ("vit_base", networks.vit(), by_hand.ViT),
+    "ResNet-50": ("resnet50", networks.resnet50(), by_hand.resnet50),
+    "GPT-2": ("gpt2", networks.gpt2(), by_hand.GPT2),
+    "tiny MLP": (None, networks.tiny_mlp(), by_hand.tiny_mlp),
+}
+
+
+def ours(name):
+    zoo_name, network, _ = MODELS[name]
+    if zoo_name is None:
+        return opspec.network(network.text, **network.contract)
+    return opspec.network(opspec.zoo(zoo_name))
+
+
+def hndls(name):
+    network = MODELS[name][1]
+    return hndl.torch.build(hndl.resolve(network.text, **network.contract), device="cpu")
+
+
+def example(name, batch):
+    network = MODELS[name][1]
+    shape = batch, *network.input_shape[1:]
+    return torch.randint(50257, shape) if network.input_dtype else torch.randn(shape)
+
+
+def build():
+    """Build ViT-Base from its file."""
+
+    def ours_at(n):
+        return opspec.network(opspec.zoo("vit_base"), constants={"width": 768 + 12 * n})
+
+    makers = {"opspec": ours_at, "by hand": lambda n: by_hand.ViT(768 + 12 * n)}
+    found = medians({k: lambda n, f=f: seconds(partial(f, n)) for k, f in makers.items()}, 7)
+    within("Build ViT-Base", found["opspec"], "by hand", found["by hand"], 1.1)
+
+
+@torch.no_grad()
+def load():
+    """Load a saved ViT-Base and run it once."""
+    x = example("ViT-Base", 1)
+    with tempfile.TemporaryDirectory() as folder:
+        saved, weights = Path(folder, "model.safetensors"), Path(folder, "weights.safetensors")
+        opspec.save(ours("ViT-Base"), saved)
+        save_file(by_hand.ViT().state_dict(), weights)
+
+        def manually():
+            model = by_hand.ViT()
+            model.load_state_dict(load_file(weights))
+            model.eval()(x)
+
+        found = race({"opspec": lambda: opspec.load(saved).eval()(x), "by hand": manually})
+    ahead("Load ViT-Base and run it once", found["opspec"], "by hand", found["by hand"], 2)
+
+
+def eager():
+    """A forward pass and a training step, on a batch of one."""
+    for name, (zoo_name, _, maker) in MODELS.items():
+        models = {"opspec": ours(name), "hndl": hndls(name), "by hand": maker()}
+        if len({sum(p.numel() for p in models[k].parameters()) for k in ("opspec", "by hand")}) > 1:
+            raise RuntimeError(f"{name} by hand is not the model of the zoo")
+        x = example(name, 1)
+        with torch.no_grad():
+            forward = race({k: partial(model.eval(), x) for k, model in models.items()}, 6)
+        step = race({k: training_step(model.train(), x) for k, model in models.items()}, 10)
+        for work, found in ((f"{name}, forward", forward), (f"{name}, training step", step)):
+            within(work, found["opspec"], "hndl", found["hndl"], 1)
+            within(work, found["opspec"], "by hand", found["by hand"], 1.03 if zoo_name else 1.1)
+
+
+def training_step(model, x):
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+
+    def step():
+        optimizer.zero_grad()
+        model(x).square().mean().backward()
+        optimizer.step()
+
+    return step
+
+
+@torch.no_grad()
+def frozen(name):
+    model, peer = ours(name).eval(), hndls(name).eval()
+    session = onnx_session(model)
+    for batch in (1, 8):
+        x, start = example(name, batch), time.perf_counter()
+        fast = opspec.freeze(model, x)
+        took = time.perf_counter() - start
+        feed = {session.get_inputs()[0].name: x.numpy()}
+        calls = {
+            "opspec": partial(fast, x),
+            "hndl eager": partial(peer, x),
+            "onnxruntime": partial(session.run, None, feed),
+        }
+        found, work = race(calls, 5), f"Frozen {name}, batch {batch}"
+        least = 1.7 if name == "ResNet-50" else 2 if batch == 1 else 1.8
+        ahead(work, found["opspec"], "hndl eager", found["hndl eager"], least)
+        within(work, found["opspec"], "onnxruntime", found["onnxruntime"], 1)
+        line(f"{work}: time to freeze", show_time(took))
+
+
+def onnx_session(model):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Its threads would otherwise spin on after a run, while the next contender is timed.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    with tempfile.TemporaryDirectory() as folder:
+        opspec.export_onnx(model, Path(folder, "model.onnx"))
+        return onnxruntime.InferenceSession(Path(folder, "model.onnx"), options)
