@@ -113,6 +113,8 @@ def _quietly() -> Iterator[None]:
 
 
 def _translate(model: Network, inputs: tuple[Tensor, ...]) -> Any:
+    from opspec.runtime.onnx_graph import finish
+
     plan = model.plan
     try:
         with _quietly():
@@ -130,33 +132,8 @@ def _translate(model: Network, inputs: tuple[Tensor, ...]) -> Any:
             cause = cause.__cause__
         raise _failed(plan, f"torch cannot export the model: {_first_line(cause)}") from problem
     assert program
-    _name_ports(program.model, plan)
+    finish(program.model, plan)
     return program.model
-
-
-def _name_ports(model: Any, plan: Plan) -> None:
-    """The contract's names and sizes. The exporter's own renaming can clash with inner names."""
-    import onnx_ir.passes.common
-
-    graph = model.graph
-    for index, value in enumerate(graph.outputs):
-        # An output may be an input, a weight or another output, and each needs a name of its own.
-        copy = onnx_ir.node("Identity", [value])
-        copy.outputs[0].type, copy.outputs[0].shape = value.type, value.shape
-        graph.append(copy)
-        graph.outputs[index] = copy.outputs[0]
-    ports = [*plan.input_shapes.items(), *plan.output_shapes.items()]
-    named: set[str] = set()
-    for value, (name, shape) in zip([*graph.inputs, *graph.outputs], ports, strict=True):
-        value.name = f"{name}_out" if name in named else name
-        named.add(value.name)
-        if value.shape is not None and len(value.shape) == len(shape):
-            # A replaced layer may have changed a fixed size, which the exporter knows.
-            pairs = zip(value.shape, shape, strict=True)
-            value.shape = onnx_ir.Shape([a if isinstance(a, int) else b for a, b in pairs])
-    onnx_ir.passes.common.NameFixPass()(model)
-    # Each node records the paths and source lines of this machine.
-    onnx_ir.passes.common.ClearMetadataAndDocStringPass()(model)
 
 
 def _write(graph: Any, scratch: Path, size: int) -> Path | None:

@@ -1,0 +1,138 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import opspec
+
+NETWORK = 'x[B, 2] -> out\nfor _ in range(2):\n    linear(2, name="fc")\nlinear(4, name="head")'
+KEYMAP = """# Poids entraînés ailleurs
+prefixes = ["net."]
+suffixes = { ".w" = ".weight", ".b" = ".bias" }
+ignore = ["step"]
+
+[weights]
+"fc{i}" = { source = "layers.{i}", transpose = true, split = [1, 2], part = 0 }
+"head.weight" = { source = ["left", "right"], axis = 1 }
+"head.bias" = { source = "offsets", reshape = true }
+"""
+
+
+@pytest.fixture
+def model():
+    return opspec.network(NETWORK)
+
+
+@pytest.fixture
+def stored():
+    shapes = {"left": (4, 1), "right": (4, 1), "offsets": (2, 2), "step": ()}
+    for i in range(2):
+        shapes |= {f"layers.{i}.w": (2, 6), f"layers.{i}.b": (6,)}
+    return {f"net.{key}": torch.randn(shape) for key, shape in shapes.items()}
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "my key map.toml"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        KEYMAP,
+        KEYMAP.replace("\n", "\r\n"),
+        "\ufeff" + KEYMAP,
+        KEYMAP.replace("\n", " \t\n\t").rstrip(),
+    ],
+    ids=["plain", "crlf", "bom", "tabs"],
+)
+def test_every_step_from_a_file_as_people_save_it(text, model, stored, file):
+    file.write_bytes(text.encode())
+    opspec.load_weights(model, stored, str(file))
+    assert torch.equal(model["fc1"].weight, stored["net.layers.1.w"][:, :2].T)
+    assert torch.equal(model["fc0"].bias, stored["net.layers.0.b"][:2])
+    assert torch.equal(
+        model["head"].weight, torch.hstack([stored["net.left"], stored["net.right"]])
+    )
+    assert torch.equal(model["head"].bias, stored["net.offsets"].flatten())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("transpose", "transposed", "did you mean `transpose`"),
+        ("layers.{i}", "layers.{j}", "uses `{j}`"),
+        ("part = 0", "part = 2", "`part` from 0 to 1"),
+        (", part = 0", "", "both `split` and `part`"),
+        ("[1, 2]", "0", "`split`"),
+        ("[1, 2]", "4", "cannot be split"),
+        ("axis = 1", "axis = 2", "cannot be joined"),
+        ('"fc{i}"', '"{i}c{i}"', "each once"),
+        ('"head.bias"', "head.bias", "quote a name"),
+        ("[weights]", "[weights", "not valid TOML"),
+        ('"offsets"', '"offset"', "sought as `offset`"),
+        ('["step"]', "[]", "left over: `net.step`"),
+    ],
+)
+def test_mistakes(old, new, words, model, stored, file, fails):
+    file.write_text(KEYMAP.replace(old, new), encoding="utf-8")
+    assert words in fails("E_WEIGHTS", opspec.load_weights, model, stored, file)
+
+
+def test_a_mistake_is_shown_on_its_line(model, stored, file, fails):
+    file.write_text(KEYMAP.replace("axis = 1", "axis = true"), encoding="utf-8")
+    assert f"{file}:8:" in fails("E_WEIGHTS", opspec.load_weights, model, stored, file)
+
+
+def test_key_maps_that_cannot_be_read(model, stored, file, fails):
+    assert "cannot read" in fails("E_WEIGHTS", opspec.load_weights, model, stored, file)
+    file.write_text(KEYMAP, encoding="utf-16")
+    assert "UTF-8" in fails("E_WEIGHTS", opspec.load_weights, model, stored, file)
+    assert "`gpt2`" in fails("E_NAME", opspec.load_weights, model, stored, "gtp2")
+    fails("E_ARGUMENT", opspec.load_weights, model, stored, 3)
+    fails("E_WEIGHTS", opspec.load_weights, model, stored, {"head": 3})
+
+
+def test_a_name_covers_whole_parts_of_a_key(fails):
+    model = opspec.network('x[B, 1] -> out\nlinear(1, name="a")\nlinear(1, name="ab")')
+    stored = {
+        f"{n}.{k}": torch.randn(s)
+        for n in ("z", "ab")
+        for k, s in [("weight", (1, 1)), ("bias", 1)]
+    }
+    opspec.load_weights(model, stored, {"a": "z"})
+    assert (model["a"].bias, model["ab"].bias) == (stored["z.bias"], stored["ab.bias"])
+
+
+def test_two_stored_keys_that_read_the_same_are_not_merged(model, stored, file, fails):
+    file.write_text(KEYMAP, encoding="utf-8")
+    stored["left"] = torch.zeros(4, 1)
+    assert "left over" in fails("E_WEIGHTS", opspec.load_weights, model, stored, file)
+
+
+PIECES = ["", *'{}[]".,=\n0-', "9" * 30, "{i}", "{0}", "true", "\\u0000", "(", "source", "[]"]
+
+
+@settings(
+    max_examples=300, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+@given(
+    edits=st.lists(
+        st.tuples(st.integers(0, len(KEYMAP)), st.integers(0, 3), st.sampled_from(PIECES)),
+        min_size=1,
+        max_size=2,
+    )
+)
+def test_a_mutated_key_map_loads_everything_or_nothing(edits, model, stored, file):
+    text = KEYMAP
+    for start, length, piece in edits:
+        text = text[:start] + piece + text[start + length :]
+    file.write_text(text, encoding="utf-8")
+    for parameter in model.parameters():
+        parameter.data.zero_()
+    try:
+        opspec.load_weights(model, stored, file)
+    except opspec.Error:
+        assert not any(parameter.any() for parameter in model.parameters())
+    else:
+        assert all(parameter.all() for parameter in model.parameters())

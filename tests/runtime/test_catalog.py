@@ -1,0 +1,203 @@
+"""Every op's examples, and the zoo at small sizes, go wherever a hand-written model goes."""
+
+import copy
+import functools
+import io
+import pickle
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import opspec
+from opspec.api import zoo_names
+from opspec.runtime.onnx_export import trial_sizes
+from opspec.runtime.samples import sample_inputs
+
+REGISTRY = opspec.Registry()
+TINY = {
+    **{"width": 8, "depth": 1, "depths": [1, 1], "heads": 2, "kv_heads": 1, "hidden": 12},
+    **{"vocabulary": 19, "max_frames": 64, "levels": 2, "stages": 2, "classes": 5},
+}
+EXAMPLES = {
+    f"{name}-{index + 1}": example
+    for name, op in REGISTRY.items()
+    for index, example in enumerate(op.spec.examples)
+    if example.error is None
+}
+CASES = [*EXAMPLES, *zoo_names()]
+# The checks that trace a model are slow, so the default run has them for these alone.
+QUICK = {"vit_base", "gpt2"}
+TRACED = [pytest.param(case, marks=() if case in QUICK else pytest.mark.slow) for case in CASES]
+
+
+@functools.cache
+def plan_of(case):
+    if example := EXAMPLES.get(case):
+        return opspec.resolve(example.network, shape=example.shape, dtype=example.dtype)
+    path = opspec.zoo(case)
+    own = re.findall(r"^(\w+) = [\d[]", path.read_text(encoding="utf-8"), re.M)
+    return opspec.resolve(path, constants={name: TINY[name] for name in TINY.keys() & own})
+
+
+@functools.cache
+def loosened(case):
+    """The example with a run-time size on every input axis that can have one."""
+    plan, example = plan_of(case), EXAMPLES.get(case)
+    for size in {n for shape in plan.input_shapes.values() for n in shape if isinstance(n, int)}:
+        if example is None or size == 1:
+            continue
+        shapes = {
+            name: [f"N{size}" if n == size else n for n in shape]
+            for name, shape in plan.input_shapes.items()
+        }
+        try:
+            plan = opspec.resolve(
+                example.network,
+                shape=example.shape,
+                dtype=example.dtype,
+                input_shape=shapes,
+                output_shape=dict.fromkeys(plan.output_shapes),
+            )
+        except opspec.Error:
+            continue
+    return plan
+
+
+def built(plan, ability=None):
+    """A model whose weights all matter, and inputs. Skips where a spec disclaims `ability`."""
+    for node in plan.walk():
+        if node.step and ability in node.step.op.spec.unsupported:
+            pytest.skip(f"{node.op}: {node.step.op.spec.unsupported[ability]}")
+    model, generator = plan.build(seed=0).eval(), torch.Generator().manual_seed(1)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.05 * torch.randn(parameter.shape, generator=generator))
+    return model, tuple(sample_inputs(plan).values())
+
+
+def same(actual, expected):
+    assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def close(actual, expected):
+    for got, want in zip(outputs(actual), outputs(expected), strict=True):
+        share = 1e-4 if want.element_size() > 2 else 5e-2
+        scale = want.double().nan_to_num(0, 0, 0).abs().max().item()
+        assert_close(got, want, rtol=0, atol=share * scale + 1e-6, equal_nan=True)
+
+
+def outputs(result):
+    return result if isinstance(result, tuple) else (result,)
+
+
+def backward(result):
+    if losses := [out.float().sum() for out in outputs(result) if out.requires_grad]:
+        sum(losses).backward()
+
+
+def copies_of(model, file):
+    stream = io.BytesIO()
+    torch.save(model, stream)
+    opspec.save(model, file)
+    return [
+        copy.deepcopy(model),
+        pickle.loads(pickle.dumps(model)),
+        torch.load(io.BytesIO(stream.getvalue()), weights_only=False),
+        opspec.load(file),
+    ]
+
+
+@pytest.mark.filterwarnings("error:every weight is saved")
+@pytest.mark.parametrize("case", CASES)
+def test_copies_before_and_after_a_call(case, tmp_path):
+    model, inputs = built(plan_of(case))
+    before = copies_of(model, tmp_path / "before")
+    expected = model(*inputs)
+    backward(expected)
+    for other in [*before, *copies_of(model, tmp_path / "after")]:
+        same(other(*inputs), expected)
+        assert {*map(id, other.parameters())}.isdisjoint(map(id, model.parameters()))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_meta_then_to_empty_then_reset(case):
+    plan = plan_of(case)
+    _, inputs = built(plan, "meta")
+    direct, model = plan.build(seed=3).eval(), plan.build(device="meta").eval()
+    expected = direct(*inputs)
+    hollow = model(*[tensor.to("meta") for tensor in inputs])
+    assert [(t.shape, t.dtype, t.is_meta) for t in outputs(hollow)] == [
+        (t.shape, t.dtype, True) for t in outputs(expected)
+    ]
+    model.to_empty(device="cpu").reset_parameters(seed=3)
+    same(model.state_dict(), direct.state_dict())
+    same(model(*inputs), expected)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_autocast_and_casts(case):
+    plan = plan_of(case)
+    model, inputs = built(plan, "autocast")
+    shapes = [out.shape for out in outputs(model(*inputs))]
+    with torch.autocast("cpu", torch.bfloat16):
+        result = model.train()(*inputs)
+    backward(result)
+    assert [out.shape for out in outputs(result)] == shapes
+    follows = [dtype == plan.dtype for dtype in plan.input_dtypes.values()]
+    doubles = [x.double() if cast else x for x, cast in zip(inputs, follows, strict=True)]
+    assert [out.shape for out in outputs(model.double()(*doubles))] == shapes
+
+
+@pytest.mark.parametrize("case", TRACED)
+def test_compile_whole(case):
+    model, inputs = built(plan_of(case), "compile")
+    torch.compiler.reset()
+    result = torch.compile(model, fullgraph=True, backend="aot_eager")(*inputs)
+    backward(result)
+    close(result, model(*inputs))
+
+
+@pytest.mark.parametrize("case", TRACED)
+def test_export_with_dynamic_sizes(case):
+    plan = loosened(case)
+    model, inputs = built(plan, "export")
+    exported = torch.export.export(model, inputs, dynamic_shapes=model.dynamic_shapes()).module()
+    for sizes in trial_sizes(plan)[:2]:
+        inputs = sample_inputs(plan, sizes).values()
+        close(exported(*inputs), model(*inputs))
+
+
+@pytest.mark.parametrize("case", TRACED)
+def test_onnx(case, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    plan = loosened(case)
+    model, _ = built(plan, "onnx")
+    if plan.dtype == "bfloat16":
+        model.float()
+    opspec.export_onnx(model, tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    assert {port.name: tuple(port.shape) for port in session.get_inputs()} == plan.input_shapes
+    assert [port.name for port in session.get_outputs()] == list(plan.output_shapes)
+
+
+@pytest.mark.slow
+def test_pickles_open_in_a_fresh_process(tmp_path):
+    runs = {}
+    for case in CASES:
+        model, inputs = built(plan_of(case))
+        with torch.no_grad():
+            runs[case] = model, inputs, model(*inputs)
+    torch.save(runs, tmp_path / "runs.pt")
+    code = """import sys, torch
+runs = torch.load(sys.argv[1], weights_only=False)
+for case, (model, inputs, expected) in runs.items():
+    torch.testing.assert_close(model(*inputs), expected, equal_nan=True, msg=case)
+print(len(runs))"""
+    done = subprocess.run(
+        [sys.executable, "-c", code, tmp_path / "runs.pt"], capture_output=True, text=True
+    )
+    assert done.stdout.strip() == str(len(CASES)), done.stderr
