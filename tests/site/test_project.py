@@ -29,6 +29,13 @@ def test_pages_are_written_without_torch_and_follow_the_specs(ops):
     assert (pages / "notes.md").read_text() == "mine"
 
 
+def test_the_projects_specs_are_used_wherever_the_site_goes(ops, tmp_path_factory):
+    Path("pyproject.toml").write_text('[tool.opspec]\nspecs = ["my ops"]')
+    out = tmp_path_factory.mktemp("elsewhere")
+    assert cli.main(["docs", "--no-plots", "--out", str(out)]) == 0
+    assert (out / "docs/reference/ops/mirror.md").exists()
+
+
 def test_every_broken_spec_is_reported_and_nothing_written(ops, capsys):
     for name in ("first", "second"):
         (ops / f"{name}.toml").write_text("version = 1")

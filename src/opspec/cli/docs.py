@@ -6,7 +6,9 @@ import argparse
 from pathlib import Path
 
 from opspec.cli.common import emit
+from opspec.language.memory import collector_paused
 from opspec.site.project import DEFAULT_FOLDER, Project
+from opspec.spec.folders import project_folders
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,9 +34,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    specs = [Path(folder) for folder in args.specs]
+    specs = [*map(Path, args.specs), *project_folders(Path.cwd())]
     project = Project.find(args.out, specs, args.templates, not args.no_plots)
-    folder, pages = project.write()
+    with collector_paused():  # the plans all live to the end, and walking them takes a fifth longer
+        folder, pages = project.write()
     emit(f"Wrote {pages} pages to {folder}")
     if args.build:
         emit(f"Built the site in {project.build()}")

@@ -20,7 +20,7 @@ from opspec.site.settings import Settings
 from opspec.spec.registry import forget_builtins
 
 
-class Options(base.Config):
+class Options(base.Config):  # type: ignore[no-untyped-call]
     specs = config_options.ListOfItems(config_options.Type(str), default=[])
     templates = config_options.ListOfItems(config_options.Type(str), default=[])
     plots = config_options.Type(bool, default=True)
