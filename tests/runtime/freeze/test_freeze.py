@@ -13,7 +13,7 @@ from opspec.runtime.freeze import kernels
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
-MLP = "x[B, 6] -> out\nlinear(8, name='first')\nrelu()\ndropout(0.5)\nlinear(3)"
+MLP = "x[B, 6] -> out\nlinear(8, name='first')\ngelu()\ndropout(0.5)\nlinear(3)"
 SMALL = {
     "vit_base": ({"width": 24, "depth": 2, "heads": 2, "patch_size": 56}, (224, 224), (224, 224)),
     "resnet50": ({"width": 4, "depths": [2, 1]}, (32, 32), (41, 23)),
@@ -138,6 +138,13 @@ def test_a_hook_runs_once_a_call(model):
     assert seen == [5, 5]
 
 
+def test_a_hook_on_the_frozen_model_runs(frozen):
+    x = torch.ones(1, 6)
+    plain = frozen(x)
+    frozen.register_forward_hook(lambda _, inputs, out: -out)
+    assert frozen(x).equal(-plain)
+
+
 def test_a_kernel_that_fails_or_is_wrong_is_passed_over(model, monkeypatch):
     def gone(layer, example):
         return torch.ops.mkldnn.no_such_operator
@@ -176,7 +183,7 @@ def test_a_slow_kernel_loses_and_so_does_a_slow_model(model, monkeypatch):
 
 
 def test_a_wrong_rewrite_is_caught_and_reported(model, monkeypatch):
-    monkeypatch.setattr(kernels, "_completed", lambda product, layer: product)  # drops the relu
+    monkeypatch.setattr(kernels, "_completed", lambda product, layer: product)  # drops the gelu
     x = torch.randn(2, 6)
     with pytest.warns(RuntimeWarning, match="outputs differ"):
         frozen = opspec.freeze(model, x)

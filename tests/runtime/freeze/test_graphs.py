@@ -8,7 +8,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import opspec
 from opspec.runtime.freeze import kernels
-from opspec.runtime.freeze.freezing import as_function, tuned_graph
+from opspec.runtime.freeze.arrays import on_arrays, small_chain
+from opspec.runtime.freeze.freezing import as_function, rewritten_graph
+from opspec.runtime.freeze.tuning import tune
 
 needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 
@@ -22,6 +24,12 @@ class Code(nn.Module):
 
     def forward(self, x):
         return self.function(x, *self.layers)
+
+
+def tuned_graph(model, inputs):
+    graph = rewritten_graph(model, inputs)
+    tune(graph, inputs)
+    return graph
 
 
 @pytest.fixture
@@ -144,6 +152,32 @@ def test_only_the_rows_in_use_are_computed(checked, function, rows):
     with FlopCounterMode(display=False) as counter:
         run(torch.ones(1, 5, 4))
     assert counter.get_total_flops() == rows * 2 * 4 * 4
+
+
+@torch.no_grad()
+def test_a_small_chain_runs_on_arrays_and_leaves_large_batches_to_torch():
+    layers = nn.Linear(5, 9), nn.ReLU(), nn.Linear(9, 4, bias=False), nn.Tanh(), nn.Linear(4, 3)
+    model, x = nn.Sequential(*layers).requires_grad_(False), torch.randn(1, 5)
+    run = on_arrays(small_chain(rewritten_graph(model, [x]), x), lambda x: "torch")
+    for given in (x, torch.randn(5, 7).t()):
+        torch.testing.assert_close(run(given), model(given))
+    assert run(torch.ones(10_000, 5)) == "torch"
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, f: F.gelu(f(x)),
+        lambda x, f: f(x) + x,
+        lambda x, f: (f(x),),
+        lambda x, f: f(2 * x),
+        lambda x, f: x,
+    ],
+)
+@torch.no_grad()
+def test_other_graphs_are_no_chain(function):
+    x = torch.ones(2, 4)
+    assert small_chain(rewritten_graph(Code(function, nn.Linear(4, 4)), [x]), x) == []
 
 
 def changed_through_a_view(x):

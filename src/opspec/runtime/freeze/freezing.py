@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
@@ -18,11 +17,12 @@ from torch.fx.node import map_arg
 from opspec.diagnostics import error, listing
 from opspec.runtime.block import Network, unwrapped
 from opspec.runtime.freeze import cuda
+from opspec.runtime.freeze.arrays import on_arrays, small_chain
 from opspec.runtime.freeze.frozen import Frozen
 from opspec.runtime.freeze.layers import gather_layers
 from opspec.runtime.freeze.rewriting import simplify, skip_unused_rows
 from opspec.runtime.freeze.tracing import trace
-from opspec.runtime.freeze.tuning import Tuner, agrees, best_times, timed
+from opspec.runtime.freeze.tuning import agrees, best_times, timed, tune
 
 _BUDGET = 0.5  # seconds for each race between whole models
 _TIE = 1.02  # a tuned graph does no more work than its model, so a gap this small is noise
@@ -42,12 +42,14 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
         eager = copy.deepcopy(model).eval().requires_grad_(False)
         inputs = [tensor.detach().clone() for tensor in examples]
         contest = _Contest(eager, inputs)
-        kernels: Counter[str] = Counter()
         try:
             with _same_draws(device):
-                graph = tuned_graph(eager, inputs)
-            if contest.enter(as_function(graph)):
-                kernels.update(n.meta["kernel"].__name__ for n in graph.nodes if "kernel" in n.meta)
+                graph = rewritten_graph(eager, inputs)
+                chain = small_chain(graph, inputs[0])
+                kernels = tune(graph, inputs)
+            contest.enter(as_function(graph), kernels)
+            if chain:
+                contest.enter(on_arrays(chain, contest.winner), {"numpy": len(chain)})
         except Exception as problem:
             message = f"the frozen model runs its layers as they are: {problem}"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
@@ -55,9 +57,8 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
             with suppress(RuntimeError):  # work that waits for the GPU cannot be recorded
                 with _same_draws(device):
                     replay = cuda.replayed(contest.winner, inputs)
-                if contest.enter(replay):
-                    kernels["cuda_graph"] = 1
-        return Frozen(eager, contest.winner, inputs, dict(sorted(kernels.items())))
+                contest.enter(replay, contest.kernels | {"cuda_graph": 1})
+        return Frozen(eager, contest.winner, inputs, contest.kernels)
 
 
 class _Contest:
@@ -65,10 +66,11 @@ class _Contest:
 
     def __init__(self, model: nn.Module, inputs: Sequence[Tensor]) -> None:
         self.winner: Callable[..., Any] = model
+        self.kernels: dict[str, int] = {}
         self._inputs = inputs
         self._seconds, self._expected = self._first_run(model)
 
-    def enter(self, run: Callable[..., Any]) -> bool:
+    def enter(self, run: Callable[..., Any], kernels: dict[str, int]) -> None:
         seconds, result = self._first_run(run)
         if not agrees(result, self._expected):
             raise RuntimeError("the rewritten model's outputs differ on the example")
@@ -77,10 +79,8 @@ class _Contest:
             calls = [partial(each, *self._inputs) for each in (self.winner, run)]
             with _same_draws(self._inputs[0].device):
                 times = best_times(calls, times, _BUDGET)
-        if times[1] > _TIE * times[0]:
-            return False
-        self.winner, self._seconds = run, times[1]
-        return True
+        if times[1] <= _TIE * times[0]:
+            self.winner, self.kernels, self._seconds = run, kernels, times[1]
 
     def _first_run(self, run: Callable[..., Any]) -> tuple[float, Any]:
         with _same_draws(self._inputs[0].device):
@@ -92,7 +92,7 @@ def _same_draws(device: torch.device) -> AbstractContextManager[None]:
     return torch.random.fork_rng([device] if device.type == "cuda" else [])
 
 
-def tuned_graph(model: nn.Module, inputs: Sequence[Tensor]) -> fx.Graph:
+def rewritten_graph(model: nn.Module, inputs: Sequence[Tensor]) -> fx.Graph:
     graph = trace(model, inputs)
     simplify(graph)
     skip_unused_rows(graph)
@@ -103,7 +103,6 @@ def tuned_graph(model: nn.Module, inputs: Sequence[Tensor]) -> fx.Graph:
             output.args,
             lambda n: graph.call_method("contiguous", (n,)) if n.meta.get("rank", 0) > 2 else n,
         )
-    Tuner(graph).run(*[tensor.clone() for tensor in inputs])
     return graph
 
 

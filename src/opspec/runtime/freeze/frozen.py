@@ -44,6 +44,11 @@ class Frozen(nn.Module):
             self.plan = model.plan
         self.forward = _checked(model, run, examples, self._dtype)
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._forward_hooks or self._forward_pre_hooks:
+            return super().__call__(*args, **kwargs)
+        return self.forward(*args, **kwargs)  # torch's dispatch is a fifth of a tiny model's time
+
     def train(self, mode: bool = True) -> Self:
         return _untrainable() if mode else self
 

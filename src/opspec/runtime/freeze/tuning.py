@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -72,9 +73,13 @@ def _close(found: Any, expected: Any) -> bool:
     return torch.allclose(found, expected, rtol=0, atol=share * largest, equal_nan=True)
 
 
-class Tuner(fx.Interpreter):
-    """Runs a graph on the example, and gives each layer the kernel that is fastest on its input."""
+def tune(graph: fx.Graph, inputs: Sequence[Tensor]) -> dict[str, int]:
+    """Give each layer the kernel that is fastest on the example. Counts the layers of each."""
+    _Tuner(graph).run(*[tensor.clone() for tensor in inputs])
+    return dict(Counter(sorted(n.meta["kernel"] for n in graph.nodes if "kernel" in n.meta)))
 
+
+class _Tuner(fx.Interpreter):
     def __init__(self, graph: fx.Graph) -> None:
         super().__init__(torch.nn.Module(), graph=graph)
         self.extra_traceback = False
@@ -90,8 +95,7 @@ class Tuner(fx.Interpreter):
                 run: Any = self._winners[form](layer, inputs[0])
             else:
                 self._winners[form], run = _fastest(layer, inputs)
-            run.__name__ = run.__qualname__ = self._winners[form].__name__
-            n.target = n.meta["kernel"] = run
+            n.target, n.meta["kernel"] = run, self._winners[form].__name__
         return super().run_node(n)
 
 
