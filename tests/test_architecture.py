@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 import opspec
-from opspec.expr.functions import FUNCTIONS, SCOPED_FUNCTIONS
 
 SOURCE = Path(opspec.__file__).parent
 FILES = sorted(SOURCE.rglob("*.py"))
@@ -45,16 +44,20 @@ def test_each_part_imports_only_from_those_above_it():
 
 
 def test_no_op_is_named_in_the_engine():
-    # These words are also the expression language's own, or torch's.
-    shared = {*FUNCTIONS, *SCOPED_FUNCTIONS}
-    exempt = {"language/operators.py": set(opspec.Registry()), "language/options.py": {"mean"}}
+    names = set(opspec.Registry())
+    # Beside the operators' table, these files use an op's name as a word with another meaning.
+    exempt = {
+        "language/operators.py": names,
+        "expr/functions.py": {"sum"},
+        "language/options.py": {"mean", "leaky_relu"},  # torch.nn.init's arguments
+        "cli/ops.py": {"identity"},
+    }
     found = [
         (relative(path), node.value)
         for path in FILES
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
-        if node.value in opspec.Registry()
-        and node.value not in shared | exempt.get(relative(path), set())
+        if node.value in names - exempt.get(relative(path), set())
     ]
     assert found == []
 

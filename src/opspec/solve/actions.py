@@ -10,7 +10,7 @@ from opspec.diagnostics import counted, listing
 from opspec.expr.condition import equal
 from opspec.expr.expression import escape
 from opspec.expr.functions import all_at_least, same
-from opspec.expr.pack import Mismatch, Pack
+from opspec.expr.pack import Mismatch, Pack, each
 from opspec.expr.pattern import Port
 from opspec.expr.scope import Rule, truth
 from opspec.expr.show import show
@@ -133,7 +133,8 @@ def _argument(op: Op, action: Action) -> Run:
     arg = op.spec.args[name]
     size, (low, high) = arg.binds, limits(arg)
     first = op.spec.shape.inputs[0]
-    rule = rule_for(op, f"{size} == {name}" if size else "", action.gives | action.needs)
+    source = f"{name} = {arg.default_from}" if arg.default_from else ""
+    rule = rule_for(op, f"{size} == {name}" if size else source, action.gives | action.needs)
     holder = next((f"`{p.name}`" for p in op.spec.shape.inputs if size in p.variables), "the op")
     differs = f"`{name}` is {{0}}, but {holder} has {{1}}"
     out_of_range = f"`{name}` would have to be {{0}}, but must be at {{1}}"
@@ -152,6 +153,9 @@ def _argument(op: Op, action: Action) -> Run:
         if value is None and arg.default_from:
             value = arg.default_from.evaluate(env)
             check_range(ev, value)
+        elif arg.default_from and type(value) is Pack and None in value:
+            derived = arg.default_from.evaluate(env)
+            value = each(lambda own, default: default if own is None else own, value, derived)
         if arg.type == "axis" and value is not None:
             shape = env[first.name][0] if first.variadic else env[first.name]
             rank = arg.rank.evaluate(env) if arg.rank else len(shape)

@@ -47,19 +47,20 @@ def diagnostic(fault: Fault, tracer: Tracer) -> Diagnostic:
     for tensor in fault.tensors:
         where, (shape, dtype) = tracer.setter_of(tensor, fault.code == "E_DTYPE")
         sources[where] = f"gives {dtype if fault.code == 'E_DTYPE' else show(shape)}"
-    where, message, helps, notes = fault.where, fault.message, list(fault.helps), []
+    where, message, helps, notes = fault.where, fault.message, list(fault.helps), list(fault.notes)
     if isinstance(where, End) and fault.code not in OPEN_CODES:
         # The call that set the wrong size is more often the thing to change than the contract.
         sources[where] = f"asks for {where.dtype if fault.code == 'E_DTYPE' else show(where.shape)}"
         if solver.graph.source.origin:
             message = f"its body does not give what its `shape` declares: {message}"
             return Diagnostic("E_SPEC", message, solver.graph.source.origin)
-        where = next((source for source in sources if isinstance(source, int)), where)
+        last = [tracer.producers[tensor] for tensor in fault.tensors]
+        where = next((source for source in (*last, *sources) if isinstance(source, int)), where)
     elif isinstance(where, int) and (op := solver.graph.calls[where].op):
         message = f"{op.name}{' ' if message.startswith('needs ') else ': '}{message}"
         types = [solver.types[tensor] for tensor in solver.graph.calls[where].inputs]
         if fault.code == "E_CONSTRAINT" and all(types):
-            ports = solver.graph.calls[where].ports
+            ports = op.tensor_names(solver.graph.calls[where].ports)
             shapes = [show(solver.system.resolve(shape)) for shape, _ in types[:6]]
             notes.append("it is given " + ", ".join(map("{}={}".format, ports, shapes)))
             helps += _alternative(op.name, [shape for shape, _ in types])

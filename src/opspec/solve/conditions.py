@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping
-from math import gcd
 
 from attrs import frozen
 
 from opspec.diagnostics import listing
-from opspec.expr.condition import Comparison, Condition, Truth, as_range, as_remainder, conjuncts
-from opspec.expr.show import show
+from opspec.expr.condition import (
+    Comparison,
+    Condition,
+    Truth,
+    as_range,
+    as_remainder,
+    conjuncts,
+    sides,
+)
+from opspec.expr.show import predicate, show
 from opspec.expr.size import Atom, Dim, Size, Symbol, leaves, substitute
 from opspec.solve.fault import worded
 from opspec.solve.search import Undecided, connected, solutions
 from opspec.solve.solver import Solver
 from opspec.solve.system import Constraint
+
+_LARGE = math.lcm(*range(1, 17)) * 2**10
+_PERIOD = 4096
 
 
 @frozen
@@ -54,7 +65,7 @@ def _multiple(truth: Truth) -> tuple[Symbol, int] | None:
         size, modulus, remainder = found
         if isinstance(size, Size) and len(size.terms) == 1 and not remainder:
             (((symbol, *others), coefficient),) = size.terms.items()
-            factor = modulus // gcd(modulus, coefficient)
+            factor = modulus // math.gcd(modulus, coefficient)
             if isinstance(symbol, Symbol) and not others and 1 < factor <= symbol.high:
                 return symbol, factor
     return None
@@ -99,6 +110,12 @@ def _check(solver: Solver, group: list[EntryCondition]) -> None:
         for entry in group
         if getattr(entry.condition, "sign", "") == "==" and not as_remainder(entry.condition)
     ]
+    for entry in equations:
+        if entry.cause and _only_by_chance(entry.condition):
+            (symbol,) = leaves(entry.condition)
+            name = getattr(symbol, "name", "")
+            solver.conflict(entry.cause).notes = (f"they grow at different rates with {name}",)
+            return None
     for entries in [*([entry] for entry in equations), group]:
         symbols = sorted(leaves(tuple(entry.condition for entry in entries)))
         conditions = [
@@ -113,6 +130,16 @@ def _check(solver: Solver, group: list[EntryCondition]) -> None:
         if not found or (entries is not group and len(found) == 1):
             return _refuse(solver, entries, symbols, found)
     return None
+
+
+def _only_by_chance(equation: Condition) -> bool:
+    """Whether both sides grow with one size, but at different rates, as when a stride is missing."""
+    if not isinstance(equation, Comparison) or len(equation.leaves) > 1:
+        return False
+    if any(isinstance(side, int) for side in sides(equation.size)):
+        return False
+    holds = predicate([equation], list(equation.leaves))
+    return not any(map(holds, range(_LARGE, _LARGE + _PERIOD)))
 
 
 def _refuse(

@@ -31,6 +31,7 @@ class Fault:
     names: frozenset[str] = frozenset()
     causes: list[Constraint] = field(factory=list)
     tensors: list[int] = field(factory=list)
+    notes: tuple[str, ...] = ()
     helps: tuple[str, ...] = ()
     inner: Diagnostic | None = None
 

@@ -65,6 +65,7 @@ class Solver:
         self.unfollowed_ties: list[tuple[Any, str, list[Unknown]]] = []
         self.faults: list[Fault] = []
         self.conditions: dict[Truth, Constraint] = {}
+        self._lost: set[Unknown] = set()
         self._probes: dict[Any, Evaluation] = {}
 
     def forward(self) -> None:
@@ -138,7 +139,11 @@ class Solver:
         return [*self.graph.root.inputs.values(), *self.graph.outputs][ends.index(end)]
 
     def require(self, need: Need, where: Any) -> None:
-        if need.truth is False:
+        if self._lost and not self._lost.isdisjoint(
+            involved := unknowns((need.truth, need.values))
+        ):
+            self.tainted.update(involved)  # whatever it says follows from an earlier mistake
+        elif need.truth is False:
             self.conflict(Constraint(False, need, where))
         elif unknowns(need.truth):
             self.system.add(need, where)
@@ -293,7 +298,10 @@ class Solver:
     def _fail(self, index: int, call: Call, types: Any, ev: Evaluation, dtypes: list[Any]) -> None:
         """Record the call's first broken need, and give its outputs sizes that cause no others."""
         self.tainted.update(unknowns(types))
-        if not (broken := ev.broken):
+        broken = [need for need in ev.broken if self._lost.isdisjoint(unknowns(need.values))]
+        if ev.broken and not broken:
+            return self._lose(index, call)
+        if not broken:
             message, tensors = str(ev.mismatch), list(call.inputs)
             self.faults.append(Fault("E_CONSTRAINT", index, message, tensors=tensors))
             return self._lose(index, call)
@@ -340,6 +348,7 @@ class Solver:
         unknown = Unknown(f"lost {tensor}.{axis}", "?")
         self.system.declare(unknown, False)
         self.tainted.add(unknown)
+        self._lost.add(unknown)
         return unknown.size
 
 

@@ -27,19 +27,21 @@ from opspec.spec.schedule import axis_names
 
 # All limits count work and not time, so that the same network always gets the same advice.
 _CALL_BUDGET = 20_000
-_NEARBY_ARGUMENTS = 200
+_NEARBY_ARGUMENTS = 64
 _NEARBY_EARLIER = 3
 _MAX_SETTERS = 3
 _NEARBY_SIZES = 4096
 _TRIES_EACH_WAY = 3
 _MAX_HELPS = 3
 
+Axis = tuple[str, int]  # of an input, by its name
+
 
 class Adviser:
     def __init__(self, result: Attempt, ends: Ends) -> None:
         self.solver, self.ends = result.solver, ends
         self.graph, self.tracer = result.solver.graph, Tracer(result.solver)
-        self.known = {span_of(self.solver, fault.where) or fault.code for fault in result.faults}
+        self.known = {_identity(self.solver, fault) for fault in result.faults}
         self.budget = _CALL_BUDGET
 
     def helps(self, fault: Fault) -> list[str]:
@@ -62,7 +64,7 @@ class Adviser:
         return list(itertools.islice(found, _MAX_HELPS))
 
     def _works(self, fault: Fault, graph: Graph, ends: Ends) -> bool:
-        """Whether the fault goes, and no other takes its place."""
+        """Whether the fault goes, and any others stay just as they were."""
         self.budget -= len(graph.calls) + 20
         if self.budget < 0:
             return False
@@ -70,8 +72,8 @@ class Adviser:
             result = attempt(graph, ends, self.solver.settings)
         except Error:
             return False
-        left = {span_of(result.solver, other.where) or other.code for other in result.faults}
-        return left <= self.known - {span_of(self.solver, fault.where) or fault.code}
+        left = {_identity(result.solver, other) for other in result.faults}
+        return left <= self.known - {_identity(self.solver, fault)}
 
     def _with_batch(self, fault: Fault) -> list[str]:
         """The advice for a contract that gives the shape of one sample."""
@@ -80,9 +82,11 @@ class Adviser:
             return []
 
         def ends(steps: Mapping[str, int], sides: int) -> tuple[list[End], list[End]]:
-            both = self.ends(steps)
+            both, step = self.ends(steps), steps.get("B", 1)
             for end in itertools.chain(*both[:sides]):
-                end.shape = None if end.shape is None else (Symbol("B").size, *end.shape)
+                end.shape = (
+                    None if end.shape is None else (step * Symbol("B", step).size, *end.shape)
+                )
             return both
 
         if any(self._works(fault, self.graph, partial(ends, sides=n)) for n in (2, 1)):
@@ -116,6 +120,8 @@ class Adviser:
         setters = {self.tracer.producers[self.tracer.origin(place)[0]] for place in places}
         indices = sorted(i for i in setters if isinstance(i, int) and i != fault.where)
         sites = {self.graph.calls[index].site: index for index in indices}
+        if isinstance(fault.where, int):
+            sites.pop(self.graph.calls[fault.where].site, None)
         for index in sorted(sites.values(), reverse=True)[:_MAX_SETTERS]:
             if op := self.graph.calls[index].op:
                 shaping = axis_names(op.spec.shape.outputs)
@@ -173,56 +179,60 @@ class Adviser:
         )
 
     def _input_sizes(self, fault: Fault, places: list[Place]) -> Iterator[str]:
-        by_size: dict[int, list[tuple[str, int]]] = {}
-        for tensor, axis in sorted(places):
-            end = self.tracer.producers[tensor]
-            if isinstance(end, End) and end.shape and isinstance(size := end.shape[axis], int):
-                by_size.setdefault(size, []).append((end.name, axis))
-        for size, axes in by_size.items():
-            # Equal sizes, such as a square image's, are most often meant to change together.
-            for chosen in [axes, *([axis] for axis in axes if len(axes) > 1)]:
-                if found := self._resized(fault, chosen, size):
-                    yield f"{_axes(chosen)} would work at {listing(found, 'or')}, not {size}"
-                    return
-        if len(by_size) > 1:
-            yield from self._all_resized(fault, by_size)
-
-    def _resized(self, fault: Fault, axes: list[tuple[str, int]], size: int) -> list[int]:
-        unknown = hole(End("suggested", None, None), 0, True)
-        solver = self._relaxed(self.graph, self._ends_with(dict.fromkeys(axes, unknown)))
-
-        def works(number: int) -> bool:
-            return self._works(fault, self.graph, self._ends_with(dict.fromkeys(axes, number)))
-
-        return _allowed(solver, unknown, size, works) if solver else []
-
-    def _all_resized(
-        self, fault: Fault, by_size: dict[int, list[tuple[str, int]]]
-    ) -> Iterator[str]:
-        holes = {size: hole(End("suggested", None, None), size, True) for size in by_size}
-        solver = self._relaxed(
-            self.graph, self._ends_with({a: holes[n] for n in holes for a in by_size[n]})
-        )
-        options = {
-            n: _allowed(solver, holes[n], n, lambda _: True, own=True) if solver else []
-            for n in holes
+        sizes = {
+            (end.name, axis): size
+            for end in self.solver.inputs
+            for axis, size in enumerate(end.shape or ())
+            if isinstance(size, int)
         }
-        for pick in (0, -1) if all(options.values()) else ():
-            sizes = {axis: options[size][pick] for size, axes in by_size.items() for axis in axes}
-            if self._works(fault, self.graph, self._ends_with(sizes)):
-                changes = [f"{_axes(axes)} at {options[n][pick]}" for n, axes in by_size.items()]
-                yield f"{listing(changes)} would work"
+        ends = [(self.tracer.producers[tensor], axis) for tensor, axis in sorted(places)]
+        axes = [(end.name, axis) for end, axis in ends if isinstance(end, End)]
+        axes = [axis for axis in axes if axis in sizes]
+        # Equal sizes, such as a square image's, are most often meant to change together.
+        choices = [axes, *([axis] for axis in axes if len(axes) > 1), list(sizes) if axes else []]
+        for chosen, both_ends in itertools.product(filter(None, choices), (False, True)):
+            if found := self._resized(fault, {axis: sizes[axis] for axis in chosen}, both_ends):
+                yield from found
+                return
 
-    def _ends_with(self, sizes: Mapping[tuple[str, int], Any]) -> Ends:
-        def ends(steps: Mapping[str, int]) -> tuple[list[End], list[End]]:
-            inputs, outputs = self.ends(steps)
-            for end in inputs:
-                end.shape = tuple(
-                    [sizes.get((end.name, i), n) for i, n in enumerate(end.shape or ())]
-                )
-            return inputs, outputs
+    def _resized(self, fault: Fault, old: dict[Axis, int], both_ends: bool) -> list[str]:
+        """With `both_ends`, outputs that repeat an input's size change with it."""
+        holes = {size: hole(End("suggested", None, None), size, True) for size in old.values()}
 
-        return ends
+        def ends_with(new: Mapping[int, Any]) -> Ends:
+            def ends(steps: Mapping[str, int]) -> tuple[list[End], list[End]]:
+                inputs, outputs = self.ends(steps)
+                changed = {(axis, size) for (_, axis), size in old.items()}
+                for end in inputs + outputs * both_ends:
+                    end.shape = end.shape and tuple(
+                        new[size]
+                        if ((end.name, axis) in old if end in inputs else (axis, size) in changed)
+                        else size
+                        for axis, size in enumerate(end.shape)
+                    )
+                return inputs, outputs
+
+            return ends
+
+        def works(new: Mapping[int, Any]) -> bool:
+            return self._works(fault, self.graph, ends_with(new))
+
+        def named(size: int) -> str:
+            return _axes([axis for axis in old if old[axis] == size])
+
+        solver = self._relaxed(self.graph, ends_with(holes))
+        also = ", in the output too" * both_ends
+        if solver and len(holes) == 1:
+            ((size, unknown),) = holes.items()
+            found = _allowed(solver, unknown, size, lambda number: works({size: number}))
+            return [f"{named(size)} would work at {listing(found, 'or')}{also}"] * bool(found)
+        options = {n: solver and _allowed(solver, holes[n], n, bool, own=True) for n in holes}
+        picks = [{n: own[i] for n, own in options.items() if own} for i in (0, -1)]
+        return [
+            f"{listing(f'{named(n)} at {new[n]}' for n in new if new[n] != n)} would work{also}"
+            for new in picks[: 1 + (picks[0] != picks[1])]
+            if len(new) == len(holes) and works(new)
+        ]
 
     def _relaxed(self, graph: Graph, ends: Ends) -> Solver | None:
         """A forward pass in which a value has become an unknown."""
@@ -235,6 +245,10 @@ class Adviser:
         except Error:
             return None
         return solver
+
+
+def _identity(solver: Solver, fault: Fault) -> tuple[Any, str]:
+    return span_of(solver, fault.where), fault.message
 
 
 def _allowed(
@@ -278,7 +292,7 @@ def _replaced(args: tuple[Any, ...], position: int, value: Any) -> tuple[Any, ..
     return (*args[:position], value, *args[position + 1 :])
 
 
-def _axes(axes: list[tuple[str, int]]) -> str:
+def _axes(axes: list[Axis]) -> str:
     names = dict.fromkeys(name for name, _ in axes)
     groups = {name: [axis for owner, axis in axes if owner == name] for name in names}
     return listing(

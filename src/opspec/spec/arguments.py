@@ -113,11 +113,7 @@ def validator(argument: Argument) -> Callable[[Any], Any]:
                 return None
         elif kind == "ints" and isinstance(value, tuple | list):
             items = Pack([None if n is None and argument.binds else number(n) for n in value])
-            if None not in items or argument.binds:
-                return items
-            if all(item is None for item in items):
-                return None
-            raise BadValue(f"cannot mix {unset} with other values, as in {brief(value)}")
+            return None if set(items) == {None} and not argument.binds else items
         elif kind == "ints" and argument.length is None:
             return validate((value,))
         elif kind == "bool":

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 
 from opspec.diagnostics import did_you_mean, listing
 from opspec.expr.expression import Expression
+from opspec.expr.pattern import REST
 from opspec.spec import python
 from opspec.spec.arguments import CALL_OPTIONS, PRESET_KEYWORD, BadValue, validator
 from opspec.spec.dtypes import BYTES, COMPUTE, FAMILIES
@@ -109,6 +110,8 @@ def _check_arguments(spec: Spec, sizes: frozenset[str], known: set[str]) -> None
             raise BadKey(("args", name, "type"), message)
         if (arg.variadic or arg.partial or arg.length) and arg.type != "ints":
             raise BadKey(("args", name, "type"), "must be `ints`, since it holds several values")
+        if arg.unset is not None and not (arg.binds or arg.default_from or arg.optional):
+            raise BadKey(("args", name, "unset"), "needs `binds`, `default_from` or `optional`")
         if arg.default is not None:
             _check_value(spec, ("args", name, "default"), name, arg.default)
     for preset, values in spec.presets.items():
@@ -156,6 +159,8 @@ def _check_determined(spec: Spec) -> None:
     given |= {arg.binds for arg in spec.args.values() if arg.binds}
     given |= names_in(*[r.require for r in spec.relations if r.require.sides])
     for name in sorted(axis_names(spec.shape.outputs) - given):
+        if name == REST:
+            raise BadKey(("shape",), "an output has `...`, but no input has `...`")
         raise BadKey(
             ("shape",),
             f"nothing determines the output size `{name}`",

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 import tomllib
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from opspec.diagnostics import Error, Span, error
 from opspec.spec.forms import BadKey, ListOf, Record, keys_of
 from opspec.spec.model import TEXT, File, Spec
 
+_loads = lru_cache(maxsize=64)(tomllib.loads)  # many specs extend the same fragment
 _ACCUMULATED = ("relations", "helpers")
 _NOT_INHERITED = ("examples", "extends", "related")
 
@@ -73,7 +75,7 @@ def _as_list(value: Any) -> list[Any]:
 
 def parse_toml(file: File, code: str = "E_SPEC") -> dict[str, Any]:
     try:
-        return tomllib.loads(file.text)
+        return _loads(file.text)
     except RecursionError:
         raise error("E_LIMIT", f"{file.path} is nested too deeply") from None
     except ValueError as problem:

@@ -140,7 +140,7 @@ class Reference:
     code: str = key(
         TEXT,
         "The outputs, computed another way. It sees the inputs, arguments and sizes, the "
-        "`weights` by key, and `training`.",
+        "`weights` by key, and `training`. One that reads `training` also runs in training mode.",
     )
     when: Expression | None = key(FORMULA, _WHEN, None)
     requires: tuple[str, ...] = key(ListOf(TEXT), "Packages that it imports.", ())
@@ -156,7 +156,9 @@ class Verify:
     time_axis: Expression | None = key(FORMULA, "The axis of positions; 1 unless given.", None)
     padding_mask: str | None = key(TEXT, "The port that is false at positions to hide.", None)
     samples: Mapping[str, tuple[Any, ...]] = key(
-        TableOf(ListOf(Form())), "Values to draw an argument from, in place of its range.", EMPTY
+        TableOf(ListOf(Form())),
+        "Values to draw an argument or a size from; for an input, the range of its values.",
+        EMPTY,
     )
     helpers: tuple[str, ...] = key(ListOf(TEXT), "Functions that references may call.", ())
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -79,6 +81,14 @@ class Op:
                 raise error("E_ARGUMENT", message, None, *problem.helps) from None
 
         return argument_class(self.name, self.spec.args, convert)
+
+    def tensor_names(self, ports: Iterable[str]) -> list[str]:
+        """A name for each of a call's tensors: those of a variadic port are numbered."""
+        shape = self.spec.shape
+        numbers = {
+            port.name: itertools.count() for port in shape.inputs + shape.outputs if port.variadic
+        }
+        return [f"{port}{next(numbers[port])}" if port in numbers else port for port in ports]
 
     def output_ports(self, args: tuple[Any, ...], most: int = 2**62) -> tuple[str, ...]:
         """The port of each tensor that a call gives, cut off after `most` for each port."""

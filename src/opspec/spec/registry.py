@@ -19,7 +19,7 @@ from opspec.spec.model import File
 from opspec.spec.op import Op
 
 _LOADING = threading.RLock()
-_NOT_SPECS = ("pyproject.toml", "zensical.toml", "ruff.toml")
+NOT_SPECS = ("pyproject.toml", "zensical.toml", "ruff.toml")
 
 
 class Registry(Mapping[str, Op]):
@@ -139,7 +139,7 @@ def _index(folder: Path, paths: dict[str, Path]) -> None:
             continue
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for file in sorted(files):
-            if file.endswith(".toml") and file not in _NOT_SPECS and not file.startswith("."):
+            if file.endswith(".toml") and file not in NOT_SPECS and not file.startswith("."):
                 name, path = file.removesuffix(".toml"), Path(parent, file)
                 first = paths.setdefault(name, path)
                 if first is not path and first.resolve() != path.resolve():
