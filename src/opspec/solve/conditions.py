@@ -133,7 +133,7 @@ def _check(solver: Solver, group: list[EntryCondition]) -> None:
 
 
 def _only_by_chance(equation: Condition) -> bool:
-    """Whether both sides grow with one size, but at different rates, as when a stride is missing."""
+    """Whether both sides grow with one size, but at different rates, as with a missing stride."""
     if not isinstance(equation, Comparison) or len(equation.leaves) > 1:
         return False
     if any(isinstance(side, int) for side in sides(equation.size)):
