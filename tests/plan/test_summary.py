@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import weakref
 from xml.etree import ElementTree
 
@@ -118,6 +119,14 @@ def test_open_sizes_give_formulas_that_agree_with_fixed_ones():
     for name in ("macs", "input_bytes", "activation_bytes", "total_bytes"):
         assert eval(getattr(formulas, name), {"T": 9}) == getattr(numbers, name)
     assert formulas.peak_bytes is None and "--set T=" in str(plan.summary())
+    assert re.search("Peak inference bytes +depends on T", str(plan.summary()))
+
+
+def test_a_long_formula_stays_out_of_the_table():
+    summary = opspec.resolve(opspec.zoo("resnet50")).summary()
+    assert re.search("Multiply-adds +depends on H, W\n", str(summary))
+    formula = json.loads(summary.to_json())["macs"]
+    assert eval(formula, {"H": 224, "W": 224}) == 4_089_184_256
 
 
 def test_an_unknown_cost_is_never_zero(registry_of):

@@ -17,16 +17,6 @@ from opspec.solve.weights import step_weights, total_macs
 PlainShape = tuple[int | str, ...]
 
 
-def port_names(ports: Iterable[str], variadic: set[str]) -> list[str]:
-    """A name for each tensor: those of a variadic port are numbered."""
-    seen: dict[str, int] = {}
-    names = []
-    for port in ports:
-        seen[port] = seen.get(port, -1) + 1
-        names.append(f"{port}{seen[port]}" if port in variadic else port)
-    return names
-
-
 def block_ports(solution: Solution, group: Group) -> tuple[dict[str, int], dict[str, int]]:
     """A block's tensors by name: those that it reads from outside, and those that it gives."""
     read: dict[int, None] = {}
@@ -46,7 +36,7 @@ def block_ports(solution: Solution, group: Group) -> tuple[dict[str, int], dict[
             name += "_"
         inputs[name] = tensor
     results = [tensor for tensor in dict.fromkeys(group.outputs) if tensor in made]
-    names = port_names(["out"] * len(results), {"out"} if len(results) > 1 else set())
+    names = ["out"] if len(results) == 1 else [f"out{index}" for index in range(len(results))]
     return inputs, dict(zip(names, results, strict=True))
 
 
@@ -83,13 +73,9 @@ class Node:
         if isinstance(self.member, Group):
             return block_ports(self.solution, self.member)
         call, op = self.solution.graph.calls[self.member], self._step.op
-        variadic = {p.name for p in (*op.spec.shape.inputs, *op.spec.shape.outputs) if p.variadic}
-        inputs, outputs = (
-            port_names(ports, variadic) for ports in (call.ports, op.output_ports(call.args))
-        )
-        return dict(zip(inputs, call.inputs, strict=True)), dict(
-            zip(outputs, call.outputs, strict=True)
-        )
+        inputs = zip(op.tensor_names(call.ports), call.inputs, strict=True)
+        outputs = zip(op.tensor_names(op.output_ports(call.args)), call.outputs, strict=True)
+        return dict(inputs), dict(outputs)
 
     @property
     def inner_tensors(self) -> tuple[list[int], list[int]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 # A count, or its formula in the run-time sizes, or `None` where it is unknown.
 Figure: TypeAlias = int | str | None
+_LONGEST_FORMULA = 32  # letters; tables leave longer ones to CSV and JSON
 _ASCII = str.maketrans({"├": "|", "└": "`", "─": "-", "│": "|", "\N{MULTIPLICATION SIGN}": "x"})
 
 
@@ -78,6 +80,7 @@ class Summary:
         first = (plan.request.shape.inputs[0].axes or ())[:1]
         fixed = plan.request.fixed.get(first[0].value.name or "") if first else None
         self.batch = 1 if plan.batch else fixed
+        self._open = [name for name in plan.sizes if name != plan.batch]
         self.rows = tuple(self._rows(plan.nodes, plan.solution.graph.root.outputs, 1))
         self.totals = self._totals()
 
@@ -128,12 +131,9 @@ class Summary:
             leaves = [node.step for node in plan.walk() if node.step and not node.step.body]
             silent = sorted({step.op.name for step in leaves if step_macs(step) is None})
             notes.append(f"Multiply-adds are unknown: no `macs` in the spec of {listing(silent)}.")
-        if open_sizes := [name for name in plan.sizes if name != plan.batch]:
-            first = open_sizes[0]
-            notes.append(
-                f"For numbers in place of {listing(open_sizes)}, "
-                f"pass {first}=... to summary(), or --set {first}=... to the command."
-            )
+        if self._open:
+            options = " ".join(f"--set {name}=..." for name in self._open)
+            notes.append(f"For numbers, give {listing(self._open)}: {options}, or as keywords.")
         if plan.conditions:
             notes.append(f"Conditions: {'; '.join(plan.conditions)}")
         return notes
@@ -195,11 +195,18 @@ class Summary:
             held + peak if isinstance(held, int) and peak is not None else None,
         )
 
+    def _number(self, figure: Figure) -> str:
+        if isinstance(figure, str) and len(figure) > _LONGEST_FORMULA:
+            return _depends(
+                [name for name in self.plan.sizes if name in re.findall(r"\w+", figure)]
+            )
+        return f"{figure:,}" if isinstance(figure, int) else figure or "unknown"
+
     def _table(self) -> Sequence[Sequence[str]]:
         table = [("layer", "operation", "output shape", "parameters", "multiply-adds", "")]
         for row, branch in zip(self.rows, _branches(self.rows), strict=True):
             shapes = ports_text(row.outputs, False)
-            figures = _number(row.parameters), _number(row.macs)
+            figures = self._number(row.parameters), self._number(row.macs)
             table.append((branch + row.name, row.op, shapes, *figures, _remark(row)))
         return table if any(row[-1] for row in table) else [row[:-1] for row in table]
 
@@ -218,10 +225,10 @@ class Summary:
             "Parameter bytes": totals.parameter_bytes,
             **({"Buffer bytes": totals.buffer_bytes} if totals.buffers else {}),
             "Total bytes": totals.total_bytes,
-            "Peak inference bytes": totals.peak_bytes,
+            "Peak inference bytes": totals.peak_bytes or _depends(self._open or self.plan.sizes),
         }
-        return [(label, _number(value), "") for label, value in counts.items()] + [
-            (label, _number(value), readable_bytes(value) if isinstance(value, int) else "")
+        return [(label, self._number(value), "") for label, value in counts.items()] + [
+            (label, self._number(value), readable_bytes(value) if isinstance(value, int) else "")
             for label, value in sizes.items()
         ]
 
@@ -242,8 +249,8 @@ def _count_buffers(weights: Sequence[Weight]) -> int:
     return sum(math.prod(w.shape) for w in weights if w.buffer and not w.tied_to)
 
 
-def _number(figure: Figure) -> str:
-    return f"{figure:,}" if isinstance(figure, int) else figure or "unknown"
+def _depends(sizes: Sequence[str]) -> str:
+    return f"depends on {', '.join(sizes)}"
 
 
 def _remark(row: Row) -> str:

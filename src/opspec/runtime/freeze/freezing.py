@@ -111,7 +111,7 @@ def as_function(graph: fx.Graph) -> Callable[..., Any]:
     code = graph.python_code("self")
     scope = dict(code.globals)
     exec(compile(code.src, "<opspec frozen graph>", "exec"), scope)
-    constants = {str(n.target): n.meta["constant"] for n in graph.find_nodes(op="get_attr")}
+    constants = {str(n.target): n.meta["tensor"] for n in graph.find_nodes(op="get_attr")}
     return partial(scope["forward"], SimpleNamespace(**constants))
 
 

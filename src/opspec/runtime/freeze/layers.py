@@ -153,4 +153,4 @@ def _only_first_varies(node: fx.Node) -> bool:
 
 
 def _constant(node: fx.Node | None) -> Any:
-    return None if node is None else node.meta["constant"]
+    return None if node is None else node.meta["tensor"]

@@ -62,8 +62,8 @@ class Tracer(fx.proxy.GraphAppendingTracer):
 
     def constant(self, tensor: Tensor) -> Any:
         if id(tensor) not in self._constants:
-            node = self.graph.create_node("get_attr", f"constant{len(self._constants)}")
-            node.meta["constant"] = tensor
+            node = self.graph.create_node("get_attr", f"tensor{len(self._constants)}")
+            node.meta["tensor"] = tensor
             self._constants[id(tensor)] = self.value(node, tensor)
         return self._constants[id(tensor)]
 

@@ -86,8 +86,8 @@ class _Tuner(fx.Interpreter):
         self._winners: dict[Any, kernels.Kernel] = {}
 
     def run_node(self, n: fx.Node) -> Any:
-        if "constant" in n.meta:
-            return n.meta["constant"]
+        if "tensor" in n.meta:
+            return n.meta["tensor"]
         if layer := n.meta.pop("layer", None):
             inputs: Any = self.fetch_args_kwargs_from_env(n)[0]
             form = layer.form, *[(tensor.shape, tensor.stride()) for tensor in inputs]
