@@ -131,7 +131,7 @@ def export_onnx(
 ) -> None:
     """Write a model as ONNX, once onnxruntime has been seen to give the model's own outputs.
 
-    Ports keep their names and run-time sizes stay dynamic. The check uses random inputs of two
+    Ports keep their names and run-time sizes stay dynamic. The check uses random inputs of several
     sizes, and `example_inputs` too if they are given.
     """
     from opspec.runtime import onnx_export

@@ -79,8 +79,15 @@ def test_threads_build_what_one_thread_does(language_model):
 
 @pytest.mark.parametrize(
     "options",
-    [{"seed": "1"}, {"seed": 1.5}, {"seed": True}, {"seed": 2**64}, {"device": "gpu"}]
-    + [{"device": "cuda:999"}, {"device": 1.5}],
+    [
+        {"seed": "1"},
+        {"seed": 1.5},
+        {"seed": True},
+        {"seed": 2**64},
+        {"device": "gpu"},
+        {"device": "cuda:999"},
+        {"device": 1.5},
+    ],
     ids=str,
 )
 def test_bad_options(options, fails):

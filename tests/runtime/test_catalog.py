@@ -14,8 +14,8 @@ from torch.testing import assert_close
 
 import opspec
 from opspec.api import zoo_names
-from opspec.runtime.onnx_export import trial_sizes
 from opspec.runtime.samples import sample_inputs
+from opspec.runtime.trials import trial_sizes
 
 REGISTRY = opspec.Registry()
 TINY = {
@@ -67,11 +67,15 @@ def loosened(case):
     return plan
 
 
+def disclaimer(plan, ability):
+    reasons = [node.step.op.spec.unsupported.get(ability) for node in plan.walk() if node.step]
+    return next(filter(None, reasons), None)
+
+
 def built(plan, ability=None):
     """A model whose weights all matter, and inputs. Skips where a spec disclaims `ability`."""
-    for node in plan.walk():
-        if node.step and ability in node.step.op.spec.unsupported:
-            pytest.skip(f"{node.op}: {node.step.op.spec.unsupported[ability]}")
+    if reason := disclaimer(plan, ability):
+        pytest.skip(reason)
     model, generator = plan.build(seed=0).eval(), torch.Generator().manual_seed(1)
     with torch.no_grad():
         for parameter in model.parameters():
@@ -164,10 +168,10 @@ def test_compile_whole(case):
 @pytest.mark.parametrize("case", TRACED)
 def test_export_with_dynamic_sizes(case):
     plan = loosened(case)
-    model, inputs = built(plan, "export")
-    exported = torch.export.export(model, inputs, dynamic_shapes=model.dynamic_shapes()).module()
-    for sizes in trial_sizes(plan)[:2]:
-        inputs = sample_inputs(plan, sizes).values()
+    model, _ = built(plan, "export")
+    trials = [tuple(sample_inputs(plan, sizes).values()) for sizes in trial_sizes(plan)[:2]]
+    exported = torch.export.export(model, trials[0], dynamic_shapes=model.dynamic_shapes()).module()
+    for inputs in trials:
         close(exported(*inputs), model(*inputs))
 
 
@@ -175,10 +179,16 @@ def test_export_with_dynamic_sizes(case):
 def test_onnx(case, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     plan = loosened(case)
-    model, _ = built(plan, "onnx")
+    model, _ = built(plan)
     if plan.dtype == "bfloat16":
         model.float()
-    opspec.export_onnx(model, tmp_path / "model.onnx")
+    try:
+        opspec.export_onnx(model, tmp_path / "model.onnx")
+    except opspec.Error as problem:
+        # Where a spec disclaims the export, the refusal must pass its reason on.
+        if (reason := disclaimer(plan, "onnx")) and reason in str(problem):
+            pytest.skip(reason)
+        raise
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert {port.name: tuple(port.shape) for port in session.get_inputs()} == plan.input_shapes
     assert [port.name for port in session.get_outputs()] == list(plan.output_shapes)

@@ -15,20 +15,18 @@ import torch
 from torch import Tensor, nn
 
 from opspec.diagnostics import Error, error
-from opspec.expr.show import predicate
-from opspec.expr.size import Symbol
 from opspec.plan.plan import Plan
 from opspec.runtime import tensor_file
 from opspec.runtime.block import Network, network_in
 from opspec.runtime.extras import optional
-from opspec.runtime.samples import sample_inputs, sample_sizes
+from opspec.runtime.samples import sample_inputs
+from opspec.runtime.trials import trial_sizes
 
 OPSET = 22  # earlier ones infer the wrong shape for pooling with `ceil_mode`
 _LARGEST_SINGLE_FILE = 1800 << 20  # protobuf stops at 2 GiB
 # The largest difference allowed, as a share of the largest output.
 _TOLERANCE = {torch.float16: 2e-2, torch.bfloat16: 1e-1}
 _DEFAULT_TOLERANCE = 1e-3
-_NEARBY = 1024
 
 
 def export_onnx(wrapped: nn.Module, path: Any, example_inputs: Sequence[Tensor]) -> None:
@@ -58,26 +56,6 @@ def _check_exportable(model: Network) -> None:
     if model.compute is torch.bfloat16:
         message = "onnxruntime cannot run bfloat16 on the CPU, so the export could not be checked"
         raise error("E_DTYPE", message, None, "export model.float() or model.half()")
-
-
-def trial_sizes(plan: Plan) -> list[dict[str, int]]:
-    """The sizes to trace with, then others that meet the conditions: larger, and the smallest."""
-    first = sample_sizes(plan)
-    conditions = [entry.condition for entry in plan.attempt.conditions]
-    trials = [first]
-    for larger in (True, False):
-        sizes = dict(first)
-        for name, size in first.items():
-            candidates = range(2 * size + 1, 2 * size + _NEARBY) if larger else range(1, size)
-            holds = _meets(conditions, sizes, name)
-            sizes[name] = next(filter(holds, candidates), size)
-        trials += [sizes] * (sizes not in trials)
-    return trials
-
-
-def _meets(conditions: list[Any], sizes: Mapping[str, int], name: str) -> Any:
-    holds = predicate(conditions, [Symbol(other) for other in sizes])
-    return lambda value: holds(*{**sizes, name: value}.values())
 
 
 def _random_inputs(model: Network, sizes: Mapping[str, int]) -> tuple[Tensor, ...]:
@@ -191,7 +169,7 @@ def _failed(plan: Plan, message: str) -> Error:
     known = [
         f"`{name}` has a known limit: {reason}"
         for name, spec in specs.items()
-        if (reason := spec.unsupported.get("onnx") or spec.unsupported.get("export"))
+        if (reason := spec.unsupported.get("onnx"))
     ]
     return error("E_RUNTIME", f"{message}; nothing was written", None, *known)
 

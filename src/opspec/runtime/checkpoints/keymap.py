@@ -51,8 +51,8 @@ class Rule:
                 start = sum(self.proportions[: self.part])
                 tensor = tensor.narrow(self.axis, unit * start, unit * self.proportions[self.part])
         except (IndexError, RuntimeError):
-            step = "split" if len(pieces) == 1 else "joined"
-            raise ValueError(f"{shapes} cannot be {step} that way on axis {self.axis}") from None
+            step = "be split" if len(pieces) == 1 else "be joined"
+            raise ValueError(f"{shapes} cannot {step} that way on axis {self.axis}") from None
         fits = self.reshape and tensor.numel() == torch.Size(shape).numel()
         return tensor.reshape(shape) if fits else tensor
 
