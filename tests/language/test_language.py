@@ -37,6 +37,13 @@ def test_constants_can_be_overridden(refused):
     assert "did you mean `width`" in str(refused(RESIDUAL, constants={"widht": 4}))
 
 
+def test_the_contract_can_use_constants():
+    text = "x[B, 2 * side, side] -> out[B, classes]\nside, classes = 4, 10\nflatten()\nlinear()"
+    model = opspec.network(text, constants={"classes": 3})
+    assert (model.plan.sizes, model.plan.parameters) == (("B",), 99)
+    assert model(torch.zeros(5, 8, 4)).shape == (5, 3)
+
+
 def test_names_in_loops_unpacking_and_if():
     plan = opspec.resolve("""
         x[B, 4] -> out

@@ -219,3 +219,38 @@ def verdict(seed):
 def test_verdicts_agree_with_brute_force(seeds):
     counts = Counter(map(verdict, seeds))
     assert min(counts[kind] for kind in ("none", "one", "several")) > len(seeds) / 20
+
+
+def check_run_time_sizes(seed):
+    """With the input's last axes left to run time, the model takes just what the oracle takes."""
+    puzzle = Puzzle(seed)
+    puzzle.hidden = [(None, axis) for axis in range(1, len(puzzle.input))]
+    puzzle.outputs = {t: [None] * len(shape) for t, shape in puzzle.outputs.items()}
+    names = "HW"[: len(puzzle.hidden)]
+    text = puzzle.text(dict(zip(puzzle.hidden, names, strict=True)), range(len(puzzle.nodes)))
+    try:
+        model = opspec.network(text, device="meta")
+    except opspec.Error as error:
+        assert error.code == "E_CONSTRAINT", text
+        return 0
+    for _ in range(6):
+        values = [puzzle.random.choice([n, puzzle.random.randint(1, 12)]) for n in puzzle.input[1:]]
+        shapes, sizes = puzzle.shapes(values), {"B": 2, **dict(zip(names, values, strict=True))}
+        admitted = all(eval(condition, {}, sizes) for condition in model.plan.conditions)
+        if shapes and not admitted:
+            assert "broadcast" in text, text  # a run-time size of 1 does not stretch
+        elif admitted:
+            expected = [(2, *shapes[t]) for t in puzzle.outputs]
+            formulas = model.plan.output_shapes.values()
+            assert [tuple(eval(str(n), {}, sizes) for n in own) for own in formulas] == expected, (
+                text
+            )
+            results = model(torch.zeros(2, *shapes[0], device="meta"))
+            results = results if isinstance(results, tuple) else (results,)
+            assert [tuple(result.shape) for result in results] == expected, text
+    return len(names)
+
+
+@pytest.mark.parametrize("count", [200, pytest.param(2500, marks=pytest.mark.slow)])
+def test_formulas_and_conditions_agree_with_the_oracle(count):
+    assert Counter(map(check_run_time_sizes, range(count)))[2] > count / 10

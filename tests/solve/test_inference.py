@@ -103,6 +103,13 @@ def test_run_time_sizes_print_simply_and_can_be_fixed(refused):
         plan.at(H=30)
 
 
+def test_an_autoencoder_needs_a_multiple_of_its_stride():
+    down, up = "conv(3, 3, stride=2, padding=1)", UP.format(3)
+    plan = opspec.resolve(f"x[B, 3, H, W] -> out[B, 3, H, W]\n{down}; {down}; {up}; {up}")
+    assert plan.conditions == ("H % 4 == 0", "W % 4 == 0")
+    assert plan.nodes[1].outputs["out"] == ("B", 3, "H / 4", "W / 4")
+
+
 @pytest.mark.parametrize(
     ("body", "function"),
     [

@@ -19,6 +19,7 @@ from opspec.expr.size import (
     leaves,
     quotient,
     substitute,
+    terms_of,
 )
 
 
@@ -143,8 +144,9 @@ def as_remainder(condition: Condition) -> tuple[Dim, int, int] | None:
         if (floor := constant_floor(monomial)) and abs(coefficient) == floor[1]:
             size = condition.size if coefficient < 0 else -condition.size
             remainder = floor[0] - floor[1] * monomial[0].size - size
-            if isinstance(remainder, int):
-                return floor[0], floor[1], remainder
+            if isinstance(remainder, int) and 0 <= remainder < floor[1]:
+                offset = terms_of(floor[0]).get((), 0)
+                return floor[0] - offset, floor[1], (remainder - offset) % floor[1]
     return None
 
 

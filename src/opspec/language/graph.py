@@ -82,6 +82,9 @@ class Graph:
     outputs: tuple[int | None, ...]
     problems: list[Diagnostic]
     has_options: bool
+    constants: dict[
+        str, int
+    ]  # the first whole number assigned to each name outside any block or loop
 
 
 def diagnose(

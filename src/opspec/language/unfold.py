@@ -21,6 +21,7 @@ from opspec.language.values import (
     FollowOn,
     OverLimit,
     Refusal,
+    RunTime,
     Tensor,
     Variables,
     tensors_in,
@@ -43,7 +44,8 @@ def unfold(
     """The graph of `source`, with its mistakes in `problems`.
 
     `inputs` maps each input's name to `None`, or to a count where it is a list of tensors.
-    `known` holds constants that the text may use; `overrides` replace those that it assigns.
+    `known` holds constants that the text may use; `overrides` replace those that it assigns,
+    or fix a run-time size.
     """
     unfolder = _Unfolder(source, registry, known, overrides)
     builder, variables = unfolder.builder, unfolder.evaluator.variables
@@ -60,11 +62,21 @@ def unfold(
         message = str(over or "the network is nested too deeply")
         limit = diagnose(source, over.node if over else None, builder.trail, "E_LIMIT", message)
         raise Error(*source.problems, *builder.problems.values(), limit) from None
+    for name, value in list(unfolder.overrides.items()):
+        if type(value) is int and type(known.get(name)) is RunTime:
+            unfolder.first_values[name] = unfolder.overrides.pop(name)
     problems = [*source.problems, *builder.problems.values(), *unfolder.unused_overrides()]
     results = tuple([unfolder.output(name, outputs, problems) for name in outputs])
     builder.root.outputs = tuple([tensor for tensor in results if tensor is not None])
     graph = Graph(
-        source, builder.calls, builder.root, builder.tensors, results, problems, builder.has_options
+        source,
+        builder.calls,
+        builder.root,
+        builder.tensors,
+        results,
+        problems,
+        builder.has_options,
+        unfolder.first_values,
     )
     if not problems:
         problems += unused(graph)
@@ -84,6 +96,7 @@ class _Unfolder:
         self.globals.update(known)
         self.evaluator = Evaluator(self.builder, self.globals, self.call_block)
         self.overrides = dict(overrides)
+        self.first_values: dict[str, int] = {}
         self.depth = 0
 
     def run(self, statements: list[ast.stmt]) -> Any:
@@ -161,6 +174,8 @@ class _Unfolder:
             if overridable and not tensors_in(value):
                 value = self.evaluator.constants.bounded(target, self.overrides.pop(target.id))
             variables[target.id] = value
+            if type(value) is int and self.depth == 0:
+                self.first_values.setdefault(target.id, value)
         elif not isinstance(target, ast.Tuple | ast.List):
             raise Refusal("E_SYNTAX", target, "only plain names can be assigned to")
         elif type(value) is Broken:

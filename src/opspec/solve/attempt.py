@@ -29,6 +29,7 @@ class Attempt:
     solver: Solver
     solution: Solution | None
     conditions: list[EntryCondition] = field(factory=list)
+    sizes: tuple[str, ...] = ()  # the names of the run-time sizes
 
     @property
     def faults(self) -> list[Fault]:

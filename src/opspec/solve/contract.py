@@ -84,6 +84,8 @@ class Contract:
                 f"use one of {', '.join(BYTES)}",
             )
             raise _refuse(end, f"`{dtype}` is not a dtype", *helps, code="E_DTYPE")
+        if port.name in self.names:
+            raise _refuse(end, f"`{port.name}` names both a tensor and a size")
         if port.variadic or port.optional:
             raise _refuse(end, "only a spec has optional and variadic ports")
         if port.axes is None:

@@ -30,16 +30,17 @@ def solve_network(
     measure: Measure,
 ) -> Attempt:
     """An attempt that has a solution. `fixed` gives values to run-time sizes."""
-    contract = Contract(signature, source, compute, fixed)
     inputs = dict.fromkeys([port.name for port in signature.inputs], None)
     outputs = [port.name for port in signature.outputs]
-    known = {name: RunTime() for name in run_time_names(signature) if name not in outputs}
+    known = {name: RunTime() for name in run_time_names(signature)}
     with collector_paused():
-        graph = unfold(source, registry, inputs, outputs, known, constants)
+        graph = unfold(source, registry, inputs, outputs, known, {**constants, **fixed})
+    contract = Contract(signature, source, compute, graph.constants)
     try:
         with collector_paused():
             result = attempt(graph, contract.ends, settings(compute, measure))
         if result.solution:
+            result.sizes = tuple(contract.names)
             return result
         diagnostics = _advised(result, contract)
     except Error as problem:
