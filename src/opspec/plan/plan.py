@@ -100,7 +100,7 @@ class Plan:
     @property
     def sizes(self) -> tuple[str, ...]:
         """The names of the run-time sizes."""
-        return self.request.sizes
+        return self.attempt.sizes
 
     @property
     def batch(self) -> str | None:
