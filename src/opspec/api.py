@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from opspec import resources
 from opspec.diagnostics import did_you_mean, error, listing
@@ -65,9 +65,9 @@ def _ops(registry: Registry | None) -> Registry:
 
 def network(
     source: str | os.PathLike[str], *, device: Any = None, seed: int | None = None, **options: Any
-) -> torch.nn.Module:
+) -> Network:
     """Resolve a network and build it. `options` are those of `resolve`."""
-    return resolve(source, **options).build(device=device, seed=seed)
+    return cast("Network", resolve(source, **options).build(device=device, seed=seed))
 
 
 def zoo_names() -> list[str]:

@@ -55,7 +55,7 @@ def loosened(case):
             for name, shape in plan.input_shapes.items()
         }
         try:
-            plan = opspec.resolve(
+            looser = opspec.resolve(
                 example.network,
                 shape=example.shape,
                 dtype=example.dtype,
@@ -64,6 +64,8 @@ def loosened(case):
             )
         except opspec.Error:
             continue
+        # Where run-time axes are merged and cut anew, torch.export adds conditions of its own.
+        plan = plan if any("*" in condition for condition in looser.conditions) else looser
     return plan
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 from pathlib import Path
+from typing import Any
 
 from opspec.cli.common import add_network_options, emit, plan_from, registry_from
 from opspec.diagnostics import error
@@ -36,6 +37,7 @@ def run(args: argparse.Namespace) -> int:
     if (args.keymap or args.skip) and not args.weights:
         raise error("E_ARGUMENT", "--keymap and --skip apply to --weights, which is not given")
     saved = _is_saved_model(source)
+    model: Any
     if not saved:
         model = plan_from(args).build(seed=args.seed)
     elif args.shape or args.set or args.dtype != "float32":

@@ -49,8 +49,9 @@ class Mismatch:
             self.unfit[key] = f"is {kinds[0]}, but the stored one{where} is {kinds[1]}"
 
     def raise_if_any(self, source: object, *helps: str) -> None:
-        kinds = {"missing": self.missing, "left over": self.left_over, "unfit": self.unfit}
-        counts = [f"{len(keys)} {kind}" for kind, keys in kinds.items() if keys]
+        sizes = map(len, (self.missing, self.left_over, self.unfit))
+        kinds = zip(sizes, ("missing", "left over", "unfit"), strict=True)
+        counts = [f"{size} {kind}" for size, kind in kinds if size]
         if not counts:
             return
         notes = _lines("missing", {k: self._wanted(k) for k in self.missing})

@@ -68,7 +68,8 @@ def build_op(step: Step) -> nn.Module:
         if table.module and module is not None and not isinstance(module, nn.Module):
             raise TypeError(f"`module` must give an nn.Module, not {type(module).__name__}")
         if table.forward and _applies(step, table.forward):
-            recipe = _recipe(step, None if module is None else type(module))
+            base: Any = None if module is None else type(module)
+            recipe = _recipe(step, base)
             if module is None:
                 module = class_for(recipe)()
             else:

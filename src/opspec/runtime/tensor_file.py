@@ -45,7 +45,7 @@ def read(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     try:
         with path.open("rb") as file:
             start = file.read(64)
-        with safe_open(path, "pt") as opened:  # type: ignore[no-untyped-call]
+        with safe_open(path, "pt") as opened:
             keys = opened.keys()
             return {key: opened.get_tensor(key) for key in keys}, opened.metadata() or {}
     except OSError as problem:
