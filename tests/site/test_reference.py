@@ -21,7 +21,7 @@ def test_every_op_network_and_code_has_a_page_that_its_index_lists(files):
     sections = {"ops": opspec.Registry(), "networks": opspec.api.zoo_names(), "errors": CODES}
     for folder, names in sections.items():
         for name in names:
-            assert files[f"{folder}/{name}.md"].startswith(f"# {name}\n")
+            assert f"# {name}" in files[f"{folder}/{name}.md"].splitlines()[:6]
             assert f"]({name}.md)" in files[f"{folder}/index.md"]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 from pathlib import Path
 
 from opspec.cli.common import emit
@@ -36,8 +37,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     specs = [*map(Path, args.specs), *project_folders(Path.cwd())]
     project = Project.find(args.out, specs, args.templates, not args.no_plots)
-    with collector_paused():  # the plans all live to the end, and walking them takes a fifth longer
+    with collector_paused():
         folder, pages = project.write()
+        gc.freeze()  # collecting these plans, now or at exit, would add a third to the command
     emit(f"Wrote {pages} pages to {folder}")
     if args.build:
         emit(f"Built the site in {project.build()}")
