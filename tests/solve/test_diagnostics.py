@@ -99,6 +99,11 @@ linear()""")
     ]
 
 
+def test_a_mistake_in_a_long_loop_hides_no_later_one(refused):
+    error = refused("x[B, 4, 16] -> out\nfor _ in range(96):\n    attention(3)\nattention(5)")
+    assert [diagnostic.line for diagnostic in error.diagnostics] == [3, 4]
+
+
 def test_a_conflict_outranks_an_open_size(refused):
     error = refused("x[B, 4] -> out[B, 5]\nlinear()\nlinear(4)")
     assert [d.code for d in error.diagnostics] == ["E_CONSTRAINT", "E_AMBIGUOUS"]

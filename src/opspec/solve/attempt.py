@@ -22,6 +22,7 @@ from opspec.solve.trace import Tracer
 
 Ends = Callable[[Mapping[str, int]], tuple[list[End], list[End]]]
 _MAX_RANK_TRIALS = 64
+_MAX_REPORTED = 50
 
 
 @define
@@ -39,7 +40,7 @@ class Attempt:
             distinct.setdefault(
                 (span_of(self.solver, fault.where) or fault.where, fault.code), fault
             )
-        return list(distinct.values())
+        return list(distinct.values())[:_MAX_REPORTED]
 
     def diagnostics(self) -> list[Diagnostic]:
         tracer = Tracer(self.solver)
@@ -93,8 +94,9 @@ class _Ranks:
     def decide(self, lengths: dict[int, int]) -> Attempt:
         solver = Solver(*self.problem, lengths)
         first = Attempt(solver, settle(solver))
+        clashing = _clashing(first) if solver.choices else ()
         for index, candidates in solver.choices.items():
-            if candidates[0] == 0 and not _clashes(first, index):
+            if candidates[0] == 0 and index not in clashing:
                 continue
             earlier = {i: n for i, n in solver.lengths.items() if i < index or i in lengths}
             viable: list[Attempt] = []
@@ -108,7 +110,7 @@ class _Ranks:
                 trial = self.decide(earlier | {index: length})
                 if any(fault.code == "E_UNDECIDED" for fault in trial.solver.faults):
                     return trial
-                if not _clashes(trial, index):
+                if index not in _clashing(trial):
                     viable.append(trial)
                 if len(viable) == 2:
                     return _overrule(viable[0], _ambiguous(index, viable))
@@ -116,17 +118,16 @@ class _Ranks:
         return first
 
 
-def _clashes(result: Attempt, index: int) -> bool:
-    """Whether a conflict involves the call at `index`."""
+def _clashing(result: Attempt) -> set[object]:
+    """The calls that some conflict involves."""
     faults = [fault for fault in result.solver.faults if fault.code == "E_CONSTRAINT"]
-    if not faults:
-        return False
-    tracer = Tracer(result.solver)
-    for fault in faults:
-        behind = {tracer.producers[tensor] for tensor, _ in tracer.ancestors(fault.axes)}
-        if index in {fault.where, *behind, *tracer.sources(fault.axes, fault.causes)}:
-            return True
-    return False
+    involved: set[object] = {fault.where for fault in faults}
+    if faults and result.solver.lengths:
+        tracer = Tracer(result.solver)
+        for fault in faults:
+            involved.update(tracer.producers[tensor] for tensor, _ in tracer.ancestors(fault.axes))
+            involved.update(tracer.sources(fault.axes, fault.causes))
+    return involved
 
 
 def _ambiguous(index: int, viable: list[Attempt]) -> Fault:

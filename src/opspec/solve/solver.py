@@ -30,7 +30,9 @@ from opspec.solve.ranks import Lookahead
 from opspec.solve.step import Measure, Step
 from opspec.solve.system import Constraint, System
 
-_MAX_FAULTS = 50
+_MAX_FAULTS = 2000  # most are repeats from loops, which are reported once
+# The rule of a tie's constraint, which belongs to no spec.
+TIE = Rule("")
 
 
 @define
@@ -350,6 +352,3 @@ class Solver:
         self.tainted.add(unknown)
         self._lost.add(unknown)
         return unknown.size
-
-
-TIE = Rule("")

@@ -85,5 +85,6 @@ def parse_toml(file: File, code: str = "E_SPEC") -> dict[str, Any]:
         text = lines[line - 1]
         unclosed = text.count("{") > text.count("}")
         helps = ["an inline table { ... } must fit on one line"] if unclosed else []
+        helps += ["replace the no-break space with an ordinary one"] * ("\xa0" in text)
         message = f"{file.path.name} is not valid TOML: {problem}"
         raise error(code, message, Span(str(file.path), line, column, 1, text), *helps) from None
