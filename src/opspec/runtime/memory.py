@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
 from opspec.diagnostics import error
@@ -35,6 +34,8 @@ def free_bytes(device: torch.device) -> int | None:
         return torch.cuda.mem_get_info(device)[0] + cached
     if device.type != "cpu":
         return None
+    import psutil
+
     limits = [psutil.virtual_memory().available + psutil.swap_memory().free]
     for file in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):

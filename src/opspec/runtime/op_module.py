@@ -61,8 +61,7 @@ def build_op(step: Step) -> nn.Module:
     """The step's module, in float32 on the default device."""
     spec, table = step.op.spec, step.op.spec.torch
     assert table
-    scope = {name: plain(value) for name, value in step.env.items() if name.isidentifier()}
-    scope[COMPUTE] = getattr(torch, step.compute)
+    scope = dict(_scope(step))
     try:
         module = _run(step, table.module, scope) if _applies(step, table.module) else None
         if table.module and module is not None and not isinstance(module, nn.Module):
@@ -123,6 +122,12 @@ def weights_of(module: nn.Module) -> dict[str, Weight]:
         )
         for key, tensor in state.items()
     }
+
+
+@lru_cache(maxsize=4096)
+def _scope(step: Step) -> dict[str, Any]:
+    names = {name: plain(value) for name, value in step.env.items() if name.isidentifier()}
+    return names | {COMPUTE: getattr(torch, step.compute)}
 
 
 def _applies(step: Step, code: Code | None) -> bool:

@@ -167,7 +167,7 @@ def _restore(
         name: nn.Parameter(value, False) if isinstance(slots[name], nn.Parameter) else value
         for name, value in values.items()
     }
-    model.load_state_dict(made | {k: made[owner] for k, owner in state.ties.items()}, assign=True)
+    tensors.assign_all(model, made | {name: made[owner] for name, owner in state.ties.items()})
     for name, value in made.items():
         if isinstance(value, nn.Parameter):
             value.requires_grad_(value.is_floating_point() and name not in frozen)

@@ -32,6 +32,14 @@ def assign(module: nn.Module, key: str, tensor: Tensor) -> None:
     setattr(module.get_submodule(path), name, tensor)
 
 
+def assign_all(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    if tensors.keys() <= all_tensors(module).keys():
+        for key, tensor in tensors.items():  # `load_state_dict` is quadratic in a module's children
+            assign(module, key, tensor)
+    else:  # a wrapper renames its keys, and only its own hooks can undo that
+        module.load_state_dict(tensors, strict=False, assign=True)
+
+
 def tie(module: nn.Module, ties: Mapping[str, str]) -> None:
     tensors = all_tensors(module) if ties else {}
     for key, owner in ties.items():

@@ -120,7 +120,7 @@ def _commit(model: nn.Module, slots: Mapping[str, Tensor], values: Mapping[str, 
         tensors.fill(made.get(key, slots[key]), value)
     if made:
         made |= {key: made[owner] for key, owner in ties.items() if owner in made}
-        model.load_state_dict(made, strict=False, assign=True)
+        tensors.assign_all(model, made)
 
 
 def _like(slot: Tensor) -> Tensor:
