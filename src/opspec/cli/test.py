@@ -6,6 +6,7 @@ import argparse
 import json
 import os
 import sys
+from contextlib import redirect_stdout
 from typing import Any
 
 from attrs import define, field
@@ -85,7 +86,8 @@ def run(args: argparse.Namespace) -> int:
         for name in progress:
             reports.append(report := Report(name))
             try:
-                _test(report, registry, args, progress)
+                with redirect_stdout(sys.stderr):  # a spec's own prints are no part of the report
+                    _test(report, registry, args, progress)
             except Error as problem:
                 report.errors = problem.diagnostics
             if args.format == "text":

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from attrs import evolve, field, frozen
 
 from opspec.api import resolve
+from opspec.diagnostics import Error
 from opspec.expr.show import plain
-from opspec.plan.nodes import port_names
 from opspec.plan.plan import Plan
 from opspec.runtime.samples import fix
 from opspec.solve.evaluation import Evaluation
@@ -18,6 +17,7 @@ from opspec.solve.program import Program
 from opspec.solve.step import Step
 from opspec.spec.dtypes import COMPUTE
 from opspec.spec.op import Op
+from opspec.verify.failure import from_error
 
 Shapes = tuple[tuple[Any, ...], ...]
 
@@ -69,11 +69,9 @@ class Case:
     @property
     def text(self) -> str:
         """The network."""
-        signature = self.op.spec.shape
-        variadic = {p.name for p in (*signature.inputs, *signature.outputs) if p.variadic}
-        inputs = port_names(self.ports, variadic)
+        inputs = self.op.tensor_names(self.ports)
         ports = self.op.output_ports(self.values)
-        outputs = [f"{n}_out" if n in inputs else n for n in port_names(ports, variadic)]
+        outputs = [f"{n}_out" if n in inputs else n for n in self.op.tensor_names(ports)]
         left = [
             name + self._pattern(shape, self.run_time) + f":{dtype}" * (dtype != COMPUTE)
             for name, shape, dtype in zip(inputs, self.shapes, self.dtypes, strict=True)
@@ -87,7 +85,7 @@ class Case:
             keywords = value if isinstance(value, dict) else {name: value}
             words += [f"{keyword}={given!r}" for keyword, given in keywords.items()]
         call = f"{self.op.name}({', '.join(words)})"
-        if len(ports) > 1 or ports[0] in variadic:
+        if len(ports) > 1 or any(port.variadic for port in self.op.spec.shape.outputs):
             call = f"{', '.join(outputs)}{',' * (len(ports) == 1)} = {call}"
         return f"{', '.join(left)} -> {', '.join(right)}\n{call}\n"
 
@@ -109,19 +107,27 @@ class Case:
 
     @staticmethod
     def _pattern(shape: tuple[Any, ...], names: Mapping[int, str]) -> str:
-        return f"[{', '.join('?' if n is None else names.get(n, str(n)) for n in shape)}]"
-
-    @property
-    def weight(self) -> tuple[int, int]:
-        """Orders cases from the simplest."""
-        return len(self.args) + len(self.run_time), sum(math.prod(s) for s in self.shapes)
+        return f"[{', '.join(names.get(n, str(n)) if type(n) is int else '?' for n in shape)}]"
 
     def resolve(self, dtype: str = "float32") -> Plan:
         return resolve(self.text, dtype=dtype, registry=self.op.registry)
 
-    def evaluate(self) -> Evaluation:
-        """The op's relations on these numbers, with no solver."""
-        return Program.of(self.op).evaluate(self.values, self.ports, self.shapes, extension=0)
+    def evaluate(self, extension: int = 0) -> Evaluation:
+        """The relations on these sizes, with no solver. `extension` is an open pack's length."""
+        try:
+            return Program.of(self.op).evaluate(
+                self.values, self.ports, self.shapes, extension=extension
+            )
+        except Error as problem:
+            what = "its relations fail"
+            failure = from_error("relations", self.op.spec, ("relations",), what, problem)
+            failure.network = self.text
+            raise failure from None
+
+    @property
+    def is_refused(self) -> bool:
+        ev = self.evaluate()
+        return bool(ev.mismatch or ev.broken)
 
     def with_axis(self, position: int, axis: int, size: int | None) -> Case:
         old = self.shapes[position]
@@ -132,3 +138,7 @@ class Case:
 
     def with_argument(self, name: str, value: Any) -> Case:
         return evolve(self, args={**self.args, name: value})
+
+    def with_item(self, name: str, place: int, value: int | None) -> Case:
+        old = self.args[name]
+        return self.with_argument(name, (*old[:place], value, *old[place + 1 :]))

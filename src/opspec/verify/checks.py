@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 
+from opspec.diagnostics import listing
 from opspec.plan.plan import Plan
 from opspec.runtime.samples import fix, sample_sizes
 from opspec.solve.weights import total_macs
@@ -25,13 +27,16 @@ def devices() -> list[str]:
 
 @contextmanager
 def laboratory() -> Iterator[None]:
-    """Full precision and gradients, and the caller's random state left as it was."""
+    """Full precision, gradients and no warnings; the caller's random state is left as it was."""
     with (
+        ExitStack() as stack,
         torch.random.fork_rng(devices=[0] * ("cuda" in devices())),
         torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
         torch.enable_grad(),  # type: ignore[no-untyped-call]
         warnings.catch_warnings(action="ignore"),
     ):
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.WARNING)
         yield
 
 
@@ -43,9 +48,6 @@ def check_case(case: Case, dtypes: Sequence[str], skipped: set[str]) -> None:
         for device in devices():
             with _noting(f"on {device}" if device != "cpu" else ""):
                 _check_closely(case, Trial(spec, plan, case.sizes, device), skipped)
-        if case.run_time:
-            with _noting(f"at {sample_sizes(plan)}"):
-                Trial(spec, plan, sample_sizes(plan), "cpu").run()
         for dtype in [dtype for dtype in dtypes if dtype not in spec.unsupported]:
             for device in devices():
                 with _noting(f"in {dtype}" + f" on {device}" * (device != "cpu")):
@@ -82,6 +84,10 @@ def _check_closely(case: Case, trial: Trial, skipped: set[str]) -> None:
     check_reference(case, trial, can_train, skipped)
     check_causal(trial)
     check_mask(trial)
+    if case.run_time:
+        trial.resize(sample_sizes(trial.plan))
+        with _noting("at " + listing(f"{name} = {size}" for name, size in trial.sizes.items())):
+            trial.run()
 
 
 @contextmanager

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import itertools
 import random
+import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import hypothesis
 from attrs import evolve, frozen
 from hypothesis import strategies
-from hypothesis.errors import NoSuchExample, Unsatisfiable
+from hypothesis.errors import NoSuchExample
 
 from opspec.diagnostics import Error
 from opspec.expr.size import leaves
@@ -19,14 +22,15 @@ from opspec.spec.arguments import BadValue
 from opspec.spec.op import Op
 from opspec.verify.case import Case
 from opspec.verify.checks import check_case, laboratory
-from opspec.verify.dice import FACES, Dice, values_of
+from opspec.verify.dice import BITS, Dice, options_of, values_of
 from opspec.verify.failure import Failure, blaming, shown_with
-from opspec.verify.generate import accepted_case, near_miss
+from opspec.verify.generate import accepted_case
 from opspec.verify.inference import Hidden, check_inference, hideable
+from opspec.verify.misses import near_misses
 from opspec.verify.refusals import check_refusal
 
 _SIZE_NAMES = "BNMKJIHGFEDCA"
-_SHRINKS = 60
+_SHRINKS = 250
 
 
 @frozen
@@ -38,55 +42,52 @@ class Profile:
     dtypes: tuple[str, ...]
 
 
-QUICK = Profile(8, 1, ("bfloat16",))
+QUICK = Profile(12, 1, ("bfloat16",))
 THOROUGH = Profile(60, 12, ("bfloat16", "float64"))
 
 
 @frozen
 class Draw:
-    """An accepted call, how many of its sizes to leave to run time, and two variations on it."""
+    """An accepted call, how many of its sizes to leave to run time, and a size to hide."""
 
     case: Case
     open_sizes: int
-    refused: Case | None
     hidden: Hidden | None
 
 
 def check_op(op: Op, thorough: bool, seed: int, counts: dict[str, int], skipped: set[str]) -> None:
     """Raise the smallest failure found. `counts` gets the number of distinct cases of each kind."""
     spec, profile = op.spec, THOROUGH if thorough else QUICK
-    _check_samples(op)
+    _check_hints(op)
     search = _Search(profile, counts, skipped)
-    options = hypothesis.settings(
-        # A user's own profile must not change which cases these are.
-        hypothesis.settings.get_profile("default"),
-        max_examples=profile.cases + profile.per_argument * len(op.names),
-        database=None,
-        deadline=None,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
-        verbosity=hypothesis.Verbosity.quiet,
-    )
     chance = random.Random(f"{op.name} {seed}")
-    with (
-        laboratory(),
-        blaming("cases", spec, ("relations",), "cannot generate calls"),
-        suppress(NoSuchExample, Unsatisfiable),
-    ):
-        hypothesis.find(_draws(op), search.fails, settings=options, random=chance)
+    with laboratory(), blaming("cases", spec, ("relations",), "cannot generate calls"):
+        search.explore(_draws(op, {}), profile.cases + profile.per_argument * len(op.names), chance)
+        for name, value in options_of(op):
+            if not (search.failures or (name, value) in search.tried):
+                search.explore(_draws(op, {name: value}), 2, chance)
     if search.failures:
-        raise min(search.failures, key=lambda found: found[0].weight)[1]
+        raise min(search.failures, key=_size)
     if not counts.get("accepted"):
         helps = ("list values that work under [verify], as in `samples.heads = [2, 4]`",)
         message = "found no small call that its relations accept"
         raise Failure("cases", spec, ("relations",), message, helps=helps)
 
 
-def _check_samples(op: Op) -> None:
-    spec = op.spec
+def _size(failure: Failure) -> tuple[int, int]:
+    """Fewer arguments first, then smaller numbers."""
+    numbers = re.findall(r"(?<![\w.])\d+\b", failure.network)
+    return failure.network.count("="), sum(map(int, numbers))
+
+
+def _check_hints(op: Op) -> None:
+    spec, ports = op.spec, op.spec.shape.inputs
+    if spec.verify.padding_mask not in [None, *(p.name for p in ports if p.dtype == "bool")]:
+        message = f"`{spec.verify.padding_mask}` is not a bool input"
+        raise Failure("cases", spec, ("verify", "padding_mask"), message)
     for name, values in spec.verify.samples.items():
         key = ("verify", "samples", name)
         if name not in op.names:
-            ports = spec.shape.inputs
             if not any(name == port.name or name in port.variables for port in ports):
                 raise Failure("cases", spec, key, f"`{name}` is no argument, input or size")
             if not values or any(type(value) not in (int, float) for value in values):
@@ -105,15 +106,18 @@ def _check_samples(op: Op) -> None:
 
 
 @strategies.composite
-def _draws(draw: strategies.DrawFn, op: Op) -> Draw:
-    face = strategies.integers(0, FACES - 1)
-    dice = Dice(lambda: draw(face))
-    case = accepted_case(op, dice)
+def _draws(draw: strategies.DrawFn, op: Op, pinned: dict[str, Any]) -> Draw | Failure | None:
+    # Bits, because hypothesis favours small integers, and these should be even.
+    bit = strategies.booleans()
+    dice = Dice(lambda: sum(draw(bit) << place for place in reversed(range(BITS))), pinned)
+    try:
+        case = accepted_case(op, dice)
+    except Failure as failure:
+        return failure
     if case is None:
-        hypothesis.reject()
+        return None
     open_sizes = dice.pick((0, len(_SIZE_NAMES), 1, len(_SIZE_NAMES)), "run-time sizes")
-    hidden = dice.pick(hideable(case) or [None], "a hidden size")
-    return Draw(case, open_sizes, near_miss(case, dice), hidden)
+    return Draw(case, open_sizes, dice.pick(hideable(case) or [None], "a hidden size"))
 
 
 class _Search:
@@ -121,41 +125,70 @@ class _Search:
 
     def __init__(self, profile: Profile, counts: dict[str, int], skipped: set[str]) -> None:
         self.profile, self.counts, self.skipped = profile, counts, skipped
-        self.failures: list[tuple[Case, Failure]] = []
-        self._verdicts: dict[object, bool] = {}
-        self._kind, self._shrinks = "", itertools.count()
+        self.failures: list[Failure] = []
+        self.tried: list[tuple[str, Any]] = []
+        self._checked: dict[object, Failure | None] = {}
+        self._shrinks = itertools.count()
 
-    def fails(self, draw: Draw) -> bool:
-        case, refused, hidden = draw.case, draw.refused, draw.hidden
+    def explore(self, draws: Any, count: int, chance: random.Random) -> None:
+        options = hypothesis.settings(
+            # A user's own profile must not change which cases these are.
+            hypothesis.settings.get_profile("default"),
+            max_examples=count,
+            database=None,
+            deadline=None,
+            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+            verbosity=hypothesis.Verbosity.quiet,
+        )
+        with suppress(NoSuchExample, _Enough):
+            hypothesis.find(draws, self._fails, settings=options, random=chance)
 
-        def accepted() -> None:
-            check_case(_opened(case, draw.open_sizes), self.profile.dtypes, self.skipped)
+    def _fails(self, draw: Draw | Failure | None) -> bool:
+        if self.failures and next(self._shrinks) > _SHRINKS:
+            raise _Enough
+        try:
+            if isinstance(draw, Failure):
+                raise draw
+            if draw:
+                self._check(draw)
+        except Failure as failure:
+            # While shrinking, stay with the fault that was found first.
+            if not self.failures or failure.check == self.failures[0].check:
+                self.failures.append(failure)
+                return True
+        return False
 
-        if self._fails("accepted", case, draw.open_sizes, accepted):
-            return True
-        if refused and self._fails("refused", refused, None, lambda: check_refusal(refused)):
-            return True
-        if hidden is None:
-            return False
-        place = hidden.owner, hidden.place
-        return self._fails("inferred", case, place, lambda: check_inference(hidden))
+    def _check(self, draw: Draw) -> None:
+        case, hidden, dtypes = draw.case, draw.hidden, self.profile.dtypes
+        self.tried += case.args.items()
+        fault = self.failures[0].check if self.failures else None
+        if fault not in ("refusal", "inference"):
+            self._once(
+                ("accepted", case.text, draw.open_sizes),
+                lambda: check_case(_opened(case, draw.open_sizes), dtypes, self.skipped),
+            )
+        if fault in (None, "refusal", "relations"):
+            for index, miss in enumerate(near_misses(case)):
+                self._once(("refused", miss.text), partial(check_refusal, miss, index == 0))
+        if hidden and fault in (None, "inference", "relations"):
+            key = "inferred", case.text, hidden.owner, hidden.place
+            self._once(key, partial(check_inference, hidden))
 
-    def _fails(self, kind: str, case: Case, detail: object, check: Callable[[], None]) -> bool:
-        key = kind, case.text, detail
-        if key not in self._verdicts:
-            self._verdicts[key] = False
+    def _once(self, key: tuple[Any, ...], check: Callable[[], None]) -> None:
+        if key not in self._checked:
+            self._checked[key] = None
             if not self.failures:
-                self.counts[kind] = self.counts.get(kind, 0) + 1
-            elif kind != self._kind or next(self._shrinks) > _SHRINKS:
-                return False
+                self.counts[key[0]] = self.counts.get(key[0], 0) + 1
             try:
                 check()
             except Failure as failure:
-                # While shrinking, stay with the fault that was found first.
-                if not self.failures or failure.check == self.failures[0][1].check:
-                    self.failures.append((case, failure))
-                    self._verdicts[key], self._kind = True, kind
-        return self._verdicts[key]
+                self._checked[key] = failure
+        if found := self._checked[key]:
+            raise found
+
+
+class _Enough(BaseException):
+    """Ends the shrinking. hypothesis would take an `Exception` for one more failure to shrink."""
 
 
 def _opened(case: Case, most: int) -> Case:
@@ -173,8 +206,8 @@ def _opened(case: Case, most: int) -> Case:
                     raise
                 continue
         conditions = [entry.condition for entry in plan.attempt.conditions]
-        symbols = leaves(tuple([shape for shape, _ in plan.input_types.values()]))
-        whole = all(wider.sizes[s.name] % s.step == 0 for s in symbols)  # type: ignore[attr-defined]
+        symbols: Any = leaves(tuple([shape for shape, _ in plan.input_types.values()]))
+        whole = all(wider.sizes[s.name] % s.step == 0 for s in symbols)
         if whole and all(fix(condition, wider.sizes) is True for condition in conditions):
             case = wider
     return case

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
 from opspec.spec.arguments import BadValue, choices, limits
 from opspec.spec.op import Op
 
-# Divisible by every small count of options, so that these come up equally often.
-FACES = 60
+BITS = 5
+_FACES = 2**BITS
 LEFT_OUT: Any = object()
 _FLOATS = (0.5, 2.0, 0.125, 1.0, 3.0, 0.0, -0.75)
 _AXES = (1, -1, 2, 0, -2, 3, -3)
@@ -22,17 +22,18 @@ Option = TypeVar("Option")
 
 class Dice:
     """A choice keeps its value until it is rerolled. Its first roll comes from `roll`, and 0
-    means the first option, so that hypothesis can shrink a case towards the simplest.
+    means the first option, so that hypothesis can shrink a case towards the simplest. The
+    arguments in `pinned` are not left to chance.
     """
 
-    def __init__(self, roll: Callable[[], int]) -> None:
-        self._roll = roll
+    def __init__(self, roll: Callable[[], int], pinned: Mapping[str, Any] | None = None) -> None:
+        self._roll, self.pinned = roll, pinned or {}
         self._faces: dict[tuple[Any, ...], int] = {}
 
     def pick(self, options: Sequence[Option], *name: Any) -> Option:
         if name not in self._faces:
             self._faces[name] = self._roll()
-        return options[self._faces[name] % len(options)]
+        return options[self._faces[name] * len(options) // _FACES]
 
     def reroll(self, subjects: Iterable[str]) -> None:
         """Change the choices about one of `subjects`, or about anything if there were none."""
@@ -41,11 +42,13 @@ class Dice:
         subject = chance.choice(sorted(set(subjects).intersection(known)) or known)
         for name in self._faces:
             if name[0] == subject:
-                self._faces[name] = chance.randrange(FACES)
+                self._faces[name] = chance.randrange(_FACES)
 
 
 def draw_argument(op: Op, name: str, dice: Dice, rank: int, length: int | None) -> Any:
     """A value, `LEFT_OUT`, or `None` for a size to fit. `length` is that of an `ints`, if known."""
+    if name in dice.pinned:
+        return dice.pinned[name]
     argument, samples = op.spec.args[name], op.spec.verify.samples.get(name)
     fitted = argument.binds and not (samples or argument.default_from or argument.choices)
     if fitted:
@@ -53,7 +56,7 @@ def draw_argument(op: Op, name: str, dice: Dice, rank: int, length: int | None) 
     if op.index[name] not in op.required and not (argument.binds and not argument.default_from):
         # A large default makes a slow case, so it is kept only now and then.
         large = type(argument.default) is int and argument.default > _LARGE_DEFAULT
-        chances = 6 if large or argument.variadic else 2
+        chances = 6 if large or argument.variadic else 3
         if dice.pick(range(chances), name) == 0:
             return LEFT_OUT
     values = values_of(op, name)
@@ -105,3 +108,14 @@ def values_of(op: Op, name: str) -> tuple[Any, ...]:
             return False
 
     return tuple(filter(valid, dict.fromkeys([*choices(argument), *found])))
+
+
+def options_of(op: Op) -> list[tuple[str, Any]]:
+    """The values that switch behaviour, and so must each be tried: flags, choices and samples."""
+    return [
+        (name, value)
+        for name, argument in op.spec.args.items()
+        if argument.type == "bool" or choices(argument) or name in op.spec.verify.samples
+        for value in values_of(op, name)
+        if argument.type == "bool" or value in op.spec.verify.samples.get(name, choices(argument))
+    ]

@@ -9,8 +9,9 @@ from typing import Any
 
 from attrs import define
 
-from opspec.diagnostics import Diagnostic, Error, Label, Span
-from opspec.spec.forms import Key
+from opspec.diagnostics import Diagnostic, Error, Span
+from opspec.spec.forms import BadKey, Key
+from opspec.spec.loader import located
 from opspec.spec.model import Spec
 
 
@@ -37,12 +38,9 @@ class Failure(Exception):
         return "".join(parts)[1:]
 
     @property
-    def span(self) -> Span:
+    def span(self) -> Span | None:
         """The key's line, in the op's own file or in one that it extends."""
-        spans = [span for file in self.spec.files if (span := file.locate(self.key))]
-        last = next(part for part in reversed(self.key) if isinstance(part, str))
-        exact = [span for span in spans if last in span.text]
-        return self.place or next(iter(exact + spans), self.spec.files[0].span(0, 1))
+        return self.place or located(BadKey(self.key, ""), self.spec.files).diagnostics[0].span
 
     def diagnostic(self) -> Diagnostic:
         values = {"declared": self.declared, "actual": self.actual}
@@ -50,10 +48,9 @@ class Failure(Exception):
         if self.network:
             lines = self.network.strip("\n").split("\n")
             notes.insert(0, "in this network:" + "".join(f"\n        {line}" for line in lines))
-        labels: tuple[Label, ...] = ()
         helps = self.helps or (f"fix `{self.dotted_key}`",)
         message = f"{self.spec.name}: {self.message}"
-        return Diagnostic("E_SPEC", message, self.span, labels, tuple(notes), helps)
+        return Diagnostic("E_SPEC", message, self.span, (), tuple(notes), helps)
 
     def to_json(self) -> dict[str, Any]:
         return self.diagnostic().to_json() | {

@@ -1,4 +1,4 @@
-"""Draws calls that an op's relations accept, and calls one step away that they refuse.
+"""Draws calls that an op's relations accept.
 
 Arguments and ranks are drawn first. The relations are then evaluated on unknown sizes, and the
 sizes are fitted to the conditions that come out, so divisibility rules cost no rejections.
@@ -13,6 +13,7 @@ from typing import Any
 
 from attrs import evolve
 
+from opspec.diagnostics import Error
 from opspec.expr.condition import conjuncts
 from opspec.expr.show import plain, predicate
 from opspec.expr.size import Atom, Dim, Unknown, leaves, substitute, unknowns
@@ -27,9 +28,8 @@ from opspec.verify.case import Case
 from opspec.verify.dice import LEFT_OUT, Dice, draw_argument
 
 # Subjects of choices. They are no identifiers, so that no argument's name can be one.
-_RANKS, _SIZES, _DTYPES, _MISS = "the ranks", "the sizes", "the dtypes", "a near miss"
+_RANKS, _SIZES, _DTYPES = "the ranks", "the sizes", "the dtypes"
 _REPAIRS = 80
-_MISSES = 16
 _LARGEST_SIZE = 1024
 _BRANCHES = 12
 _BACKTRACKS = 60
@@ -63,11 +63,10 @@ def _attempt(op: Op, dice: Dice) -> Case | set[str]:
         args = {name: value for name, value in drawn.items() if value is not LEFT_OUT}
         case = Case(op, args, ports, shapes, _draw_dtypes(op, args, ports, dice))
         try:
-            ev = Program.of(op).evaluate(case.values, ports, shapes, extension=extension)
+            ev = case.evaluate(extension)
         except BadValue:
             return set(args)
-        lengths = _lengths(op, ev)
-        if not lengths:
+        if not (lengths := _lengths(op, ev)):
             break
     if ev.mismatch or ev.broken:
         rule = ev.broken[0].rule if ev.broken else ev.scope.rule
@@ -78,7 +77,7 @@ def _attempt(op: Op, dice: Dice) -> Case | set[str]:
         named = frozenset().union(*[need.rule.names for need in ev.scope.needs])
         return _subjects(op, named) | {_SIZES}
     case = _filled(case, ev, sizes, dice)
-    if not _is_small(case, ev, sizes) or is_refused(case):
+    if not _is_small(case, ev, sizes) or case.is_refused:
         return set()
     return case
 
@@ -133,7 +132,7 @@ def _fit(op: Op, ev: Evaluation, variables: list[Unknown], dice: Dice) -> dict[A
     """
     conditions = [part for need in ev.scope.needs for part in conjuncts(need.truth)]
     at_boundary = dice.pick((False, False, True), _SIZES, "boundary")
-    skips = (0, 0, 0, 1, 2) if at_boundary else (1, 2, 3, 4)
+    skips = (0, 0, 0, 1, 2) if at_boundary else (1, 2, 3, 4, 2, 9)
     pinned = {
         atom: samples
         for name, samples in op.spec.verify.samples.items()
@@ -191,54 +190,8 @@ def _is_small(case: Case, ev: Evaluation, sizes: dict[Atom, Dim]) -> bool:
     tensors = (*case.shapes, *substitute(tuple(ev.outputs), sizes))
     if max(map(math.prod, tensors)) > _MOST_VALUES:
         return False
-    # Formulas that shapes do not need have not been computed, and then the weights go uncounted.
-    if case.op.schedule.late:
-        return True
-    weights = declared_weights(case.op, env, "float32").values()
-    return sum(math.prod(weight.shape) for weight in weights) <= _MOST_WEIGHTS
-
-
-def is_refused(case: Case) -> bool:
-    ev = case.evaluate()
-    return bool(ev.mismatch or ev.broken)
-
-
-def near_miss(case: Case, dice: Dice) -> Case | None:
-    """The case with one size, rank or argument changed so that the relations refuse it."""
-    for _ in range(_MISSES):
-        changed = _changed(evolve(case, outputs=None), dice)
-        try:
-            if is_refused(changed):
-                return changed
-        except BadValue:
-            pass
-        dice.reroll([_MISS])
-    return None
-
-
-def _changed(case: Case, dice: Dice) -> Case:
-    op = case.op
-    kind = dice.pick(("size", "argument", "size", "argument", "axis", "rank"), _MISS)
-    position = dice.pick(range(len(case.shapes)), _MISS, "input")
-    shape = case.shapes[position]
-    if kind == "argument" and op.names:
-        name = dice.pick(op.names, _MISS, "argument")
-        length = _lengths(op, case.evaluate()).get(name)
-        faces = itertools.count()
-        fresh = Dice(lambda: dice.pick(range(1, 60), _MISS, "value", next(faces)))
-        value = draw_argument(op, name, fresh, len(shape), length)
-        if (value is LEFT_OUT or value is None) and op.spec.args[name].binds and name in case.args:
-            old = case.args[name]
-            value = (*old[:-1], old[-1] + 1) if isinstance(old, tuple) and old else old
-            value = value + 1 if type(value) is int else value
-        return case if value is LEFT_OUT else case.with_argument(name, value)
-    if kind == "rank" or not shape:
-        return case.with_shape(position, dice.pick(((*shape, 2), shape[:-1]), _MISS, "rank"))
-    axis = dice.pick(range(len(shape)), _MISS, "axis")
-    old = shape[axis]
-    new = dice.pick((max(old - 1, 1), old + 1, 1, max(old // 2, 1)), _MISS, "size")
-    if kind == "axis":
-        return case.with_axis(position, axis, new)
-    # Equal sizes change together, so that the patterns still hold and a relation is what breaks.
-    shapes = tuple([tuple([new if n == old else n for n in own]) for own in case.shapes])
-    return evolve(case, shapes=shapes)
+    try:
+        weights = declared_weights(case.op, Program.of(case.op).name_the_rest(env), "float32")
+    except Error:
+        return True  # checking the case reports this, with its network
+    return sum(math.prod(weight.shape) for weight in weights.values()) <= _MOST_WEIGHTS

@@ -22,17 +22,14 @@ class Hidden:
     owner: str | int
     place: int | None
 
-    def as_(self, value: int | None) -> Case:
+    def set_to(self, value: int | None) -> Case:
         """The case with `value` for the hidden size."""
         if isinstance(self.owner, int):
             assert self.place is not None
             return self.case.with_axis(self.owner, self.place, value)
         if self.place is None:
             return self.case.with_argument(self.owner, value)
-        old = self.case.args[self.owner]
-        return self.case.with_argument(
-            self.owner, (*old[: self.place], value, *old[self.place + 1 :])
-        )
+        return self.case.with_item(self.owner, self.place, value)
 
     def read(self, args: Any, shapes: Any) -> Any:
         whole = shapes[self.owner] if isinstance(self.owner, int) else args[self.owner]
@@ -40,7 +37,7 @@ class Hidden:
 
 
 def hideable(case: Case) -> list[Hidden]:
-    """The inferable arguments, or now and then an input's axes: one size each."""
+    """Each size in an inferable argument, repeated to be drawn as often as the inputs' axes."""
     if case.outputs is not None:
         return []  # its outputs have sizes of their own, so trying values forward proves nothing
     found = []
@@ -61,11 +58,11 @@ def check_inference(hidden: Hidden) -> None:
     """The oracle is plain trial: the values for which the relations give the same outputs."""
     case, spec = hidden.case, hidden.case.op.spec
     outputs, true = case.evaluate().outputs, hidden.read(case.args, case.shapes)
-    puzzle = evolve(hidden.as_(None), outputs=tuple(outputs))
+    puzzle = evolve(hidden.set_to(None), outputs=tuple(outputs))
 
     def fits(value: int) -> bool:
         try:
-            ev = hidden.as_(value).evaluate()
+            ev = hidden.set_to(value).evaluate()
         except BadValue:
             return False
         return not (ev.mismatch or ev.broken) and ev.outputs == outputs

@@ -10,7 +10,7 @@ from opspec.expr.scope import truth
 from opspec.runtime.samples import sample_inputs
 from opspec.verify.failure import Failure, blaming, body_key
 from opspec.verify.reference import difference, sizes_of
-from opspec.verify.trial import Trial
+from opspec.verify.trial import Trial, is_finite
 
 
 def _other_inputs(trial: Trial) -> list[Tensor]:
@@ -70,7 +70,7 @@ def check_mask(trial: Trial) -> None:
         ]
         results = step.op.output_ports(step.given_args), trial.run(inputs), trial.run(changed)
         for name, old, new in zip(*results, strict=True):
-            if not new.isfinite().all():
+            if not is_finite(new):
                 message = f"`{name}` has NaN or infinity where the mask hides the first positions"
                 raise Failure("mask", spec, body_key(spec), message)
             index = difference(_where(mask, new, old) if is_masked(outputs[name]) else new, old)

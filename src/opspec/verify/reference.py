@@ -39,8 +39,8 @@ def difference(actual: Tensor, wanted: Tensor) -> tuple[int, ...] | None:
     allowed = torch.zeros(())
     if actual.is_floating_point() and a.numel():
         tolerance = _TOLERANCE.get(actual.dtype, _USUAL_TOLERANCE)
-        allowed = tolerance * (b.abs() + b.abs().mean() + 1e-3)
-    excess = ((a - b).abs() - allowed).nan_to_num(torch.inf)
+        allowed = tolerance * (b.abs() + b.nan_to_num(0, 0, 0).abs().mean() + 1e-3)
+    excess = ((a - b).abs() - allowed).nan_to_num(torch.inf).where(a != b, 0)
     if not (excess > 0).any():
         return None
     return tuple([int(index) for index in torch.unravel_index(excess.argmax(), excess.shape)])

@@ -13,34 +13,25 @@ from opspec.runtime.op_module import build_op, measure
 from opspec.runtime.samples import sample_tensor
 from opspec.solve.attempt import settings
 from opspec.solve.evaluation import Evaluation
-from opspec.solve.finish import finish
+from opspec.solve.finish import Unfit, finish
 from opspec.solve.step import Step
 from opspec.spec.dtypes import COMPUTE
 from opspec.spec.model import Relation, Spec
 from opspec.verify.case import Case
 from opspec.verify.failure import Failure, blaming, shown_with
-from opspec.verify.trial import as_tensors
+from opspec.verify.trial import as_tensors, is_finite
 
 _DTYPE = "float32"
 
 
-def check_refusal(case: Case) -> None:
-    """`case` is one that the relations refuse."""
+def check_refusal(case: Case, explained: bool) -> None:
+    """The relations refuse `case`. With `explained`, the resolver must also say why."""
     spec = case.op.spec
     with shown_with(case.text), blaming("refusal", spec, ("relations",), "cannot refuse a call"):
-        try:
-            case.resolve()
-        except Error as problem:
-            if problem.code == "E_SPEC":
-                raise
-            refusal = problem.diagnostics[0].message
-        else:
-            raise Failure("refusal", spec, ("relations",), "a call resolves that breaks a relation")
         ev = case.evaluate()
         broken = ev.broken
-        if not ev.outputs or ev.fresh or any(_is_stated(spec, need) for need in broken):
-            return
-        if (shapes := _forced(case, ev)) is not None:
+        shapes = _forced(case, ev) if needs_judging(spec, ev) else None
+        if shapes is not None:
             relation = _relation_of(spec, broken[0])
             runner = "torch runs" if spec.torch else "its parts accept"
             raise Failure(
@@ -48,11 +39,28 @@ def check_refusal(case: Case) -> None:
                 spec,
                 ("relations",),
                 f"the checker refuses a call that {runner}",
-                f"refused: {refusal}",
+                f"refused: {_refusal(case)}",
                 f"gives {shapes}",
                 ("fix `relations`; if the rule is meant, mark it `stricter = true`",),
-                relation and spec.find(relation.require.text),
+                spec.find(relation.require.text) if relation else None,
             )
+        if explained:
+            _refusal(case)
+
+
+def _refusal(case: Case) -> str:
+    try:
+        case.resolve()
+    except Error as problem:
+        if problem.code == "E_SPEC":
+            raise
+        return problem.diagnostics[0].message
+    raise Failure("refusal", case.op.spec, ("relations",), "a call resolves that breaks a relation")
+
+
+def needs_judging(spec: Spec, ev: Evaluation) -> bool:
+    """Whether torch should agree with a refusal. A wrong rank leaves nothing to build."""
+    return bool(ev.outputs) and not (ev.fresh or any(_is_stated(spec, n) for n in ev.broken))
 
 
 def _relation_of(spec: Spec, need: Need) -> Relation | None:
@@ -81,13 +89,14 @@ def _forced(case: Case, ev: Evaluation) -> str | None:
     inputs = tuple(zip(case.shapes, dtypes, strict=True))
     outputs: Any = tuple([(shape, None) for shape in ev.outputs])
     step = Step(case.op, case.values, case.ports, inputs, outputs, _DTYPE, ev.env, {}, [])
-    ev.scope.needs.clear()
     if any(size < 1 for shape in ev.outputs for size in shape) and case.op.spec.body:
         return None
     try:
-        finish(step, ev, settings(_DTYPE, measure).solve_body)
+        finish(step, settings(_DTYPE, measure).solve_body)
         shapes = ev.outputs if step.body else _run(step)
-    except Exception:
+    except (Unfit, Error):
+        return None
+    if shapes is None:
         return None
     # A result in another shape than the spec's, or an empty one, is no use either.
     for shape, declared in zip(shapes, ev.outputs, strict=False):
@@ -96,7 +105,7 @@ def _forced(case: Case, ev: Evaluation) -> str | None:
     return ", ".join(map(show, shapes))
 
 
-def _run(step: Step) -> list[tuple[Any, ...]]:
+def _run(step: Step) -> list[tuple[Any, ...]] | None:
     generator = torch.Generator().manual_seed(0)
     given = [
         (port, sample_tensor(shape, dtype, [(step, port)], {}, generator))  # type: ignore[arg-type]
@@ -109,8 +118,10 @@ def _run(step: Step) -> list[tuple[Any, ...]]:
     while inputs[-1] is None:
         inputs.pop()
     module = build_op(step)
-    for training in (True, False):
-        outputs = as_tensors(module.train(training)(*inputs))
-        if not all(tensor.isfinite().all() for tensor in outputs):
-            raise ArithmeticError("a result that is not a number is as good as a refusal")
-    return [tuple(tensor.shape) for tensor in outputs]
+    try:
+        runs = [as_tensors(module.train(training)(*inputs)) for training in (True, False)]
+    except Exception:
+        return None
+    # A result that is not a number is as good as a refusal.
+    finite = all(is_finite(tensor) for outputs in runs for tensor in outputs)
+    return [tuple(tensor.shape) for tensor in runs[0]] if finite else None

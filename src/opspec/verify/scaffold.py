@@ -5,16 +5,16 @@ from __future__ import annotations
 import json
 import keyword
 import re
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import jinja2
 
 from opspec import resources
-from opspec.api import resolve
-from opspec.diagnostics import Error, error
-from opspec.spec.registry import Registry
+from opspec.diagnostics import error
+from opspec.language.constants import FUNCTIONS
+from opspec.language.options import INITIALIZERS
+from opspec.spec.registry import NOT_SPECS, Registry
 from opspec.spec.schema import json_schema
 
 SCHEMA_FILE = "spec.schema.json"
@@ -30,13 +30,15 @@ def create(name: str, folder: Path, registry: Registry) -> Path:
     if not re.fullmatch(r"[A-Za-z]\w{0,99}", name, re.ASCII) or keyword.iskeyword(name):
         help_text = "start with a letter, and use letters, digits and `_`, as in `my_layer`"
         raise error("E_NAME", f"`{name[:100]}` cannot name an op", None, help_text)
+    if name in FUNCTIONS or name in INITIALIZERS or f"{name}.toml" in NOT_SPECS:
+        message = f"`{name}` cannot name an op: the name means something else already"
+        raise error("E_NAME", message, None, "choose another name")
     if name in registry:
         message = f"there is already an op named `{name}`: {registry.path(name)}"
         raise error("E_NAME", message, None, "choose another name")
     is_users = not folder.resolve().is_relative_to(resources.OPS.resolve())
     template = jinja2.Template(_TEMPLATE.read_text("utf-8"), keep_trailing_newline=True)
     text = template.render(name=name, schema=SCHEMA_FILE if is_users else None)
-    _check_callable(name, text)
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{name}.toml"
     _write_new(path, text)
@@ -44,20 +46,6 @@ def create(name: str, folder: Path, registry: Registry) -> Path:
         with suppress(FileExistsError):
             _write_new(folder / SCHEMA_FILE, schema_text() + "\n")
     return path
-
-
-def _check_callable(name: str, text: str) -> None:
-    """Some names mean something else in a network, or to the registry."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, f"{name}.toml").write_text(text, "utf-8")
-        registry = Registry(folder)
-        try:
-            for example in registry[name].spec.examples:
-                if example.error is None:
-                    resolve(example.network, shape=example.shape, registry=registry)
-        except (Error, KeyError):
-            message = f"`{name}` cannot name an op: the name means something else already"
-            raise error("E_NAME", message, None, "choose another name") from None
 
 
 def _write_new(path: Path, text: str) -> None:

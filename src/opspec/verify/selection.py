@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opspec import resources
-from opspec.diagnostics import did_you_mean, error
+from opspec.diagnostics import Error, did_you_mean, error
 from opspec.spec.registry import Registry
 
 
@@ -22,7 +22,7 @@ def select(targets: Sequence[str], registry: Registry) -> tuple[Registry, list[s
             raise error("E_NAME", message, None, *did_you_mean(path.stem, registry))
         if path.is_file() and path.suffix != ".toml":
             raise error("E_ARGUMENT", f"{target} is not a spec: those are .toml files")
-        registry = including(path, registry)
+        registry = _including(path, registry)
     if not targets:
         return registry, [n for n in registry if not registry.is_builtin(n)] or list(registry)
     names: list[str] = []
@@ -34,12 +34,27 @@ def select(targets: Sequence[str], registry: Registry) -> tuple[Registry, list[s
     return registry, list(dict.fromkeys(names))
 
 
-def including(path: Path, registry: Registry) -> Registry:
+def _including(path: Path, registry: Registry) -> Registry:
     """A registry that knows the spec or the folder at `path`, which is resolved."""
     known = [folder.resolve() for folder in (resources.OPS, *registry.folders)]
     if any(path.is_relative_to(folder) for folder in known):
         return registry
-    return Registry(*registry.folders, path if path.is_dir() else path.parent)
+    if path.is_dir():
+        return Registry(*registry.folders, path)
+    try:
+        return Registry(*registry.folders, path.parent)
+    except Error:
+        # Its folder may be no spec folder at all, with unrelated TOML files whose names clash.
+        if path.stem in registry:
+            raise
+        return _WithSiblings(path, *registry.folders)
+
+
+class _WithSiblings(Registry):
+    def __init__(self, path: Path, *folders: Path) -> None:
+        super().__init__(*folders)
+        for sibling in path.parent.glob("*.toml"):
+            self._paths.setdefault(sibling.stem, sibling)
 
 
 def _under(path: Path, registry: Registry) -> list[str]:

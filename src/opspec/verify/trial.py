@@ -27,19 +27,29 @@ def as_tensors(result: Any) -> list[Any]:
     return list(result) if isinstance(result, tuple | list) else [result]
 
 
+def is_finite(tensor: Tensor) -> bool:
+    """float16 may overflow: a right op can pass its narrow range on ordinary values."""
+    return bool((~tensor.isnan() if tensor.dtype is torch.float16 else tensor.isfinite()).all())
+
+
 class Trial:
     """Every run checks the shapes and dtypes that each node gives. Faults that belong to no
     single node are laid at `spec`.
     """
 
     def __init__(self, spec: Spec, plan: Plan, sizes: Mapping[str, int], device: str) -> None:
-        self.spec, self.plan, self.sizes, self.device = spec, plan, dict(sizes), device
+        self.spec, self.plan, self.device = spec, plan, device
         with blaming("build", spec, body_key(spec), "its module cannot be built"):
             self.model = plan.build(device=device, seed=0)
-        self.inputs = list(sample_inputs(plan, sizes, device).values())
+        self.resize(sizes)
         self.nodes = [(node, node.step) for node in plan.walk() if node.step]
         for node, step in self.nodes:
             self.module(node).register_forward_hook(self._watcher(node, step))
+
+    def resize(self, sizes: Mapping[str, int]) -> None:
+        """Draw inputs with these run-time sizes, for the same model."""
+        self.sizes = dict(sizes)
+        self.inputs = list(sample_inputs(self.plan, sizes, self.device).values())
 
     def module(self, node: Node) -> nn.Module:
         return self.model.get_submodule(node.path)
@@ -112,7 +122,7 @@ class Trial:
         leaves = [t.clone().requires_grad_(t.is_floating_point()) for t in self.inputs]
         self.model.zero_grad()
         outputs = self.run([leaf.clone() for leaf in leaves], training)
-        if not all(tensor.isfinite().all() for tensor in outputs):
+        if not all(map(is_finite, outputs)):
             port = spec.shape.inputs[0].name
             helps = (
                 f"if it takes only some values, bound them: `samples.{port} = [0.5, 2]` "
@@ -128,7 +138,7 @@ class Trial:
                 message = f"no gradient reaches the weight `{name.partition('.')[2]}`"
                 raise Failure("gradient", spec, key, message)
         for name, tensor in [*zip(self.plan.input_types, leaves, strict=True), *named.items()]:
-            if tensor.grad is not None and not tensor.grad.to_dense().isfinite().all():
+            if tensor.grad is not None and not is_finite(tensor.grad.to_dense()):
                 message = f"the gradient of `{name}` has NaN or infinity"
                 raise Failure("gradient", spec, key, message)
 
