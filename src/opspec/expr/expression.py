@@ -22,7 +22,7 @@ from opspec.expr.unparse import ARITHMETIC, SIGNS, unparse
 QUIET = "<opspec>"
 warnings.filterwarnings("ignore", module=QUIET)
 
-_NODES: tuple[type, ...] = (
+_NODES: tuple[Any, ...] = (
     *(ast.Name, ast.Constant, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp),
     *(ast.Call, ast.keyword, ast.List, ast.Tuple, ast.Starred, ast.Subscript, ast.Slice),
     *(ast.Load, ast.And, ast.Or, ast.Not, ast.USub, *ARITHMETIC, *SIGNS),

@@ -120,7 +120,7 @@ class Program:
         env, scope = ev.env, ev.scope
         shape: list[Any] = []
         for kind, name, formula, rule in self._outputs[port]:
-            if rule is None and kind != "item":  # copied from an input, so already a size
+            if name and rule is None and kind != "item":  # copied from an input, so already a size
                 shape.extend(env[name]) if kind == "pack" else shape.append(env[name])
                 continue
             start = len(shape)

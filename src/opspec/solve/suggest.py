@@ -199,7 +199,7 @@ class Adviser:
         """With `both_ends`, outputs that repeat an input's size change with it."""
         holes = {size: hole(End("suggested", None, None), size, True) for size in old.values()}
 
-        def ends_with(new: Mapping[int, Any]) -> Ends:
+        def ends_with(new: Mapping[Any, Any]) -> Ends:
             def ends(steps: Mapping[str, int]) -> tuple[list[End], list[End]]:
                 inputs, outputs = self.ends(steps)
                 changed = {(axis, size) for (_, axis), size in old.items()}
