@@ -113,7 +113,13 @@ def validator(argument: Argument) -> Callable[[Any], Any]:
                 return None
         elif kind == "ints" and isinstance(value, tuple | list):
             items = Pack([None if n is None and argument.binds else number(n) for n in value])
-            return None if set(items) == {None} and not argument.binds else items
+            if argument.binds or None not in items:
+                return items
+            if set(items) == {None}:
+                return None
+            if argument.default_from is None:
+                raise BadValue(f"cannot mix {unset} with other values, as in {brief(value)}")
+            return items
         elif kind == "ints" and argument.length is None:
             return validate((value,))
         elif kind == "bool":
