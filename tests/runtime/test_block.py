@@ -115,6 +115,14 @@ def test_checkpointed_blocks_compile(language_model, ids):
     assert_close(model(ids), expected)
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch's default backend needs a compiler")
+def test_the_default_compiler_backend(language_model, ids):
+    compiled = torch.compile(language_model, fullgraph=True)
+    with torch.no_grad():
+        assert_close(compiled(ids), language_model(ids), rtol=1e-4, atol=1e-4)
+
+
 def test_named_blocks(language_model, classifier, fails):
     assert [path for path, _ in language_model.named_blocks()] == ["block0", "block1"]
     assert dict(language_model.named_blocks("embedding")) == {"tokens": language_model.tokens}

@@ -30,7 +30,7 @@ EXAMPLES = {
 }
 CASES = [*EXAMPLES, *zoo_names()]
 # The checks that trace a model are slow, so the default run has them for these alone.
-QUICK = {"vit_base", "gpt2"}
+QUICK = {"gpt2"}
 TRACED = [pytest.param(case, marks=() if case in QUICK else pytest.mark.slow) for case in CASES]
 
 

@@ -61,6 +61,7 @@ def test_ports_keep_their_names_and_sizes(file):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "call"),
     [
@@ -111,6 +112,7 @@ def test_a_bad_export_leaves_the_old_file(layer, examples, words, file, fails):
     assert list(file.parent.iterdir()) == [file] and file.read_text() == "old"
 
 
+@pytest.mark.slow
 def test_a_new_head_and_half_precision(file):
     model, x = opspec.network(MLP), torch.randn(1, 4).half()
     model[2] = nn.Linear(64, 7)
@@ -118,6 +120,7 @@ def test_a_new_head_and_half_precision(file):
     assert_close(run(file, x=x)[0], model(x), atol=1e-2, rtol=0)
 
 
+@pytest.mark.slow
 def test_large_weights_go_in_a_second_file(file, monkeypatch):
     monkeypatch.setattr(onnx_export, "_LARGEST_SINGLE_FILE", 100)
     other = file.with_name(f"{file.name}.mine.data")
@@ -138,6 +141,7 @@ def test_refusals(classifier, file, fails, monkeypatch):
     assert "pip install 'opspec[onnx]'" in fails("E_ARGUMENT", opspec.export_onnx, classifier, file)
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     model, x = opspec.network(MLP, seed=9), torch.randn(2, 4)

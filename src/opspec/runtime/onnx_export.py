@@ -7,6 +7,7 @@ import secrets
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from glob import escape
 from pathlib import Path
 from typing import Any
@@ -91,19 +92,18 @@ def _quietly() -> Iterator[None]:
 
 
 def _translate(model: Network, inputs: tuple[Tensor, ...]) -> Any:
+    from onnx_ir.passes import PassError
+
     from opspec.runtime.onnx_graph import finish
 
-    plan = model.plan
+    plan, dynamic = model.plan, tuple(model.dynamic_shapes().values())
+    export = partial(torch.onnx.export, dynamo=True, opset_version=OPSET, verbose=False)
     try:
         with _quietly():
-            program = torch.onnx.export(
-                model,
-                inputs,
-                dynamo=True,
-                opset_version=OPSET,
-                dynamic_shapes=tuple(model.dynamic_shapes().values()),
-                verbose=False,
-            )
+            try:
+                program = export(model, inputs, dynamic_shapes=dynamic)
+            except PassError:  # the optimiser fails on some valid graphs, such as a dynamic chunk
+                program = export(model, inputs, dynamic_shapes=dynamic, optimize=False)
     except Exception as problem:
         cause: BaseException = problem
         while cause.__cause__:

@@ -125,6 +125,7 @@ def test_broken_sources(classifier, trained, tmp_path, fails):
 
     assert "no safetensors file" in refusal(tmp_path)
     assert "No such file" in refusal("weights/absent.safetensors")
+    assert "its owner" in refusal("bert-base-uncased")
     assert "tensors" in refusal({"state_dict": trained})
     index = write_shards(tmp_path, trained)
     for text, words in [

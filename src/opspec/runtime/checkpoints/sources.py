@@ -32,6 +32,9 @@ def read_checkpoint(source: Any, revision: str | None) -> tuple[str, dict[str, T
         path = _download(source, revision)
     elif revision is not None:
         raise error("E_ARGUMENT", f"`revision` is for a Hub model, and {source} is a path")
+    if isinstance(source, str) and re.fullmatch(r"[\w-]{1,200}", source) and not path.exists():
+        fix = "a Hub model is named with its owner, as in openai-community/gpt2"
+        raise error("E_WEIGHTS", f"there is no file or folder named {source}", None, fix)
     if path.is_dir():
         path = _main_file(path)
     return str(source), _read_shards(path) if path.suffix == ".json" else _read_file(path)
