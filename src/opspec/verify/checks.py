@@ -81,7 +81,8 @@ def _check_closely(case: Case, trial: Trial, skipped: set[str]) -> None:
             declared = total_macs(trial.plan.solution.steps)
             if declared is not None:
                 check_macs(trial, fix(declared, trial.sizes))
-    check_reference(case, trial, can_train, skipped)
+    # Another device draws other random numbers than the reference does on the CPU.
+    check_reference(case, trial, can_train and trial.device == "cpu", skipped)
     check_causal(trial)
     check_mask(trial)
     if case.run_time:

@@ -30,7 +30,7 @@ from opspec.verify.misses import near_misses
 from opspec.verify.refusals import check_refusal
 
 _SIZE_NAMES = "BNMKJIHGFEDCA"
-_SHRINKS = 250
+_SHRINKS = 150
 
 
 @frozen

@@ -121,7 +121,9 @@ class Trial:
         spec, key = self.spec, body_key(self.spec)
         leaves = [t.clone().requires_grad_(t.is_floating_point()) for t in self.inputs]
         self.model.zero_grad()
-        outputs = self.run([leaf.clone() for leaf in leaves], training)
+        # cuDNN's recurrent kernels have no backward pass in eval mode.
+        with torch.backends.cudnn.flags(enabled=training, allow_tf32=False):
+            outputs = self.run([leaf.clone() for leaf in leaves], training)
         if not all(map(is_finite, outputs)):
             port = spec.shape.inputs[0].name
             helps = (
