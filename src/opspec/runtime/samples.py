@@ -118,33 +118,25 @@ def sample_tensor(
     generator: torch.Generator,
 ) -> Tensor:
     """A tensor on the CPU that suits the ports in `uses`."""
-    with torch.device("cpu"):
-        return _draw(shape, dtype, uses, sizes, generator).to(getattr(torch, dtype))
-
-
-def _draw(
-    shape: tuple[int, ...],
-    dtype: str,
-    uses: list[tuple[Step, str]],
-    sizes: Mapping[str, int],
-    generator: torch.Generator,
-) -> Tensor:
-    ranges = [found for step, port in uses if (found := step.op.spec.verify.samples.get(port))]
+    kind, drawn = getattr(torch, dtype), torch.empty(shape, dtype=torch.float32, device="cpu")
+    span = next(
+        (found for step, port in uses if (found := step.op.spec.verify.samples.get(port))), ()
+    )
+    if dtype in PLAN_DTYPES:
+        if span:
+            return drawn.uniform_(min(span), max(span), generator=generator).to(kind)
+        return drawn.normal_(generator=generator).to(kind)
     if dtype == "bool":
         if shape and any(step.op.spec.verify.padding_mask == port for step, port in uses):
-            last = torch.randint(shape[-1], (*shape[:-1], 1), generator=generator)
-            return torch.arange(shape[-1]) <= last
-        return torch.rand(shape, generator=generator) < 0.5
-    if dtype in PLAN_DTYPES:
-        if not ranges:
-            return torch.randn(shape, generator=generator)
-        return torch.empty(shape).uniform_(min(ranges[0]), max(ranges[0]), generator=generator)
+            last = torch.randint(shape[-1], (*shape[:-1], 1), generator=generator, device="cpu")
+            return torch.arange(shape[-1], device="cpu") <= last
+        return drawn.uniform_(generator=generator) < 0.5
     bounds = [
         fix(detail.below.evaluate(step.env | environment(Scope())), sizes)
         for step, port in uses
         if (detail := step.op.spec.ports.get(port)) and detail.below
     ]
-    low, high = (min(ranges[0]), max(ranges[0]) + 1) if ranges else (1, _DEFAULT_BOUND)
+    low, high = (min(span), max(span) + 1) if span else (1, _DEFAULT_BOUND)
     if bounds:
-        low, high = 0, min(*bounds, torch.iinfo(getattr(torch, dtype)).max + 1)
-    return torch.randint(int(low), int(high), shape, generator=generator)
+        low, high = 0, min(*bounds, torch.iinfo(kind).max + 1)
+    return torch.randint(int(low), int(high), shape, generator=generator, device="cpu").to(kind)

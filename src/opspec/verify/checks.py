@@ -32,7 +32,7 @@ def laboratory() -> Iterator[None]:
         ExitStack() as stack,
         torch.random.fork_rng(devices=[0] * ("cuda" in devices())),
         torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
-        torch.enable_grad(),  # type: ignore[no-untyped-call]
+        torch.enable_grad(),
         warnings.catch_warnings(action="ignore"),
     ):
         stack.callback(logging.disable, logging.root.manager.disable)

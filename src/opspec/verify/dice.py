@@ -11,7 +11,7 @@ from opspec.spec.arguments import BadValue, choices, limits
 from opspec.spec.op import Op
 
 BITS = 5
-_FACES = 2**BITS
+_FACES = 1 << BITS
 LEFT_OUT: Any = object()
 _FLOATS = (0.5, 2.0, 0.125, 1.0, 3.0, 0.0, -0.75)
 _AXES = (1, -1, 2, 0, -2, 3, -3)

@@ -130,7 +130,7 @@ def _fit(op: Op, ev: Evaluation, variables: list[Unknown], dice: Dice) -> dict[A
     A size is one of the first few that fit, and differs from the others where it can, so that
     swapped axes show. At the boundary it is the very first.
     """
-    conditions = [part for need in ev.scope.needs for part in conjuncts(need.truth)]
+    conditions: list[Any] = [part for need in ev.scope.needs for part in conjuncts(need.truth)]
     at_boundary = dice.pick((False, False, True), _SIZES, "boundary")
     skips = (0, 0, 0, 1, 2) if at_boundary else (1, 2, 3, 4, 2, 9)
     pinned = {

@@ -85,21 +85,22 @@ def _forced(case: Case, ev: Evaluation) -> str | None:
 
     Real tensors on the CPU judge it: meta tensors accept too much, and CUDA does not recover.
     """
+    wanted: Any = ev.outputs
     dtypes = [_DTYPE if dtype == COMPUTE else dtype for dtype in case.dtypes]
     inputs = tuple(zip(case.shapes, dtypes, strict=True))
-    outputs: Any = tuple([(shape, None) for shape in ev.outputs])
+    outputs: Any = tuple([(shape, None) for shape in wanted])
     step = Step(case.op, case.values, case.ports, inputs, outputs, _DTYPE, ev.env, {}, [])
-    if any(size < 1 for shape in ev.outputs for size in shape) and case.op.spec.body:
+    if any(size < 1 for shape in wanted for size in shape) and case.op.spec.body:
         return None
     try:
         finish(step, settings(_DTYPE, measure).solve_body)
-        shapes = ev.outputs if step.body else _run(step)
+        shapes = wanted if step.body else _run(step)
     except (Unfit, Error):
         return None
     if shapes is None:
         return None
     # A result in another shape than the spec's, or an empty one, is no use either.
-    for shape, declared in zip(shapes, ev.outputs, strict=False):
+    for shape, declared in zip(shapes, wanted, strict=False):
         if len(shape) != len(declared) or 0 in shape or (shape != declared and min(declared) > 0):
             return None
     return ", ".join(map(show, shapes))
