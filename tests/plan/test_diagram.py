@@ -89,3 +89,9 @@ def test_a_drawing_too_large_to_read_is_refused():
     assert len(list(drawn(diagram.svg(plan)))) == 3
     with pytest.raises(opspec.Error, match=r"E_LIMIT.*1,202 boxes"):
         diagram.svg(plan, fold=False)
+
+
+def test_a_drawing_too_tangled_to_lay_out_is_refused():
+    dense = "x[B, 4] -> out\nhs = [x]\nfor _ in range(60): hs = hs + [linear(concat(x, *hs), 4)]"
+    with pytest.raises(opspec.Error, match=r"E_LIMIT.*arrows"):
+        diagram.svg(opspec.resolve(dense))

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from opspec.plan.plan import Plan
 
 MAX_BOXES = 1000
+MAX_ROWS_CROSSED = 4000  # by all arrows together; the layout's time grows steeply with this
 _LONGEST_LABEL = 72
 _TITLE, _DETAIL = 12.5, 11  # font sizes
 _ADVANCE = 0.61  # a monospaced letter's width, over the font size
@@ -51,9 +52,7 @@ svg.opspec:root {{ color: #1f2430 }}
 def svg(plan: Plan, depth: int = 2, fold: bool = True) -> str:
     """The layers to `depth` levels. `fold` draws a run of equal layers once."""
     outline = Outline(plan, depth, fold)
-    if outline.count > MAX_BOXES:
-        message = f"the drawing would have {outline.count:,} boxes, and the limit is {MAX_BOXES:,}"
-        raise error("E_LIMIT", message, None, "lower the depth, or group layers with `def`")
+    _check_size(outline)
     layout = _layout(outline)
     places = {item["name"].removeprefix("cluster_"): item for item in layout["objects"]}
     _, _, width, top = _numbers(layout["bb"])
@@ -91,6 +90,20 @@ def mermaid(plan: Plan, depth: int = 2, fold: bool = True) -> str:
 
     arrows = [f"  {source} --> {target}" for source, target in outline.arrows]
     return "\n".join(["flowchart TD", *lines(outline.boxes, "  "), *arrows])
+
+
+def _check_size(outline: Outline) -> None:
+    rows: dict[str, int] = {}
+    for source, target in outline.arrows:  # they are listed from the top down
+        rows[target] = max(rows.get(target, 0), rows.setdefault(source, 0) + 1)
+    crossed = sum(rows[target] - rows[source] for source, target in outline.arrows)
+    for count, limit, what in (
+        (outline.count, MAX_BOXES, "boxes"),
+        (crossed, MAX_ROWS_CROSSED, "rows for its arrows to cross"),
+    ):
+        if count > limit:
+            message = f"the drawing would have {count:,} {what}, and the limit is {limit:,}"
+            raise error("E_LIMIT", message, None, "lower the depth, or group layers with `def`")
 
 
 def _layout(outline: Outline) -> dict[str, Any]:

@@ -77,9 +77,7 @@ class Summary:
 
     def __init__(self, plan: Plan, depth: int, fold: bool) -> None:
         self.plan, self._depth, self._fold = plan, depth, fold
-        first = (plan.request.shape.inputs[0].axes or ())[:1]
-        fixed = plan.request.fixed.get(first[0].value.name or "") if first else None
-        self.batch = 1 if plan.batch else fixed
+        self.batch = 1 if plan.batch else _fixed_batch(plan)
         self._open = [name for name in plan.sizes if name != plan.batch]
         self.rows = tuple(self._rows(plan.nodes, plan.solution.graph.root.outputs, 1))
         self.totals = self._totals()
@@ -243,6 +241,13 @@ def readable_bytes(size: int) -> str:
     units = ("KiB", "MiB", "GiB", "TiB")
     power = min((size.bit_length() - 1) // 10, len(units))
     return f"{size / 1024**power:,.1f} {units[power - 1]}" if power > 0 and size < 2**80 else ""
+
+
+def _fixed_batch(plan: Plan) -> int | None:
+    """The value given to the name on the first input's first axis."""
+    port = plan.request.shape.inputs[0]
+    size = plan.input_shapes[port.name][0] if port.axes and port.axes[0].value.name else None
+    return size if isinstance(size, int) else None
 
 
 def _count_buffers(weights: Sequence[Weight]) -> int:

@@ -157,8 +157,8 @@ def test_only_the_rows_in_use_are_computed(checked, function, rows):
 @torch.no_grad()
 def test_a_small_chain_runs_on_arrays_and_leaves_large_batches_to_torch():
     layers = nn.Linear(5, 9), nn.ReLU(), nn.Linear(9, 4, bias=False), nn.Tanh(), nn.Linear(4, 3)
-    model, x = nn.Sequential(*layers).requires_grad_(False), torch.randn(1, 5)
-    run = on_arrays(small_chain(rewritten_graph(model, [x]), x), lambda x: "torch")
+    model, x = nn.Sequential(*layers).requires_grad_(False), torch.randn(2, 5)
+    run = on_arrays(small_chain(rewritten_graph(model, [x]), x), len(x), lambda x: "torch")
     for given in (x, torch.randn(5, 7).t()):
         torch.testing.assert_close(run(given), model(given))
     assert run(torch.ones(10_000, 5)) == "torch"

@@ -49,7 +49,8 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
                 kernels = tune(graph, inputs)
             contest.enter(as_function(graph), kernels)
             if chain:
-                contest.enter(on_arrays(chain, contest.winner), {"numpy": len(chain)})
+                run = on_arrays(chain, len(inputs[0]), contest.winner)
+                contest.enter(run, {"numpy": len(chain)})
         except Exception as problem:
             message = f"the frozen model runs its layers as they are: {problem}"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
