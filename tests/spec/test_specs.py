@@ -150,6 +150,12 @@ def test_an_error_inside_a_composite_points_at_the_call(registry_of, refused):
     assert "3 and 6 both work" in str(error)
 
 
+def test_a_composite_that_needs_a_fixed_size_names_the_run_time_one(registry_of, refused):
+    error = refused("x[B, T] -> out\nsame()", registry=registry_of(same=composite("linear(D)")))
+    assert error.code == "E_CONSTRAINT"
+    assert "that is T here" in str(error)
+
+
 def test_checking_runs_no_code_from_a_spec_that_declares_its_weights(registry_of, tmp_path):
     mark = tmp_path / "ran"
     code = f"helpers = '''open({str(mark)!r}, 'w').close()'''\n[weights]\n"

@@ -95,6 +95,10 @@ class Evaluator:
                 raise FollowOn from None
             self._refused.add(node)
             raise unknown_variable(node, self.variables.visible(), self.builder.registry) from None
+        if type(value) is RunTime and value.formula:
+            message = f"it is built for a fixed `{node.id}`, but that is {value.formula} here, "
+            message += "which is known only at run time"
+            raise Refusal("E_CONSTRAINT", node, message, "write a number for it in the contract")
         if type(value) is RunTime:
             raise Refusal(
                 "E_CONSTRAINT",

@@ -35,9 +35,13 @@ class Broken(Tensor):
 
 
 class RunTime:
-    """A size of the contract that is not known while the graph is built."""
+    """A size of the contract that is not known while the graph is built.
 
-    __slots__ = ()
+    In a composite's body, `formula` gives it in the terms of the caller's contract.
+    """
+
+    def __init__(self, formula: str = "") -> None:
+        self.formula = formula
 
 
 class Variables(dict[str, Any]):

@@ -120,7 +120,7 @@ def _expand(step: Step, solve_body: SolveBody) -> Solution:
     known = {name: values[name] for name in names if name in values}
     for name, value in known.items():
         if type(value) in (Size, Pack):
-            known[name] = RunTime() if leaves(value) else plain(value)
+            known[name] = RunTime(show(value)) if leaves(value) else plain(value)
     inputs = {
         port.name: step.ports.count(port.name) if port.variadic else None
         for port in op.spec.shape.inputs
