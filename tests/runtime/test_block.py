@@ -9,6 +9,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import opspec
+from opspec.language.options import TAKEN_NAMES
 
 BRANCHING = """
 x[B, 4], y[B, 6] -> second, first
@@ -143,8 +144,6 @@ def test_fx_and_torchinfo_show_the_layers_names(name):
     assert all(f"({part})" in str(report) for part in layer.split("."))
 
 
-def test_a_built_model_has_no_attribute_that_a_layer_could_be_named(classifier):
-    from opspec.language.options import TAKEN_NAMES
-
-    public = {name for name in dir(classifier) if not name.startswith(("_", "register_"))}
-    assert public - set(classifier._modules) <= TAKEN_NAMES
+def test_no_layer_can_take_the_name_of_what_a_model_adds_to_a_module(classifier):
+    added = set(dir(classifier)) - set(dir(nn.Module())) - set(classifier._modules)
+    assert "plan" in added and {name for name in added if name[0] != "_"} <= TAKEN_NAMES

@@ -32,7 +32,7 @@ def build(plan: Plan, device: Any = None, seed: int | None = None) -> Network:
 
     def leaf(node: Node) -> nn.Module:
         module = initial.drawn(plan, node)
-        return module if stays else module.to(target, dtype)
+        return module if stays and not node.weight_keys else module.to(target, dtype)
 
     with initial.seeded(seed), initial.on_device(workshop):
         model = _network(plan, leaf)
