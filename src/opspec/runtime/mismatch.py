@@ -49,7 +49,7 @@ class Mismatch:
             self.unfit[key] = f"is {kinds[0]}, but the stored one{where} is {kinds[1]}"
 
     def raise_if_any(self, source: object, *helps: str) -> None:
-        sizes = map(len, (self.missing, self.left_over, self.unfit))
+        sizes = len(self.missing), len(self.left_over), len(self.unfit)
         kinds = zip(sizes, ("missing", "left over", "unfit"), strict=True)
         counts = [f"{size} {kind}" for size, kind in kinds if size]
         if not counts:
