@@ -50,6 +50,8 @@ def test_no_op_is_named_in_the_engine():
         "language/operators.py": names,
         "expr/functions.py": {"sum"},
         "language/options.py": {"mean", "leaky_relu"},  # torch.nn.init's arguments
+        "runtime/freeze/kernels.py": {"add"},
+        "runtime/freeze/tracing.py": {"chunk"},  # a tensor's method
         "cli/ops.py": {"identity"},
     }
     found = [

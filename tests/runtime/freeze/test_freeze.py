@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import opspec
-from opspec.runtime.freeze import kernels
+from opspec.runtime.freeze import freezing, kernels
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -180,6 +180,17 @@ def test_a_slow_kernel_loses_and_so_does_a_slow_model(model, monkeypatch):
     frozen = opspec.freeze(model, x)
     assert frozen.kernels == {}
     torch.testing.assert_close(frozen(x), model.eval()(x))
+
+
+def test_a_nan_is_never_turned_into_an_answer(monkeypatch):
+    monkeypatch.setattr(kernels, "KERNELS", (kernels.packed_convolution,))
+    monkeypatch.setattr(freezing, "_TIE", float("inf"))  # the fused graph wins, however slow
+    x = torch.randn(1, 4, 8, 8)
+    frozen = opspec.freeze(opspec.network("x[B, 4, 8, 8] -> out\nconv(4, 3)\nrelu()"), x)
+    assert frozen(torch.full_like(x, 1e37)).shape == (1, 4, 6, 6)
+    x[0, 0, 3, 3] = torch.nan
+    with pytest.raises(opspec.Error, match="NaN"):
+        frozen(x)
 
 
 def test_a_wrong_rewrite_is_caught_and_reported(model, monkeypatch):

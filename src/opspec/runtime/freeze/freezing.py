@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -47,7 +48,9 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
                 graph = rewritten_graph(eager, inputs)
                 chain = small_chain(graph, inputs[0])
                 kernels = tune(graph, inputs)
-            contest.enter(as_function(graph), kernels)
+            hides_nan = any(node.meta.get("hides_nan") for node in graph.nodes)
+            run = as_function(graph)
+            contest.enter(partial(_on_finite, run) if hides_nan else run, kernels)
             if chain:
                 run = on_arrays(chain, len(inputs[0]), contest.winner)
                 contest.enter(run, {"numpy": len(chain)})
@@ -114,6 +117,16 @@ def as_function(graph: fx.Graph) -> Callable[..., Any]:
     exec(compile(code.src, "<opspec frozen graph>", "exec"), scope)
     constants = {str(n.target): n.meta["tensor"] for n in graph.find_nodes(op="get_attr")}
     return partial(scope["forward"], SimpleNamespace(**constants))
+
+
+def _on_finite(run: Callable[..., Any], *inputs: Tensor) -> Any:
+    """Some fused activations turn NaN into a number, which would pass for an answer."""
+    for tensor in inputs:
+        # The sum is the quick test; it can also overflow.
+        if not math.isfinite(tensor.sum()) and not tensor.isfinite().all():
+            message = "an input holds NaN or infinity, which this frozen model would hide"
+            raise error("E_RUNTIME", message, None, "clean the input, or run the original model")
+    return run(*inputs)
 
 
 def _examples(model: Any, given: Sequence[Tensor], named: Mapping[str, Tensor]) -> list[Tensor]:

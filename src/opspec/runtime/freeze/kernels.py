@@ -98,7 +98,7 @@ def packed_convolution(layer: Layer, example: Tensor) -> Run | None:
 
 
 KERNELS: tuple[Kernel, ...] = (default, transposed, packed_product, packed_convolution)
-_SUM = torch.add.__name__
+_SUM = "add"  # oneDNN's word
 
 
 def _completed(product: Run, layer: Layer) -> Run:

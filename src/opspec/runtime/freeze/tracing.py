@@ -194,6 +194,6 @@ def _stated_length(target: Any, args: tuple[Any, ...], result: Any) -> int | Non
     if not isinstance(result, tuple):
         return None
     listed = len(args) > 1 and isinstance(args[1], list | tuple) and len(args[1]) == len(result)
-    counted = target in (torch.chunk, torch.chunk.__name__) and args[1:2] == (len(result),)
+    counted = target in (torch.chunk, "chunk") and args[1:2] == (len(result),)
     is_shape = isinstance(result, torch.Size) or target is operator.add
     return len(result) if is_shape or listed or counted else None

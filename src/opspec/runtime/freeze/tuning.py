@@ -95,6 +95,9 @@ class _Tuner(fx.Interpreter):
                 run: Any = self._winners[form](layer, inputs[0])
             else:
                 self._winners[form], run = _fastest(layer, inputs)
+                if layer.activation:
+                    poisoned = [torch.full_like(tensor, torch.nan) for tensor in inputs]
+                    n.meta["hides_nan"] = not run(*poisoned).isnan().all()
             n.target, n.meta["kernel"] = run, self._winners[form].__name__
         return super().run_node(n)
 
