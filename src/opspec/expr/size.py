@@ -6,7 +6,7 @@ has no variable left is a plain `int`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from math import gcd
 from typing import Any, Self, TypeAlias
 
@@ -254,6 +254,15 @@ def unknowns(value: Any) -> list[Unknown]:
     found = [leaf for leaf in leaves(value) if isinstance(leaf, Unknown)]
     found.sort()
     return found
+
+
+def has_unknown(types: Iterable[tuple[Shape, Any]]) -> bool:
+    """Whether any of these (shape, dtype) pairs holds an unknown."""
+    for shape, _ in types:
+        for size in shape[::-1]:  # the batch comes first, and is seldom the one
+            if type(size) is Size and not all([type(leaf) is Symbol for leaf in size.leaves]):
+                return True
+    return False
 
 
 def substitute(value: Any, values: Mapping[Atom, Dim]) -> Any:

@@ -17,7 +17,7 @@ from opspec.diagnostics import counted
 from opspec.expr.condition import Truth, conjuncts, equal
 from opspec.expr.scope import Need, Rule
 from opspec.expr.show import show
-from opspec.expr.size import Shape, Unknown, substitute, unknowns
+from opspec.expr.size import Shape, Size, Unknown, has_unknown, substitute, unknowns
 from opspec.language.graph import Call, Graph
 from opspec.solve.contract import CONTRACT, End, Hole
 from opspec.solve.dtypes import infer_inputs, output_dtypes
@@ -91,15 +91,20 @@ class Solver:
         for tensor in self.graph.root.inputs.values():
             self.types[tensor] = self.system.resolve(self.types[tensor])
         failed = {fault.where for fault in self.faults}
+        settled = not (self.faults or self.tainted or self.graph.problems)
+        if settled:
+            self.open.clear()
         for index, (types, ev) in list(self.pending.items()):
             call = self.graph.calls[index]
-            if self.tainted and not self.tainted.isdisjoint(unknowns((types, *ev.fresh.values()))):
-                continue
-            types = self.system.resolve(types)
             solved = {name: self.system.resolve(value) for name, value in ev.fresh.items()}
-            typed = all(dtype for _, dtype in types)
-            if typed and index not in failed and not unknowns((types, *solved.values())):
-                self._visit(index, call, types, solved)
+            if settled and not self.faults:  # the calls before this one gave it final types
+                self._visit(index, call, tuple([self.types[t] for t in call.inputs]), solved)
+            elif index not in failed and self.tainted.isdisjoint(
+                unknowns((types, *ev.fresh.values()))
+            ):
+                types = self.system.resolve(types)
+                if all(dtype for _, dtype in types) and not unknowns((types, *solved.values())):
+                    self._visit(index, call, types, solved)
         if self.pending and not self.faults:
             self.check_outputs()
 
@@ -235,10 +240,10 @@ class Solver:
         is_open = False
         if self.open and not self.open.isdisjoint(call.inputs):
             types = self.system.resolve(types)
-            is_open = bool(unknowns(types))
+            is_open = has_unknown(types)
         program = op.compiled or Program.of(op)
         key: Any = (call.args, call.ports, types, compute, *solved.items())
-        if self.open and not is_open and (step := program.steps.get(key)):
+        if self.pending and not is_open and (step := program.steps.get(key)):
             return self._accept(index, step)
 
         shapes, dtypes = zip(*types, strict=True)
@@ -287,9 +292,9 @@ class Solver:
             for unknown in unknowns(value):
                 self.system.declare(unknown, name in call.op.index)
         for name in fixed_names(call.op):
-            atom = getattr(ev.env.get(name), "atom", None)
-            if isinstance(atom, Unknown):
-                self.system.static.add(atom)
+            size = ev.env.get(name)
+            if type(size) is Size and isinstance(size.atom, Unknown):
+                self.system.static.add(size.atom)
         for tensor, kind in zip(call.outputs, outputs, strict=True):
             self.types[tensor] = kind
         self.open.update(call.outputs)
