@@ -260,8 +260,9 @@ def has_unknown(types: Iterable[tuple[Shape, Any]]) -> bool:
     """Whether any of these (shape, dtype) pairs holds an unknown."""
     for shape, _ in types:
         for size in shape[::-1]:  # the batch comes first, and is seldom the one
-            if type(size) is Size and not all([type(leaf) is Symbol for leaf in size.leaves]):
-                return True
+            for leaf in size.leaves if type(size) is Size else ():
+                if type(leaf) is not Symbol:
+                    return True
     return False
 
 
