@@ -80,8 +80,8 @@ def eager():
             raise RuntimeError(f"{name} by hand is not the model of the zoo")
         x = example(name, 1)
         with torch.no_grad():
-            forward = race({k: partial(model.eval(), x) for k, model in models.items()}, 6)
-        step = race({k: training_step(model.train(), x) for k, model in models.items()}, 10)
+            forward = race({k: partial(model.eval(), x) for k, model in models.items()}, 6, 15)
+        step = race({k: training_step(model.train(), x) for k, model in models.items()}, 10, 15)
         for work, found in ((f"{name}, forward", forward), (f"{name}, training step", step)):
             within(work, found["opspec"], "hndl", found["hndl"], 1)
             within(work, found["opspec"], "by hand", found["by hand"], 1.03 if zoo_name else 1.1)

@@ -103,6 +103,7 @@ def test_arguments_are_a_validated_frozen_attrs_class():
         ("times * D", "prd(D)", 5, ["did you mean `prod`"]),
         ('"int"', '"integer"', 8, ["args.times.type", "must be int"]),
         ("min = 1", "min = 1, default = 0", 8, ["args.times.default", "at least 1"]),
+        ("min = 1", "min = inf", 8, ["args.times.min", "finite"]),
         ("min = 1", 'binds = "Q"', 8, ["`Q` is not a size"]),
         ("(times,", "(tmes,", 11, ["torch.forward", "did you mean `times`"]),
         ("(times,", "((times,", 11, ["not valid Python"]),

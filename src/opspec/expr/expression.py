@@ -68,7 +68,7 @@ class Expression:
     @staticmethod
     def of(tree: ast.expr) -> Expression:
         names, functions = set(), set()
-        for node in ast.walk(tree):
+        for node in nodes(tree):
             if not isinstance(node, _NODES):
                 what = ast.unparse(node) or type(node).__name__
                 raise NotationError(f"`{what}` is not part of the expression language")
@@ -113,7 +113,7 @@ class Expression:
         """Each exact division, as the texts of its divisor and its dividend, left to right."""
         found = [
             node
-            for node in ast.walk(self.tree)
+            for node in nodes(self.tree)
             if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div)
         ]
         found.sort(key=lambda node: (node.lineno, node.col_offset))
@@ -134,6 +134,18 @@ class Expression:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Expression.parse, (self.text,)
+
+
+def nodes(tree: ast.AST) -> list[ast.AST]:
+    """What `ast.walk` gives, several times sooner: loading specs is most of a command's work."""
+    found = [tree]
+    for node in found:
+        for value in node.__dict__.values():
+            if isinstance(value, ast.AST):
+                found.append(value)
+            elif type(value) is list:
+                found += [item for item in value if isinstance(item, ast.AST)]
+    return found
 
 
 def environment(scope: Scope) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import keyword
 from collections.abc import Collection, Iterator
 
 from opspec.diagnostics import did_you_mean, listing
-from opspec.expr.expression import Expression
+from opspec.expr.expression import Expression, nodes
 from opspec.expr.pattern import REST
 from opspec.spec import python
 from opspec.spec.arguments import CALL_OPTIONS, PRESET_KEYWORD, BadValue, validator
@@ -195,8 +195,8 @@ def _check_body(spec: Spec, known: set[str]) -> None:
         read, written = python.names(code.code)
         _check_bound(key, read - written, visible)
         is_expression = len(statements) == 1 and isinstance(statements[0], ast.Expr)
-        returns = any(isinstance(n, ast.Return) for node in statements for n in ast.walk(node))
-        if not (is_expression or returns or key[-1] == "setup"):
+        returns = (isinstance(n, ast.Return) for node in statements[::-1] for n in nodes(node))
+        if not (is_expression or key[-1] == "setup" or any(returns)):
             raise BadKey(key, "gives no value", "end it with `return ...`")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
@@ -38,6 +39,8 @@ class Scalar(Form):
         if type(value) not in self.kinds:
             wanted = listing([_KINDS[kind] for kind in self.kinds], "or")
             raise BadKey(key, f"must be {wanted}, not {value!r}")
+        if isinstance(value, float) and not math.isfinite(value):
+            raise BadKey(key, f"must be finite, not {value}", "leave the key out for no limit")
         if self.choices and value not in self.choices:
             wanted = listing(self.choices, "or")
             helps = did_you_mean(value, self.choices)

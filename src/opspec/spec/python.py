@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterator
 from functools import lru_cache
 
+from opspec.expr.expression import nodes
 from opspec.spec.forms import Key
 from opspec.spec.model import Code, Torch
 
@@ -33,7 +34,7 @@ def names(code: str) -> tuple[frozenset[str], frozenset[str]]:
     """The names that code reads, and those that it sets."""
     read: set[str] = set()
     written: set[str] = set()
-    for node in ast.walk(parse(code)):
+    for node in nodes(parse(code)):
         if isinstance(node, ast.Name):
             (read if isinstance(node.ctx, ast.Load) else written).add(node.id)
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
@@ -49,7 +50,7 @@ def names(code: str) -> tuple[frozenset[str], frozenset[str]]:
 
 def called(body: str) -> set[str]:
     """The names that a composite's body calls and does not define."""
-    nodes = list(ast.walk(parse(body)))
-    calls = [node.func for node in nodes if isinstance(node, ast.Call)]
-    blocks = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    parts = nodes(parse(body))
+    calls = [node.func for node in parts if isinstance(node, ast.Call)]
+    blocks = {node.name for node in parts if isinstance(node, ast.FunctionDef)}
     return {call.id for call in calls if isinstance(call, ast.Name)} - blocks
