@@ -29,6 +29,7 @@ TOO_MUCH = {
     "many digits": "k = " + "9" * 9999,
     "many nodes": "for _ in range(150000):\n relu()\n relu()",
     "many lines": "relu()\n" * 500_000,
+    "many calls on one line": "relu();" * 300_000,
     "many words": "k = [" + "1," * 1_500_000 + "]",
     "many outputs": "chunk(2000000000)",
     "much text": "#" * (5 << 20),
@@ -43,6 +44,16 @@ def test_past_a_limit(refused, name):
 def test_the_most_nodes_resolve_backward():
     plan = opspec.resolve("x[B, 4] -> out[B, 7]\nlinear()\nfor _ in range(199_999):\n relu()")
     assert plan.parameters == 35
+
+
+@pytest.mark.parametrize(
+    "lines", ["relu()\n", "linear(\nout_features=4)\n", "if 0:\n  pass\nelse:\n  relu()\n"]
+)
+def test_long_text_keeps_its_statements_and_their_lines(refused, lines):
+    text = "x[B, 4] -> out\n" + (lines.replace("\n", "  # padding" * 9 + "\n") * 3000)
+    assert len(opspec.resolve(text).nodes) == 3000
+    for mistake in ("rellu()", "relu("):
+        assert refused(text + mistake).diagnostics[0].line == text.count("\n") + 1
 
 
 def test_an_hour_of_audio():

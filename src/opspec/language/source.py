@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from contextlib import suppress
 
 from opspec.diagnostics import Diagnostic, Error, Span, error, within_limit
 from opspec.expr.expression import QUIET, NotationError
@@ -11,6 +12,9 @@ from opspec.expr.pattern import Signature
 from opspec.language.memory import collector_paused
 from opspec.language.values import MAX_NODES, MAX_WORDS
 
+_MAX_STATEMENTS = 300_000
+_PART = 100_000  # characters
+_STATEMENT_START = re.compile(r"\n(?!else\b|elif\b)(?=\w)")
 _FIRST_CODE = re.compile(r"^([ \t\f]*)[^\s#]", re.M)
 _LOOKS_LIKE_CONTRACT = re.compile(r"\s*(?!def\b)\w+\s*(\[[^=()]*$|\[[^='\"]*->|[:,][^=(]*->|->)")
 
@@ -95,7 +99,7 @@ class Source:
             _check_size(code)
         try:
             with collector_paused():
-                return ast.parse(code, QUIET).body
+                return _parse_in_parts(code)
         except (RecursionError, MemoryError):
             raise error("E_LIMIT", "the network's expressions are nested too deeply") from None
         except SyntaxError as problem:
@@ -114,14 +118,26 @@ class Source:
         return Diagnostic("E_LIMIT" if too_much else "E_SYNTAX", problem.msg, span, helps=helps)
 
 
+def _parse_in_parts(code: str) -> list[ast.stmt]:
+    """The parser's scratch memory is twice its tree's, so long text goes a part at a time."""
+    statements: list[ast.stmt] = []
+    start = 0
+    with suppress(SyntaxError):  # a cut inside brackets, or a real mistake: the rest goes whole
+        while cut := _STATEMENT_START.search(code, start + _PART):
+            part = "\n" * code.count("\n", 0, start) + code[start : cut.end()]
+            statements += ast.parse(part, QUIET).body
+            start = cut.end()
+    return statements + ast.parse("\n" * code.count("\n", 0, start) + code[start:], QUIET).body
+
+
 def _check_size(code: str) -> None:
     """Refuse before parsing, which takes many times the text's size in memory."""
     code = re.sub(r"#.*", "", code)
-    if len(re.findall(r"^(?:[\w, ]+= *)?\w+\(", code, re.M)) > MAX_NODES:
+    if len(re.findall(r"(?:^|;)[ \t]*+(?:[\w, ]+= *)?\w+\(", code, re.M)) > MAX_NODES:
         raise error("E_LIMIT", f"the network has more than {MAX_NODES:,} nodes")
     statements = len(re.findall(r"\S[ \t]*(?:;|$)", code, re.M))
-    if statements > 2 * MAX_NODES or re.subn(r"\w+|[\[{'\"]|\.\.\.", "", code)[1] > MAX_WORDS:
-        limits = f"{2 * MAX_NODES:,} statements or {MAX_WORDS:,} words"
+    if statements > _MAX_STATEMENTS or re.subn(r"\w+|[\[{'\"]|\.\.\.", "", code)[1] > MAX_WORDS:
+        limits = f"{_MAX_STATEMENTS:,} statements or {MAX_WORDS:,} words"
         raise error("E_LIMIT", f"the network's text has more than {limits}")
 
 

@@ -95,7 +95,7 @@ def _parse(text: str) -> Stored:
             raise _malformed("it is not a JSON object")
         if type(version := data.get("format")) is int and version > FORMAT:
             message = f"the stored plan has format {brief(version)}, and this opspec reads {FORMAT}"
-            raise error("E_SYNTAX", message, None, "upgrade it: pip install --upgrade opspec")
+            raise error("E_SYNTAX", message, None, "upgrade to a newer release of opspec")
         stored: Stored = Record(Stored).read(data, ())
     except RecursionError:
         raise error("E_LIMIT", "the stored plan is nested too deeply") from None

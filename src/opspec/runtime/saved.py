@@ -136,7 +136,7 @@ def read_state(source: Path, metadata: Mapping[str, str]) -> State | None:
         return None
     if version != str(FORMAT):
         message = f"{source} has format {version[:20]}, and this opspec reads format {FORMAT}"
-        raise error("E_WEIGHTS", message, None, "if it is newer: pip install --upgrade opspec")
+        raise error("E_WEIGHTS", message, None, "if that is newer, upgrade opspec")
     try:
         state: State = Record(State).read(json.loads(metadata.get(_STATE, "")), ())
     except (BadKey, RecursionError, ValueError) as problem:
