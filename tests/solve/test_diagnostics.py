@@ -104,6 +104,12 @@ def test_a_mistake_in_a_long_loop_hides_no_later_one(refused):
     assert [diagnostic.line for diagnostic in error.diagnostics] == [3, 4]
 
 
+def test_an_operator_points_to_its_broadcasting_form_only_where_that_could_help(refused):
+    assert "use broadcast_mul" in str(refused("x[B, 4] -> out\nx * linear(1)"))
+    assert "use broadcast_add" in str(refused("x[B, 3, 4] -> out\nx + mean(1)"))
+    assert "broadcast" not in str(refused("x[B, 4] -> out\nx + linear(2)"))
+
+
 def test_a_conflict_outranks_an_open_size(refused):
     error = refused("x[B, 4] -> out[B, 5]\nlinear()\nlinear(4)")
     assert [d.code for d in error.diagnostics] == ["E_CONSTRAINT", "E_AMBIGUOUS"]

@@ -20,9 +20,6 @@ _BETWEEN_TENSORS: dict[type[ast.AST], str] = {
 }
 _TIMES_NUMBER, _PICK_ONE, _PICK_RANGE, _NEW_AXIS = "scale", "select", "narrow", "unsqueeze"
 
-# What to try when one of the ops above refuses its shapes.
-ALTERNATIVES = {"add": "broadcast_add", "mul": "broadcast_mul"}
-
 
 def binary(node: ast.AST, sign: ast.operator, a: Any, b: Any) -> Spelling:
     """The op for an operator with at least one tensor."""

@@ -12,7 +12,6 @@ from opspec.diagnostics import Diagnostic, Label, Span
 from opspec.expr.show import plain, show
 from opspec.expr.size import unknowns
 from opspec.language.graph import diagnose
-from opspec.language.operators import ALTERNATIVES
 from opspec.solve.contract import End
 from opspec.solve.fault import OPEN_CODES, Fault
 from opspec.solve.probe import axes_in
@@ -63,7 +62,8 @@ def diagnostic(fault: Fault, tracer: Tracer) -> Diagnostic:
             ports = op.tensor_names(solver.graph.calls[where].ports)
             shapes = [show(solver.system.resolve(shape)) for shape, _ in types[:6]]
             notes.append("it is given " + ", ".join(map("{}={}".format, ports, shapes)))
-            helps += _alternative(op.name, [shape for shape, _ in types])
+            if op.spec.broadcasting and _would_stretch([shape for shape, _ in types]):
+                helps.append(f"to stretch axes of size 1, use {op.spec.broadcasting}")
         if fault.rule and f"`{fault.rule}`" not in message:
             notes.append(f"the spec of {op.name} requires `{fault.rule}`")
     if fault.code == "E_DTYPE":
@@ -86,14 +86,9 @@ def diagnostic(fault: Fault, tracer: Tracer) -> Diagnostic:
     )
 
 
-def _alternative(name: str, shapes: list[Any]) -> list[str]:
-    stretches = len({len(shape) for shape in shapes}) > 1 or any(
+def _would_stretch(shapes: list[Any]) -> bool:
+    return len({len(shape) for shape in shapes}) > 1 or any(
         a != b and 1 in (a, b) for a, b in zip(shapes[0], shapes[-1], strict=True)
-    )
-    return (
-        [f"to stretch axes of size 1, use {ALTERNATIVES[name]}"]
-        if name in ALTERNATIVES and stretches
-        else []
     )
 
 

@@ -231,6 +231,9 @@ class Spec:
     )
     description: str = key(TEXT, "The page's prose, as Markdown.", "")
     related: tuple[str, ...] = key(ListOf(TEXT), "Ops that the page links to.", ())
+    broadcasting: str | None = key(
+        TEXT, "An op to suggest where this one refuses shapes that would broadcast.", None
+    )
     body: str | None = key(TEXT, "A composite's definition, in the network language.", None)
     reference: tuple[Reference, ...] = key(
         ListOf(Record(Reference, "code")), "Independent ways to compute the same numbers.", ()
