@@ -11,7 +11,14 @@ from typing import Any
 from opspec.solve.actions import Env, Run
 from opspec.solve.evaluation import Evaluation
 
-MAX_REMEMBERED = 4096
+_MAX_REMEMBERED = 4096
+
+
+def keep(table: dict[Any, Any], key: Any, value: Any) -> None:
+    """Store a result in a cache, which starts afresh when it is full."""
+    if len(table) >= _MAX_REMEMBERED:
+        table.clear()
+    table[key] = value
 
 
 def remembered(runs: Sequence[Run], reads: Iterable[str], writes: Iterable[str]) -> Run:
@@ -29,8 +36,6 @@ def remembered(runs: Sequence[Run], reads: Iterable[str], writes: Iterable[str])
         for action in runs:
             action(ev, env)
         if not any(name in ev.fresh or name in ev.given for name in written):
-            if len(table) >= MAX_REMEMBERED:
-                table.clear()
-            table[key] = {name: env[name] for name in written if name in env}, needs[before:]
+            keep(table, key, ({name: env[name] for name in written if name in env}, needs[before:]))
 
     return run

@@ -11,7 +11,7 @@ from opspec.expr.pack import Mismatch, Pack
 from opspec.expr.size import LARGEST, Shape
 from opspec.solve.actions import Run, compile_action, rule_for
 from opspec.solve.evaluation import NOTHING_GIVEN, Evaluation
-from opspec.solve.memo import MAX_REMEMBERED, remembered
+from opspec.solve.memo import remembered
 from opspec.spec.op import Op
 from opspec.spec.schedule import message_names
 
@@ -54,11 +54,6 @@ class Program:
             op.compiled = Program(op)
         program: Program = op.compiled
         return program
-
-    def remember(self, key: Any, step: Step) -> None:
-        if len(self.steps) >= MAX_REMEMBERED:
-            self.steps = {}
-        self.steps[key] = step
 
     def evaluate(
         self,
@@ -121,7 +116,7 @@ class Program:
         shape: list[Any] = []
         for kind, name, formula, rule in self._outputs[port]:
             if name and rule is None and kind != "item":  # copied from an input, so already a size
-                shape.extend(env[name]) if kind == "pack" else shape.append(env[name])
+                shape.extend(env[name] if kind == "pack" else (env[name],))
                 continue
             start = len(shape)
             if rule:

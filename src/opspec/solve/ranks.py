@@ -12,7 +12,7 @@ from attrs import evolve
 from opspec.expr.pack import Pack
 from opspec.language.graph import Call, Graph
 from opspec.solve.evaluation import OpenRank
-from opspec.solve.memo import MAX_REMEMBERED
+from opspec.solve.memo import keep
 from opspec.solve.probe import probe
 from opspec.solve.program import Program
 
@@ -121,7 +121,6 @@ class Lookahead:
         if outcome == ():
             probed = probe(evolve(call, args=tuple(args)), ranks, extension)
             fits = probed.outputs and not probed.broken
-            if len(known) >= MAX_REMEMBERED:
-                known.clear()
-            outcome = known[key] = tuple(map(len, probed.outputs)) if fits else None
+            outcome = tuple(map(len, probed.outputs)) if fits else None
+            keep(known, key, outcome)
         return outcome

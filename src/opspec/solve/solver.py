@@ -24,6 +24,7 @@ from opspec.solve.dtypes import infer_inputs, output_dtypes
 from opspec.solve.evaluation import NOTHING_GIVEN, Evaluation, OpenRank
 from opspec.solve.fault import Fault, worded
 from opspec.solve.finish import SolveBody, Unfit, finish, fixed_names
+from opspec.solve.memo import keep
 from opspec.solve.probe import axes_in, culprits, probe
 from opspec.solve.program import Program
 from opspec.solve.ranks import Lookahead
@@ -241,7 +242,7 @@ class Solver:
         if self.open and not self.open.isdisjoint(call.inputs):
             types = self.system.resolve(types)
             is_open = has_unknown(types)
-        program = op.compiled or Program.of(op)
+        program = Program.of(op)
         key: Any = (call.args, call.ports, types, compute, *solved.items())
         if self.pending and not is_open and (step := program.steps.get(key)):
             return self._accept(index, step)
@@ -280,7 +281,7 @@ class Solver:
             for tensor, kind in zip(call.outputs, outputs, strict=True):
                 self.types[tensor] = kind
             return None
-        program.remember(key, step)
+        keep(program.steps, key, step)
         return self._accept(index, step)
 
     def _defer(
