@@ -25,63 +25,74 @@ MODELS = {
 }
 
 
-def ours(name):
+def clock():
+    """The time at which all work so far is done."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def ours(name, device):
     zoo_name, network, _ = MODELS[name]
     if zoo_name is None:
-        return opspec.network(network.text, **network.contract)
-    return opspec.network(opspec.zoo(zoo_name))
+        return opspec.network(network.text, **network.contract, device=device)
+    return opspec.network(opspec.zoo(zoo_name), device=device)
 
 
-def hndls(name):
+def hndls(name, device):
     network = MODELS[name][1]
-    return hndl.torch.build(hndl.resolve(network.text, **network.contract), device="cpu")
+    return hndl.torch.build(hndl.resolve(network.text, **network.contract), device=device)
 
 
-def example(name, batch):
+def example(name, batch, device):
     network = MODELS[name][1]
     shape = batch, *network.input_shape[1:]
-    return torch.randint(50257, shape) if network.input_dtype else torch.randn(shape)
+    return (torch.randint(50257, shape) if network.input_dtype else torch.randn(shape)).to(device)
 
 
-def build():
+def build(device):
     """Build ViT-Base from its file."""
 
     def ours_at(n):
-        return opspec.network(opspec.zoo("vit_base"), constants={"width": 768 + 12 * n})
+        constants = {"width": 768 + 12 * n}
+        return opspec.network(opspec.zoo("vit_base"), constants=constants, device=device)
 
-    makers = {"opspec": ours_at, "by hand": lambda n: by_hand.ViT(768 + 12 * n)}
-    found = medians({k: lambda n, f=f: seconds(partial(f, n)) for k, f in makers.items()}, 7)
+    makers = {"opspec": ours_at, "by hand": lambda n: by_hand.ViT(768 + 12 * n).to(device)}
+    trials = {k: lambda n, f=f: seconds(partial(f, n), 1, clock) for k, f in makers.items()}
+    found = medians(trials, 15)
     within("Build ViT-Base", found["opspec"], "by hand", found["by hand"], 1.1)
 
 
 @torch.no_grad()
-def load():
+def load(device):
     """Load a saved ViT-Base and run it once."""
-    x = example("ViT-Base", 1)
+    x = example("ViT-Base", 1, device)
     with tempfile.TemporaryDirectory() as folder:
         saved, weights = Path(folder, "model.safetensors"), Path(folder, "weights.safetensors")
-        opspec.save(ours("ViT-Base"), saved)
+        opspec.save(ours("ViT-Base", device), saved)
         save_file(by_hand.ViT().state_dict(), weights)
 
         def manually():
             model = by_hand.ViT()
             model.load_state_dict(load_file(weights))
-            model.eval()(x)
+            model.to(device).eval()(x)
 
-        found = race({"opspec": lambda: opspec.load(saved).eval()(x), "by hand": manually})
+        calls = {"opspec": lambda: opspec.load(saved, device=device).eval()(x), "by hand": manually}
+        found = race(calls, 1, 15, clock)
     ahead("Load ViT-Base and run it once", found["opspec"], "by hand", found["by hand"], 2)
 
 
-def eager():
+def eager(device):
     """A forward pass and a training step, on a batch of one."""
     for name, (zoo_name, _, maker) in MODELS.items():
-        models = {"opspec": ours(name), "hndl": hndls(name), "by hand": maker()}
+        models = {"opspec": ours(name, device), "hndl": hndls(name, device)}
+        models["by hand"] = maker().to(device)
         if len({sum(p.numel() for p in models[k].parameters()) for k in ("opspec", "by hand")}) > 1:
             raise RuntimeError(f"{name} by hand is not the model of the zoo")
-        x = example(name, 1)
+        x = example(name, 1, device)
         with torch.no_grad():
-            forward = race({k: partial(model.eval(), x) for k, model in models.items()}, 6, 15)
-        step = race({k: training_step(model.train(), x) for k, model in models.items()}, 10, 15)
+            forward = race({k: partial(m.eval(), x) for k, m in models.items()}, 6, 15, clock)
+        step = race({k: training_step(m.train(), x) for k, m in models.items()}, 10, 15, clock)
         for work, found in ((f"{name}, forward", forward), (f"{name}, training step", step)):
             within(work, found["opspec"], "hndl", found["hndl"], 1)
             within(work, found["opspec"], "by hand", found["by hand"], 1.03 if zoo_name else 1.1)
@@ -99,23 +110,22 @@ def training_step(model, x):
 
 
 @torch.no_grad()
-def frozen(name):
-    model, peer = ours(name).eval(), hndls(name).eval()
-    session = onnx_session(model)
+def frozen(name, device):
+    model, peer = ours(name, device).eval(), hndls(name, device).eval()
+    session = onnx_session(model) if device == "cpu" else None
     for batch in (1, 8):
-        x, start = example(name, batch), time.perf_counter()
+        x, start = example(name, batch, device), clock()
         fast = opspec.freeze(model, x)
-        took = time.perf_counter() - start
-        feed = {session.get_inputs()[0].name: x.numpy()}
-        calls = {
-            "opspec": partial(fast, x),
-            "hndl eager": partial(peer, x),
-            "onnxruntime": partial(session.run, None, feed),
-        }
-        found, work = race(calls, 5), f"Frozen {name}, batch {batch}"
+        took = clock() - start
+        calls = {"opspec": partial(fast, x), "hndl eager": partial(peer, x)}
+        if session:
+            feed = {session.get_inputs()[0].name: x.numpy()}
+            calls["onnxruntime"] = partial(session.run, None, feed)
+        found, work = race(calls, 5, 5, clock), f"Frozen {name}, batch {batch}"
         least = 1.7 if name == "ResNet-50" else 2 if batch == 1 else 1.8
         ahead(work, found["opspec"], "hndl eager", found["hndl eager"], least)
-        within(work, found["opspec"], "onnxruntime", found["onnxruntime"], 1)
+        if session:
+            within(work, found["opspec"], "onnxruntime", found["onnxruntime"], 1)
         line(f"{work}: time to freeze", show_time(took))
 
 

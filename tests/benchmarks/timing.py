@@ -40,7 +40,7 @@ def race(calls, budget=1.0, least=5, clock=time.perf_counter):
     gc.collect()
     for call in calls.values():
         call()
-    once = sum(seconds(call) for call in calls.values())
+    once = sum(seconds(call, 1, clock) for call in calls.values())
     repeats = max(1, int(0.004 / once))
     rounds = max(least, int(budget / (once * repeats)))
     trials = {
