@@ -68,7 +68,8 @@ def equal(a: Any, b: Any) -> Truth:
     if not (type(a) is Size or type(b) is Size):
         return False
     if not (isinstance(a, int | Size) and isinstance(b, int | Size)):
-        return False
+        size, other = (a, b) if type(a) is Size else (b, a)
+        return type(other) is float and other.is_integer() and equal(size, int(other))
     size = a - b
     if not isinstance(size, Size):
         return False

@@ -12,7 +12,7 @@ from typing import Any
 from opspec.expr.condition import equal
 from opspec.expr.pack import Mismatch, Pack
 from opspec.expr.scope import Scope
-from opspec.expr.size import Dim
+from opspec.expr.size import Dim, leaves
 
 # One side's tensor: for each of its axes, the names of the factors. `1` has none.
 Operand = tuple[tuple[str, ...], ...]
@@ -112,6 +112,7 @@ def regrouped(scope: Scope, equation: str, shapes: Shapes, given: Any = None) ->
     return Pack([math.prod([sizes[n] for n in axis]) for axis in _fitted(equation, shapes)[-1]])
 
 
-def among(items: Any, others: Any, keep: bool = True) -> Pack:
+def among(scope: Scope, items: Any, others: Any, keep: bool = True) -> Pack:
     """The distinct items that are in `others`; with `keep=False`, those that are not."""
+    scope.branches += bool(leaves((items, others)))
     return Pack([item for item in dict.fromkeys(items) if (item in others) == keep])

@@ -87,7 +87,7 @@ class Expression:
     def evaluate(self, env: dict[str, Any]) -> Any:
         return eval(self.code, env)
 
-    @property
+    @cached_property
     def name(self) -> str | None:
         """The name that this expression is, if it is nothing more."""
         return self.tree.id if isinstance(self.tree, ast.Name) else None

@@ -21,7 +21,7 @@ def window(
     stride: Any = 1,
     padding: Any = 0,
     dilation: Any = 1,
-    ceil_mode: bool = False,
+    ceil_mode: Any = False,
     extra: Any = 0,
 ) -> Any:
     """How many places a sliding window takes. `padding` is on both ends, `extra` on the last."""
@@ -29,9 +29,10 @@ def window(
     def places(size: Dim, kernel: Dim, stride: Dim, padding: Dim, dilation: Dim, extra: Dim) -> Dim:
         span, added = dilation * (kernel - 1) + 1, 2 * padding + extra
         slack = added - span
-        if ceil_mode:
+        if ceil_mode is not False:
             # A last, partial window counts only if it starts before the input ends.
-            slack = minimum(slack + stride - 1, maximum(padding - 1, slack))
+            floor, ceiling = slack, minimum(slack + stride - 1, maximum(padding - 1, slack))
+            slack = scope.branch(ceil_mode, lambda: ceiling, lambda: floor)
         reach = size + slack
         scope.require(
             at_least(reach, 0),
@@ -126,13 +127,13 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "range": lambda *ends: Pack(range(*ends)),
     "sorted": lambda pack: Pack(sorted(pack)),
     "repeat": lambda value, count: Pack((value,) * count),
-    "among": among,
     "axis_numbers": axis_numbers,
 }
 
-# These add needs of their own, so they take the scope first.
+# These add needs or branches of their own, so they take the scope first.
 SCOPED_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "window": window,
+    "among": among,
     "broadcast": broadcast,
     "axis_sizes": axis_sizes,
     "regrouped": regrouped,

@@ -51,12 +51,13 @@ _NO_RULE = Rule("")
 class Scope:
     """Collects needs. Compiled expressions call it for division and for branches."""
 
-    __slots__ = ("guard", "needs", "rule")
+    __slots__ = ("branches", "guard", "needs", "rule")
 
     def __init__(self) -> None:
         self.needs: list[Need] = []
         self.rule = _NO_RULE
         self.guard: Truth = True
+        self.branches = 0  # choices made on sizes that were still open
 
     def require(self, needed: Truth, template: str, *values: Any) -> None:
         if needed is not True and self.guard is not True:
@@ -75,6 +76,7 @@ class Scope:
 
     def under(self, condition: Truth, compute: Callable[[], Any]) -> Any:
         """Compute a value whose needs count only where `condition` holds."""
+        self.branches += 1
         outer, self.guard = self.guard, all_of((self.guard, condition))
         try:
             return compute()

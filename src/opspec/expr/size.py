@@ -32,7 +32,9 @@ class Atom(str):
 
     @property
     def size(self) -> Size:
-        return Size({(self,): 1})
+        size = Size({(self,): 1})
+        size.interval, size._leaves = (self.low, self.high), self.leaves
+        return size
 
 
 class Symbol(Atom):
@@ -183,7 +185,13 @@ class Size:
         if isinstance(other, int):
             if other == 1:
                 return self
-            return Size({key: n * other for key, n in self.terms.items()}) if other else 0
+            if not other:
+                return 0
+            scaled = Size({key: n * other for key, n in self.terms.items()})
+            scaled._leaves = self._leaves
+            if self.interval and other > 0:
+                scaled.interval = self.interval[0] * other, self.interval[1] * other
+            return scaled
         if type(other) is not Size:
             return NotImplemented
         if len(self.terms) * len(other.terms) > 10 * _MAX_TERMS:
@@ -200,6 +208,8 @@ class Size:
     __rmul__ = __mul__
 
     def __pow__(self, exponent: int) -> Dim:
+        if exponent < 0:
+            raise ValueError("a size that is not yet known has no negative power")
         result: Dim = 1
         for _ in range(exponent):
             result *= self
@@ -369,10 +379,14 @@ def linear_in(size: Size, unknown: Atom) -> tuple[Dim, Dim] | None:
     factor: Terms = {}
     rest: Terms = {}
     for monomial, coefficient in size.terms.items():
-        others = tuple([atom for atom in monomial if atom != unknown])
-        if len(others) + 1 < len(monomial) or any(unknown in atom.leaves for atom in others):
-            return None
-        (rest if len(others) == len(monomial) else factor)[others] = coefficient
+        part = rest
+        if unknown in monomial:
+            place = monomial.index(unknown)
+            part, monomial = factor, monomial[:place] + monomial[place + 1 :]
+        for atom in monomial:
+            if atom == unknown or (type(atom) is Applied and unknown in atom.leaves):
+                return None
+        part[monomial] = coefficient
     return from_terms(factor), from_terms(rest)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from opspec.diagnostics import counted, did_you_mean, listing
-from opspec.language.values import Broken, Refusal, Tensor
+from opspec.language.values import Blank, Broken, Refusal, Tensor
 from opspec.spec.arguments import CALL_OPTIONS, PRESET_KEYWORD, BadValue, brief
 from opspec.spec.op import Op
 
@@ -24,11 +24,10 @@ def bind_ports(
     current: Callable[[ast.AST], Tensor],
 ) -> tuple[tuple[str, ...], list[Tensor]]:
     """The port of each input tensor, and those tensors. Takes ports' keywords out of `named`."""
+    if len(tensors) < 2 and op.lone_port and (not named or op.input_names.isdisjoint(named)):
+        return op.lone_port, tensors or [current(site)]
     inputs = op.spec.shape.inputs
-    first = inputs[0]
-    if len(tensors) < 2 and op.takes_one and (not named or op.input_names.isdisjoint(named)):
-        return (first.name,), tensors or [current(site)]
-    left = tensors[::-1] if tensors or first.name in named else [current(site)]
+    left = tensors[::-1] if tensors or inputs[0].name in named else [current(site)]
     ports: list[str] = []
     bound: list[Tensor] = []
     for port in inputs:
@@ -86,19 +85,22 @@ def bind_arguments(
             problems.append(Refusal("E_ARGUMENT", item[1], message))
         else:
             given[index] = item
+    args = list(op.defaults)
+    preset: dict[int, Any] = {}
     if PRESET_KEYWORD in named and op.spec.presets:
-        problems += _apply_preset(op, named[PRESET_KEYWORD], given)
+        preset = _preset(op, named[PRESET_KEYWORD], given, problems)
+        for index, value in preset.items():
+            args[index] = value
     if op.required and not problems:  # an unknown keyword is most often the missing one, misspelt
-        missing = [op.names[index] for index in op.required if index not in given]
+        missing = [op.names[i] for i in op.required if i not in given and i not in preset]
         if missing:
             message = f"{op.name} needs {listing(f'`{name}`' for name in missing)}"
             problems.append(Refusal("E_ARGUMENT", site, message, f"the call is {usage(op)}"))
-    args = list(op.defaults)
     for index, (value, node) in given.items():
         if value is args[index] and value is not None:
             continue
         try:
-            args[index] = op.validators[index](value)
+            args[index] = value if type(value) is Blank else op.validators[index](value)
         except BadValue as problem:
             message = f"{op.name}: `{op.names[index]}` {problem}"
             helps = ("tensors come before the other arguments",) * isinstance(value, Tensor)
@@ -117,19 +119,22 @@ def usage(op: Op) -> str:
     return f"{op.name}({', '.join(parts + ['...'] * (len(parts) < len(op.names)))})"
 
 
-def _apply_preset(op: Op, choice: Given, given: dict[int, Given]) -> list[Refusal | None]:
+def _preset(
+    op: Op, choice: Given, given: dict[int, Given], problems: list[Refusal | None]
+) -> dict[int, Any]:
+    """The preset's arguments. Adds to `problems` each that the call gives another value."""
     name, node = choice
-    presets = op.spec.presets
-    if not isinstance(name, str) or name not in presets:
-        message = f"{op.name}: `{PRESET_KEYWORD}` must be {listing(map(repr, presets), 'or')}"
-        return [None if type(name) is Broken else Refusal("E_ARGUMENT", node, message)]
-    problems: list[Refusal | None] = []
-    for keyword, value in presets[name].items():
-        own, place = given.setdefault(op.index[keyword], (value, node))
-        if own != value and not (isinstance(own, tuple) and all(n == value for n in own)):
-            message = f"{op.name}: {name!r} sets `{keyword}` to {value}, not {brief(own)}"
-            problems.append(Refusal("E_ARGUMENT", place, message, "leave one of them out"))
-    return problems
+    if not isinstance(name, str) or name not in op.presets:
+        message = f"{op.name}: `{PRESET_KEYWORD}` must be {listing(map(repr, op.presets), 'or')}"
+        problems.append(None if type(name) is Broken else Refusal("E_ARGUMENT", node, message))
+        return {}
+    for keyword, value in op.spec.presets[name].items():
+        if op.index[keyword] in given:
+            own, place = given[op.index[keyword]]
+            if own != value and not (isinstance(own, tuple) and all(n == value for n in own)):
+                message = f"{op.name}: {name!r} sets `{keyword}` to {value}, not {brief(own)}"
+                problems.append(Refusal("E_ARGUMENT", place, message, "leave one of them out"))
+    return op.presets[name]
 
 
 def _wrong_count(op: Op, site: ast.AST, count: int) -> Refusal:

@@ -117,14 +117,14 @@ class Builder:
             self.current = self.broken(site, tensors)
             return self.current
         first = self.tensors
-        self.tensors += len(op.output_ports(args, _MAX_TENSORS + 1))
+        self.tensors += 1 if op.gives_one else len(op.output_ports(args, _MAX_TENSORS + 1))
         if self.tensors > MAX_NODES:
             self._check_room(site)
         inputs = (tensors[0].number,) if len(tensors) == 1 else tuple([t.number for t in tensors])
         name = self.add_member(site, name, len(self.calls))
-        outputs = (first,) if self.tensors == first + 1 else tuple(range(first, self.tensors))
+        outputs = (first,) if op.gives_one else tuple(range(first, self.tensors))
         self.calls.append(Call(op, args, ports, inputs, outputs, name, site, self.trail, options))
-        if len(outputs) == 1 and not op.spec.shape.outputs[0].variadic:
+        if op.gives_one or (len(outputs) == 1 and not op.spec.shape.outputs[0].variadic):
             self.current = Tensor(first)
             return self.current
         results = tuple(map(Tensor, outputs))

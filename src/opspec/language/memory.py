@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
-class collector_paused:
+@contextmanager
+def collector_paused() -> Iterator[None]:
     """Without this, the time for each node grows with the size of the network."""
-
-    def __enter__(self) -> None:
-        self._was_on = gc.isenabled()
-        if self._was_on:  # otherwise another thread may own the pause, and end it at any moment
-            gc.disable()
-
-    def __exit__(self, *_: object) -> None:
-        if self._was_on:
+    was_on = gc.isenabled()
+    if was_on:  # otherwise another thread may own the pause, and end it at any moment
+        gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
             gc.enable()

@@ -15,7 +15,7 @@ from opspec.plan.request import Request, fix_sizes, whole_number
 from opspec.plan.table import shape_html, shape_table
 from opspec.solve.blame import Inference, inferences
 from opspec.solve.network import solve_network
-from opspec.solve.step import Step, Type, Weight
+from opspec.solve.step import Measure, Step, Type, Weight
 from opspec.solve.weights import solution_weights, total_macs
 from opspec.spec.registry import Registry
 
@@ -47,6 +47,8 @@ class Plan:
     ) -> None:
         self.request, self.registry, self._runtime = request, registry, runtime
         self.dtype = request.dtype
+        # Not a method, which the solver would hold: a plan in a cycle waits for the collector.
+        self._measure: Measure = lambda step: runtime().measure(step)
         self.attempt = solve_network(
             source or Source(request.text, request.file),
             request.shape,
@@ -173,9 +175,6 @@ class Plan:
     def build(self, device: Any = None, seed: int | None = None) -> torch.nn.Module:
         """A new model. With `seed`, its weights are the same every time and on every device."""
         return self._runtime().build(self, device, seed)
-
-    def _measure(self, step: Step) -> dict[str, Weight]:
-        return self._runtime().measure(step)
 
     def __str__(self) -> str:
         return shape_table(self)

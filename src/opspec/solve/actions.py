@@ -141,8 +141,12 @@ def _argument(op: Op, action: Action) -> Run:
     least, most = int(low or 0), int(high or 0)
 
     def check_range(ev: Evaluation, value: Any) -> None:
-        if low is None or (type(value) is int and least <= value <= most):
-            return
+        for item in value if isinstance(value, tuple) else (value,):
+            if low is not None and not (type(item) is int and least <= item <= most):
+                return require_range(ev, value)
+        return None
+
+    def require_range(ev: Evaluation, value: Any) -> None:
         ev.scope.require(all_at_least(value, low), out_of_range, value, Words(f"least {low}"))
         for item in value if isinstance(value, tuple) and high else [value] * bool(high):
             if type(item) is int or unknowns(item):

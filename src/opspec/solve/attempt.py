@@ -48,14 +48,14 @@ class Attempt:
 
 
 def settings(compute: str, measure: Measure) -> Settings:
-    def solve_body(graph: Graph, inputs: list[End], outputs: list[End]) -> Solution:
-        attempt = _Ranks(graph, inputs, outputs, made).decide({})
-        if attempt.solution is None:
-            raise Error(*graph.problems, *attempt.diagnostics())
-        return attempt.solution
+    return Settings(compute, measure, _solve_body)
 
-    made = Settings(compute, measure, solve_body)
-    return made
+
+def _solve_body(chosen: Settings, graph: Graph, inputs: list[End], outputs: list[End]) -> Solution:
+    attempt = _Ranks(graph, inputs, outputs, chosen).decide({})
+    if attempt.solution is None:
+        raise Error(*graph.problems, *attempt.diagnostics())
+    return attempt.solution
 
 
 def attempt(graph: Graph, ends: Ends, chosen: Settings) -> Attempt:
@@ -134,7 +134,7 @@ def _ambiguous(index: int, viable: list[Attempt]) -> Fault:
     shapes, name = [], ""
     for result in viable:
         solver = result.solver
-        name, value = next(iter(solver.pending[index][1].fresh.items()))
+        name, value = next(iter(solver.pending[index].solved.items()))
         shapes.append(show(substitute(solver.system.resolve(value), solver.examples)))
     message = (
         f"nothing determines how many axes `{name}` has: {shapes[0]} and {shapes[1]} both work"

@@ -124,7 +124,7 @@ def inferences(solver: Solver) -> Iterator[Inference]:
                 continue
             probed = solver.probe(index).env.get(name)
             places = [(call.inputs[position], axis) for position, axis in axes_in(probed)]
-            fresh = solver.pending[index][1].fresh.get(name) if index in solver.pending else None
+            fresh = solver.pending[index].solved.get(name) if index in solver.pending else None
             if arg.binds or places:
                 sources = tracer.sources(places, solver.system.support(unknowns(fresh)))
                 sources.pop(index, None)

@@ -130,8 +130,9 @@ def _size(end: End, axis: Axis, env: dict[str, Any]) -> Dim:
             size = axis.value.evaluate(env)
         except (*SPEC_FAULTS, Mismatch) as problem:
             raise _refuse(end, f"cannot compute `{axis}`: {problem}") from None
-    if any(name.startswith("_") for name in axis.value.names):
-        raise _refuse(end, f"`{axis}` cannot name a size", "write `?` for a size to infer")
+    for name in axis.value.names:
+        if name.startswith("_"):
+            raise _refuse(end, f"`{axis}` cannot name a size", "write `?` for a size to infer")
     if isinstance(size, int) and not 1 <= size <= LARGEST:
         code = "E_LIMIT" if size > LARGEST else "E_CONSTRAINT"
         raise _refuse(end, f"a size must be from 1 to {LARGEST}", code=code)

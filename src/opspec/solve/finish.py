@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from typing import Any
 
 from attrs import evolve
@@ -11,19 +10,15 @@ from attrs import evolve
 from opspec.diagnostics import Diagnostic, Error, Label, listing
 from opspec.expr.pack import Pack
 from opspec.expr.scope import truth
-from opspec.expr.show import plain, show
+from opspec.expr.show import show
 from opspec.expr.size import Size, Symbol, leaves, unknowns
 from opspec.language.graph import Graph
-from opspec.language.source import Source
-from opspec.language.unfold import unfold
-from opspec.language.values import RunTime
+from opspec.solve.bodies import body_graph
 from opspec.solve.contract import End
 from opspec.solve.local import local_sizes
 from opspec.solve.step import Solution, Step
 from opspec.solve.weights import declared_weights
 from opspec.spec import python
-from opspec.spec.op import Op
-from opspec.spec.schedule import names_in
 
 SolveBody = Callable[[Graph, list[End], list[End]], Solution]
 
@@ -41,7 +36,7 @@ def finish(step: Step, solve_body: SolveBody) -> None:
         step.body = _expand(step, solve_body)
         step.conditions = step.conditions + step.body.conditions
         return
-    for name in fixed_names(op):
+    for name in op.fixed_names:
         value = sizes.get(name)
         if type(value) in (Size, Pack) and leaves(value):
             _check_fixed(step)
@@ -50,34 +45,20 @@ def finish(step: Step, solve_body: SolveBody) -> None:
         _check_reachable(step)
 
 
-@lru_cache(maxsize=1024)
-def fixed_names(op: Op) -> tuple[str, ...]:
-    """The sizes and arguments that building the module may read."""
-    names: set[str] = set()
-    for weight in (op.spec.weights or {}).values():
-        names |= names_in(weight.shape, weight.when, *weight.each.values())
-    for _, code in python.snippets(op.spec.torch) if op.spec.torch else ():
-        names |= python.names(code.code)[0]
-    known = {*op.names, *op.spec.let, *(name for a in op.schedule.actions for name in a.gives)}
-    late = {action.subject for action in op.schedule.late}
-    behind = [op.schedule.depends[name] for name in names & late]
-    return tuple(sorted(names.union(*behind) & known))
-
-
 def _uses(step: Step) -> Iterator[tuple[str, Any]]:
     for key, weight in declared_weights(step.op, step.env, step.compute).items():
         yield f"its weight `{key}` would have the shape", weight.shape
     assert step.op.spec.torch
     for _, code in python.snippets(step.op.spec.torch):
         if code.when is None or truth(code.when.evaluate(step.env)) is not False:
-            for name in sorted(python.names(code.code)[0] & set(fixed_names(step.op))):
+            for name in sorted(python.names(code.code)[0] & set(step.op.fixed_names)):
                 yield f"`{name}`, which its module is built with, would be", step.env.get(name)
 
 
 def _check_fixed(step: Step) -> None:
     for what, value in _uses(step):
         if symbols := sorted(leaf.name for leaf in leaves(value) if isinstance(leaf, Symbol)):
-            varying = frozenset(name for name in fixed_names(step.op) if leaves(step.env.get(name)))
+            varying = frozenset(name for name in step.op.fixed_names if leaves(step.env.get(name)))
             derived = [
                 n for n, arg in step.op.spec.args.items() if arg.default_from and n in varying
             ]
@@ -99,38 +80,11 @@ def _check_reachable(step: Step) -> None:
             raise Unfit(Diagnostic("E_CONSTRAINT", message, helps=("fix one of those sizes",)))
 
 
-@lru_cache(maxsize=1024)
-def _body_source(op: Op) -> Source:
-    body = (op.spec.body or "").strip("\n")
-    origin = op.spec.find(body)
-    return Source(body, origin.file, origin)
-
-
-@lru_cache(maxsize=1024)
-def _body_names(op: Op) -> tuple[frozenset[str], bool]:
-    """The names that a composite's body reads, and whether some are not yet worked out."""
-    names = python.names(op.spec.body or "")[0]
-    return names, any(action.subject in names for action in op.schedule.late)
-
-
 def _expand(step: Step, solve_body: SolveBody) -> Solution:
     op = step.op
-    names, needs_late = _body_names(op)
-    values = step.env if needs_late else step.sizes
-    known = {name: values[name] for name in names if name in values}
-    for name, value in known.items():
-        if type(value) in (Size, Pack):
-            known[name] = RunTime(show(value)) if leaves(value) else plain(value)
-    inputs = {
-        port.name: step.ports.count(port.name) if port.variadic else None
-        for port in op.spec.shape.inputs
-        if port.name in step.ports
-    }
-    outputs = op.output_ports(step.given_args)
-    for name in outputs:
-        known.pop(name, None)
     try:
-        graph = unfold(_body_source(op), op.registry, inputs, outputs, known, {})
+        graph = body_graph(step)
+        outputs = op.output_ports(step.given_args)
         ins = [End(name, *kind) for name, kind in zip(graph.root.inputs, step.inputs, strict=True)]
         outs = [End(name, *kind) for name, kind in zip(outputs, step.outputs, strict=True)]
         return solve_body(graph, ins, outs)

@@ -32,10 +32,11 @@ def remembered(runs: Sequence[Run], reads: Iterable[str], writes: Iterable[str])
             env.update(known[0])
             needs += known[1]
             return
-        before = len(needs)
+        before, branches = len(needs), ev.scope.branches
         for action in runs:
             action(ev, env)
-        if not any(name in ev.fresh or name in ev.given for name in written):
+        own = any(name in ev.fresh or name in ev.given for name in written)
+        if not own and ev.scope.branches == branches:
             keep(table, key, ({name: env[name] for name in written if name in env}, needs[before:]))
 
     return run

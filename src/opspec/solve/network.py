@@ -20,6 +20,7 @@ from opspec.solve.step import Measure
 from opspec.spec.registry import Registry
 
 
+@collector_paused()
 def solve_network(
     source: Source,
     signature: Signature,
@@ -33,12 +34,10 @@ def solve_network(
     inputs = dict.fromkeys([port.name for port in signature.inputs], None)
     outputs = [port.name for port in signature.outputs]
     known = {name: RunTime() for name in run_time_names(signature)}
-    with collector_paused():
-        graph = unfold(source, registry, inputs, outputs, known, {**constants, **fixed})
+    graph = unfold(source, registry, inputs, outputs, known, {**constants, **fixed})
     contract = Contract(signature, source, compute, graph.constants)
     try:
-        with collector_paused():
-            result = attempt(graph, contract.ends, settings(compute, measure))
+        result = attempt(graph, contract.ends, settings(compute, measure))
         if result.solution:
             result.sizes = tuple(contract.names)
             return result

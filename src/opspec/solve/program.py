@@ -12,6 +12,7 @@ from opspec.expr.size import LARGEST, Shape
 from opspec.solve.actions import Run, compile_action, rule_for
 from opspec.solve.evaluation import NOTHING_GIVEN, Evaluation
 from opspec.solve.memo import remembered
+from opspec.solve.shortcuts import Shortcuts
 from opspec.spec.op import Op
 from opspec.spec.schedule import message_names
 
@@ -27,9 +28,10 @@ class Program:
     def __init__(self, op: Op) -> None:
         self.op = op
         self.actions = _compile(op)
-        self.ranks: dict[Any, tuple[int, ...] | None] = {}
+        self.ranks: dict[Any, Any] = {}
         self.late = [compile_action(op, action) for action in op.schedule.late]
         self.steps: dict[Any, Step] = {}
+        self.shortcuts = Shortcuts(op, self.evaluate)
         inputs = op.spec.shape.inputs
         self._single = inputs[0].name if len(inputs) == 1 and not inputs[0].variadic else None
         self._no_inputs = dict.fromkeys([port.name for port in inputs])

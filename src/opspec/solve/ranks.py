@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import itertools
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cache, lru_cache
 from typing import Any
-
-from attrs import evolve
 
 from opspec.expr.pack import Pack
 from opspec.language.graph import Call, Graph
@@ -24,6 +23,11 @@ Ranks = frozenset[int]
 State = dict[int, Ranks]
 
 
+@cache
+def _only(rank: int) -> Ranks:
+    return frozenset([rank])
+
+
 class Lookahead:
     """Carries each candidate's possible ranks forward until one is left or all agree.
 
@@ -34,93 +38,105 @@ class Lookahead:
         self, graph: Graph, wanted: Mapping[int, int], known: Callable[[int], int | None]
     ) -> None:
         self.graph, self.wanted, self.known = graph, wanted, known
-
-    @cached_property
-    def last_use(self) -> dict[int, int]:
-        return {t: index for index, call in enumerate(self.graph.calls) for t in call.inputs}
+        self.last_use = {t: index for index, call in enumerate(graph.calls) for t in call.inputs}
 
     def extensions(self, index: int, ranks: tuple[int, ...]) -> list[int]:
         """The lengths that the open pack of call `index` may have, shortest first."""
         call = self.graph.calls[index]
-        states = {}
+        states, outcomes = {}, _outcomes(call)
         for extension in EXTENSIONS:
-            if outcome := self._outcome(call, ranks, extension):
-                pairs = zip(call.outputs, outcome, strict=True)
-                states[extension] = {tensor: frozenset([rank]) for tensor, rank in pairs}
+            if outcome := outcomes[ranks, extension]:
+                states[extension] = dict(zip(call.outputs, map(_only, outcome), strict=True))
         return self._survivors(index, states) or [0]
 
     def ranks_of(self, index: int, tensor: int) -> list[int]:
         """The ranks that what follows allows for the result of a refused call."""
-        return self._survivors(
-            index, {rank: {tensor: frozenset([rank])} for rank in sorted(ANY_RANK)}
-        )
+        return self._survivors(index, {rank: {tensor: _only(rank)} for rank in sorted(ANY_RANK)})
 
     def _survivors(self, start: int, states: dict[int, State]) -> list[int]:
         calls = self.graph.calls
-        states = {n: s for n, s in states.items() if self._meets_contract(s)} or states
+        if not self.wanted.keys().isdisjoint(calls[start].outputs):
+            states = {n: s for n, s in states.items() if self._meets_contract(s)} or states
         for index in range(start + 1, len(calls)):
             if len(states) < 2:
                 break
-            advanced = {n: s for n, s in states.items() if self._advance(index, calls[index], s)}
+            advanced = self._advance(index, calls[index], states)
             if not advanced:
                 break  # a mistake that no rank avoids, which is reported when it is reached
             states = advanced
             first, *others = states.values()
-            if all(state == first for state in others):
+            if others.count(first) == len(others):
                 break
         return list(states)
 
     def _meets_contract(self, state: State) -> bool:
         return all(rank in state.get(tensor, [rank]) for tensor, rank in self.wanted.items())
 
-    def _advance(self, index: int, call: Call, state: State) -> bool:
-        options = [state.get(tensor) or self._settled(tensor) for tensor in call.inputs]
-        results: list[set[int]] = [set() for _ in call.outputs]
-        if call.op is None:
-            results = [set(ANY_RANK)]
-        elif len(set(call.ports)) == 1:  # the tensors of one variadic port have one rank
-            combinations: Any = [(n,) * len(options) for n in frozenset.intersection(*options)]
-        else:
-            combinations = itertools.islice(itertools.product(*options), _MAX_COMBINATIONS)
-        for ranks in combinations if call.op else ():
-            try:
-                outcomes = [self._outcome(call, ranks, None)]
-            except OpenRank:
-                outcomes = [self._outcome(call, ranks, extension) for extension in EXTENSIONS]
-            for outcome in outcomes:
-                for found, rank in zip(results, outcome or (), strict=False):
-                    found.add(rank)
-        if not all(results):
-            return False
-        state.update(zip(call.outputs, map(frozenset, results), strict=True))
-        if not self._meets_contract(state):
-            return False
-        for tensor in call.inputs + call.outputs:
-            if self.last_use.get(tensor, 0) <= index:
-                state.pop(tensor, None)
-        return True
+    def _advance(self, index: int, call: Call, states: dict[int, State]) -> dict[int, State]:
+        """The states that get past a call, moved on by it."""
+        outcomes = _outcomes(call) if call.op else None
+        spent = [t for t in call.inputs + call.outputs if self.last_use.get(t, 0) <= index]
+        advanced = {}
+        for candidate, state in states.items():
+            options = []
+            for tensor in call.inputs:
+                options.append(state.get(tensor) or self._settled(tensor))
+            results = (ANY_RANK,) if outcomes is None else outcomes.spread(tuple(options))
+            if results:
+                state.update(zip(call.outputs, results, strict=True))
+                if self.wanted.keys().isdisjoint(state) or self._meets_contract(state):
+                    advanced[candidate] = state
+                    for tensor in spent:
+                        state.pop(tensor, None)
+        return advanced
 
     def _settled(self, tensor: int) -> Ranks:
         rank = self.known(tensor)
-        return ANY_RANK if rank is None else frozenset([rank])
+        return ANY_RANK if rank is None else _only(rank)
 
-    def _outcome(
-        self, call: Call, ranks: tuple[int, ...], extension: int | None
-    ) -> tuple[int, ...] | None:
+
+class _Outcomes(dict[Any, Any]):
+    """The ranks of a call's results by those of its inputs and its extension, or `None`."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self.spread = lru_cache(maxsize=256)(self._spread)
+
+    def _spread(self, options: tuple[Ranks, ...]) -> tuple[Ranks, ...]:
+        """The ranks that each result may have, where each input may have several."""
+        if len(set(self._call.ports)) == 1:  # the tensors of one variadic port have one rank
+            combinations: Any = [(n,) * len(options) for n in frozenset.intersection(*options)]
+        else:
+            combinations = itertools.islice(itertools.product(*options), _MAX_COMBINATIONS)
+        found = []
+        for ranks in combinations:
+            try:
+                found.append(self[ranks, None])
+            except OpenRank:
+                found += [self[ranks, extension] for extension in EXTENSIONS]
+        return tuple(map(frozenset, zip(*filter(None, found), strict=True)))
+
+    def __missing__(self, key: tuple[tuple[int, ...], int | None]) -> tuple[int, ...] | None:
+        call, (ranks, extension) = self._call, key
         assert call.op
-        for name, rank in zip(call.ports, ranks, strict=True):
-            if call.op.fixed_ranks.get(name, rank) != rank:
-                return None
-        # Widths never decide a rank, so calls that differ only in theirs share the answer.
-        args = list(call.args)
-        for position in call.op.widths:
-            value = args[position]
-            args[position] = Pack([None] * len(value)) if isinstance(value, tuple) else None
-        known, key = Program.of(call.op).ranks, (*args, call.ports, ranks, extension)
-        outcome = known.get(key, ())
-        if outcome == ():
-            probed = probe(evolve(call, args=tuple(args)), ranks, extension)
-            fits = probed.outputs and not probed.broken
-            outcome = tuple(map(len, probed.outputs)) if fits else None
-            keep(known, key, outcome)
+        fixed, outcome = call.op.fixed_ranks, None
+        if all(fixed.get(name, rank) == rank for name, rank in zip(call.ports, ranks, strict=True)):
+            probed = probe(call, ranks, extension)
+            if probed.outputs and not probed.broken:
+                outcome = tuple(map(len, probed.outputs))
+        keep(self, key, outcome)
         return outcome
+
+
+def _outcomes(call: Call) -> _Outcomes:
+    """Widths never decide a rank, so calls that differ only in theirs share the answers."""
+    assert call.op
+    args = list(call.args)
+    for position in call.op.widths:
+        value = args[position]
+        args[position] = Pack([None] * len(value)) if isinstance(value, tuple) else None
+    known, key = Program.of(call.op).ranks, (*args, call.ports)
+    if key not in known:
+        bare = Call(call.op, tuple(args), call.ports, (), (), "", ast.Pass(), None)
+        keep(known, key, _Outcomes(bare))
+    return known[key]  # type: ignore[no-any-return]

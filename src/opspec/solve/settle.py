@@ -54,8 +54,8 @@ def settle(solver: Solver) -> Solution | None:
 def _search(solver: Solver) -> None:
     system = solver.system
     composites = {
-        index: unknowns(system.resolve((types, *ev.fresh.values())))
-        for index, (types, ev) in solver.pending.items()
+        index: unknowns(system.resolve((waiting.inputs, *waiting.solved.values())))
+        for index, waiting in solver.pending.items()
         if (op := solver.graph.calls[index].op) and op.spec.body
     }
     tainted = set(unknowns(tuple([system.resolve(u.size) for u in _tainted(solver)])))
@@ -86,7 +86,7 @@ def _tainted(solver: Solver) -> Iterator[Unknown]:
     yield from solver.tainted
     if solver.graph.problems:
         read = {t for call in solver.graph.calls for t in call.inputs} | set(solver.graph.outputs)
-        for tensor in solver.open - read:
+        for tensor in solver.open.keys() - read:
             yield from unknowns(solver.types[tensor])
 
 

@@ -7,7 +7,7 @@ are then evaluated again with the answers, which also checks them.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -23,13 +23,14 @@ from opspec.solve.contract import CONTRACT, End, Hole
 from opspec.solve.dtypes import infer_inputs, output_dtypes
 from opspec.solve.evaluation import NOTHING_GIVEN, Evaluation, OpenRank
 from opspec.solve.fault import Fault, worded
-from opspec.solve.finish import SolveBody, Unfit, finish, fixed_names
+from opspec.solve.finish import Unfit, finish
 from opspec.solve.memo import keep
 from opspec.solve.probe import axes_in, culprits, probe
 from opspec.solve.program import Program
 from opspec.solve.ranks import Lookahead
-from opspec.solve.step import Measure, Step
+from opspec.solve.step import Measure, Solution, Step
 from opspec.solve.system import Constraint, System
+from opspec.spec.op import Op
 
 _MAX_FAULTS = 2000  # most are repeats from loops, which are reported once
 # The rule of a tie's constraint, which belongs to no spec.
@@ -40,7 +41,10 @@ TIE = Rule("")
 class Settings:
     compute: str
     measure: Measure
-    solve_body: SolveBody
+    solve: Callable[[Settings, Graph, list[End], list[End]], Solution]
+
+    def solve_body(self, graph: Graph, inputs: list[End], outputs: list[End]) -> Solution:
+        return self.solve(self, graph, inputs, outputs)
 
 
 class Solver:
@@ -60,8 +64,9 @@ class Solver:
         # A tensor's type is `None` where a mistake left even its rank unknown.
         self.types: list[Any] = [None] * graph.tensors
         self.steps: list[Any] = [None] * len(graph.calls)
-        self.pending: dict[int, tuple[tuple[Any, ...], Evaluation]] = {}
-        self.open: set[int] = set()
+        self.pending: dict[int, Step] = {}
+        # Tensors that may hold an unknown, each with how many had been bound when it was typed.
+        self.open: dict[int, int] = {}
         self.system = System()
         self.tainted: set[Unknown] = set()
         self.examples: dict[Any, Any] = {}
@@ -76,7 +81,8 @@ class Solver:
         self._start()
         types, steps, compute = self.types, self.steps, self.settings.compute
         for index, call in enumerate(self.graph.calls):
-            given = tuple([types[tensor] for tensor in call.inputs])
+            inputs = call.inputs
+            given = (types[inputs[0]],) if len(inputs) == 1 else self._types_of(call)
             program = call.op and call.op.compiled
             step = program and program.steps.get((call.args, call.ports, given, compute))
             if step and not step.conditions and len(call.outputs) == 1:
@@ -95,13 +101,13 @@ class Solver:
         settled = not (self.faults or self.tainted or self.graph.problems)
         if settled:
             self.open.clear()
-        for index, (types, ev) in list(self.pending.items()):
-            call = self.graph.calls[index]
-            solved = {name: self.system.resolve(value) for name, value in ev.fresh.items()}
+        for index, waiting in list(self.pending.items()):
+            call, types, fresh = self.graph.calls[index], waiting.inputs, waiting.solved
+            solved = fresh and {name: self.system.resolve(value) for name, value in fresh.items()}
             if settled and not self.faults:  # the calls before this one gave it final types
-                self._visit(index, call, tuple([self.types[t] for t in call.inputs]), solved)
+                self._visit(index, call, self._types_of(call), solved)
             elif index not in failed and self.tainted.isdisjoint(
-                unknowns((types, *ev.fresh.values()))
+                unknowns((types, *fresh.values()))
             ):
                 types = self.system.resolve(types)
                 if all(dtype for _, dtype in types) and not unknowns((types, *solved.values())):
@@ -111,9 +117,9 @@ class Solver:
 
     def works(self, index: int, values: Mapping[Any, Any]) -> bool:
         """Whether a pending composite's body takes the sizes that `values` would give it."""
-        types, ev = self.pending[index]
-        types = substitute(self.system.resolve(types), values)
-        solved = {n: substitute(self.system.resolve(v), values) for n, v in ev.fresh.items()}
+        waiting = self.pending[index]
+        types = substitute(self.system.resolve(waiting.inputs), values)
+        solved = {n: substitute(self.system.resolve(v), values) for n, v in waiting.solved.items()}
         trial = Solver(self.graph, self.inputs, self.outputs, self.settings, self.lengths)
         trial._visit(index, self.graph.calls[index], types, solved)
         return not trial.faults
@@ -134,8 +140,9 @@ class Solver:
         if not isinstance(where, int) or need.rule is TIE:
             return []
         inputs = self.graph.calls[where].inputs
-        types, ev = self.pending.get(where) or ([self.types[t] for t in inputs], None)
-        shapes, solved = tuple([shape for shape, _ in types]), ev.fresh if ev else {}
+        waiting = self.pending.get(where)
+        types = waiting.inputs if waiting else [self.types[tensor] for tensor in inputs]
+        shapes, solved = tuple([shape for shape, _ in types]), waiting.solved if waiting else {}
         if not at_the_time:
             shapes = self.system.resolve(shapes)
             solved = {name: self.system.resolve(value) for name, value in solved.items()}
@@ -216,14 +223,17 @@ class Solver:
                 self.system.declare(unknown, unknown.is_input)
                 if unknown.is_input:
                     self.system.static.add(unknown)
-                    self.open.add(self.tensor_of(end))
+                    self.open[self.tensor_of(end)] = 0
             for need in end.needs:
                 self.require(need, end)
 
+    def _types_of(self, call: Call) -> tuple[Any, ...]:
+        return tuple(map(self.types.__getitem__, call.inputs))
+
     def _accept(self, index: int, step: Step) -> None:
         self.steps[index] = step
-        for tensor, kind in zip(self.graph.calls[index].outputs, step.outputs, strict=True):
-            self.types[tensor] = kind
+        for position, tensor in enumerate(self.graph.calls[index].outputs):
+            self.types[tensor] = step.outputs[position]
         for need in step.conditions:
             self._note(need, index)
 
@@ -239,12 +249,24 @@ class Solver:
         if op is None or None in types:
             return self._lose(index, call)
         is_open = False
-        if self.open and not self.open.isdisjoint(call.inputs):
-            types = self.system.resolve(types)
-            is_open = has_unknown(types)
-        program = Program.of(op)
-        key: Any = (call.args, call.ports, types, compute, *solved.items())
-        if self.pending and not is_open and (step := program.steps.get(key)):
+        for tensor in call.inputs if self.open else ():
+            if tensor in self.open:
+                is_open = True
+                if self.open[tensor] != len(self.system.values):
+                    types = self.system.resolve(types)
+                    break
+        is_open = is_open and has_unknown(types)
+        program: Program = op.compiled or Program.of(op)
+        key: Any = not is_open and (call.args, call.ports, types, compute, *solved.items())
+        if key and self.pending and (step := program.steps.get(key)):
+            return self._accept(index, step)
+        if outputs := program.shortcuts.outputs(call, types, compute, solved):
+            step = Step(op, call.args, call.ports, types, outputs, compute, None, solved, [])
+            if is_open:
+                return self._defer(index, call, step)
+            if op.spec.body is not None:
+                return self._finish(index, step, key)
+            keep(program.steps, key, step)
             return self._accept(index, step)
 
         shapes, dtypes = zip(*types, strict=True)
@@ -267,38 +289,43 @@ class Solver:
             return self._fail(index, call, types, ev, results)
 
         outputs = tuple(zip(ev.outputs, results, strict=True))
-        if is_open or ev.fresh or wrong or None in dtypes:
-            return self._defer(index, call, types, ev, outputs)
         step = Step(
             op, call.args, call.ports, types, outputs, compute, ev.env, solved, ev.scope.needs
         )
+        if is_open or ev.fresh or wrong or None in dtypes:
+            step.solved = ev.fresh
+            self._defer(index, call, step)
+            return self._constrain(index, op, ev)
+        return self._finish(index, step, key)
+
+    def _finish(self, index: int, step: Step, key: Any) -> None:
         try:
             finish(step, self.settings.solve_body)
         except Unfit as unfit:
             inner = unfit.diagnostic
-            fault = Fault(inner.code, index, inner.message, names=unfit.names, inner=inner)
-            self.faults.append(fault)
-            for tensor, kind in zip(call.outputs, outputs, strict=True):
+            self.faults.append(
+                Fault(inner.code, index, inner.message, names=unfit.names, inner=inner)
+            )
+            for tensor, kind in zip(self.graph.calls[index].outputs, step.outputs, strict=True):
                 self.types[tensor] = kind
-            return None
-        keep(program.steps, key, step)
-        return self._accept(index, step)
+        else:
+            keep(step.op.compiled.steps, key, step)
+            self._accept(index, step)
 
-    def _defer(
-        self, index: int, call: Call, types: Any, ev: Evaluation, outputs: tuple[Any, ...]
-    ) -> None:
-        assert call.op
-        self.pending[index] = types, ev
+    def _defer(self, index: int, call: Call, waiting: Step) -> None:
+        self.pending[index] = waiting
+        for position, tensor in enumerate(call.outputs):
+            self.types[tensor] = waiting.outputs[position]
+            self.open[tensor] = len(self.system.values)
+
+    def _constrain(self, index: int, op: Op, ev: Evaluation) -> None:
         for name, value in ev.fresh.items():
             for unknown in unknowns(value):
-                self.system.declare(unknown, name in call.op.index)
-        for name in fixed_names(call.op):
+                self.system.declare(unknown, name in op.index)
+        for name in op.fixed_names:
             size = ev.env.get(name)
             if type(size) is Size and isinstance(size.atom, Unknown):
                 self.system.static.add(size.atom)
-        for tensor, kind in zip(call.outputs, outputs, strict=True):
-            self.types[tensor] = kind
-        self.open.update(call.outputs)
         for need in ev.scope.needs:
             if unknowns(need.truth):
                 self.require(need, index)
@@ -335,7 +362,7 @@ class Solver:
                 sound = constant or (copied and (own_doing or sources.isdisjoint(clashing)))
                 sizes.append(size if sound else self._wild(tensor, axis))
             self.types[tensor] = tuple(sizes), dtype
-        self.open.update(call.outputs)
+        self.open.update(dict.fromkeys(call.outputs, 0))
         return None
 
     def _lose(self, index: int, call: Call) -> None:
@@ -350,7 +377,7 @@ class Solver:
                     [self._wild(tensor, i) for i in range(same if same in ranks else ranks[0])]
                 )
                 self.types[tensor] = shape, None
-                self.open.add(tensor)
+                self.open[tensor] = 0
 
     def _wild(self, tensor: int, axis: int) -> Any:
         unknown = Unknown(f"lost {tensor}.{axis}", "?")

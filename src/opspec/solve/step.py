@@ -31,7 +31,10 @@ class Weight:
 
 @define(eq=False)
 class Step:
-    """What one (op, arguments, input types) comes to. Equal calls share one step."""
+    """What one (op, arguments, input types) comes to. Equal calls share one step.
+
+    In a pending call's step, types hold unknowns, and `solved` those that the call itself made.
+    """
 
     op: Op
     given_args: tuple[Any, ...]
@@ -39,7 +42,7 @@ class Step:
     inputs: tuple[Type, ...]
     outputs: tuple[Type, ...]
     compute: str
-    sizes: dict[str, Any]
+    _sizes: dict[str, Any] | None
     solved: Mapping[str, Any]
     conditions: list[Need]
     body: Solution | None = None
@@ -48,8 +51,17 @@ class Step:
     _env: dict[str, Any] | None = None
 
     @property
+    def sizes(self) -> dict[str, Any]:
+        """The values that shapes need. A shortcut leaves them until they are asked for."""
+        if self._sizes is None:
+            shapes = [shape for shape, _ in self.inputs]
+            program = Program.of(self.op)
+            self._sizes = program.evaluate(self.given_args, self.ports, shapes, 0, self.solved).env
+        return self._sizes
+
+    @property
     def env(self) -> dict[str, Any]:
-        """The value of every name in the spec. `sizes` lacks those that shapes do not need."""
+        """The value of every name in the spec."""
         if self._env is None:
             self._env = Program.of(self.op).name_the_rest(self.sizes)
         return self._env

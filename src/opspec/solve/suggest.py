@@ -168,7 +168,7 @@ class Adviser:
         solver = self._relaxed(self._with_argument(index, position, None), self.ends)
         if solver is None or not (solver.steps[index] or index in solver.pending):
             return []
-        env = solver.steps[index].env if solver.steps[index] else solver.pending[index][1].env
+        env = solver.steps[index].env if solver.steps[index] else solver.pending[index].sizes
         return _allowed(
             solver,
             env[op.names[position]],

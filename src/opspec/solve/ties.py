@@ -43,8 +43,8 @@ def _weights(solver: Solver, index: int) -> Table:
         return step_weights(step, solver.settings.measure)
     if op is None or index not in solver.pending:
         return {}
-    ev = solver.pending[index][1]
+    sizes = solver.pending[index].sizes
     try:
-        return declared_weights(op, Program.of(op).name_the_rest(ev.env), "")
+        return declared_weights(op, Program.of(op).name_the_rest(sizes), "")
     except Error:  # a formula that needs numbers, such as one with a float
         return {}

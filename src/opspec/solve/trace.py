@@ -113,4 +113,4 @@ class Tracer:
         if where not in self.solver.pending:
             return None
         position = self.solver.graph.calls[where].outputs.index(place[0])
-        return self.solver.pending[where][1].outputs[position][place[1]]
+        return self.solver.pending[where].outputs[position][0][place[1]]

@@ -24,14 +24,14 @@ def discover(start: Path) -> list[Path]:
 def default_registry() -> Registry:
     """The built-in ops and those discovered from the working directory, read once for each."""
     try:
-        return _registry_at(Path.cwd())
+        return _registry_at(os.getcwd())  # noqa: PTH109 (a Path takes ten times as long)
     except FileNotFoundError:  # the working directory was removed
         return Registry(*package_folders())
 
 
 @lru_cache(maxsize=16)
-def _registry_at(start: Path) -> Registry:
-    folders = discover(start)
+def _registry_at(start: str) -> Registry:
+    folders = discover(Path(start))
     return Registry(*folders) if folders else builtin_registry()
 
 

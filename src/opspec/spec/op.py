@@ -11,12 +11,20 @@ from opspec.diagnostics import error
 from opspec.expr.expression import environment
 from opspec.expr.pack import Pack
 from opspec.expr.scope import Scope
-from opspec.spec.arguments import Arguments, BadValue, argument_class, is_required, validator
+from opspec.spec import python
+from opspec.spec.arguments import (
+    Arguments,
+    BadValue,
+    argument_class,
+    is_required,
+    limits,
+    validator,
+)
 from opspec.spec.checks import check
 from opspec.spec.forms import BadKey
 from opspec.spec.loader import located
 from opspec.spec.model import Spec
-from opspec.spec.schedule import schedule
+from opspec.spec.schedule import names_in, schedule
 
 if TYPE_CHECKING:
     from opspec.spec.registry import Registry
@@ -54,7 +62,8 @@ class Op:
         self.input_dtypes = {port.name: port.dtype for port in spec.shape.inputs}
         self.input_names = frozenset(self.input_dtypes)
         first, *others = spec.shape.inputs
-        self.takes_one = not first.variadic and all(port.optional for port in others)
+        takes_one = not first.variadic and all(port.optional for port in others)
+        self.lone_port = (first.name,) * takes_one  # the ports of a call with one tensor
         self.fixed_ranks = {
             port.name: len(port.axes or ())
             for port in spec.shape.inputs
@@ -65,6 +74,7 @@ class Op:
             p.name in spec.ports and (p.variadic or spec.ports[p.name].when) for p in outputs
         )
         self._outputs = None if varies else tuple(port.name for port in outputs)
+        self.gives_one = not varies and len(outputs) == 1 and not outputs[0].variadic
 
     def __repr__(self) -> str:
         return f"<op {self.spec.identity}: {self.spec.shape}>"
@@ -81,6 +91,43 @@ class Op:
                 raise error("E_ARGUMENT", message, None, *problem.helps) from None
 
         return argument_class(self.name, self.spec.args, convert)
+
+    @cached_property
+    def presets(self) -> dict[str, dict[int, Any]]:
+        """Each preset's arguments, by position."""
+        return {
+            name: {self.index[k]: self.validators[self.index[k]](v) for k, v in values.items()}
+            for name, values in self.spec.presets.items()
+        }
+
+    @cached_property
+    def value_names(self) -> frozenset[str]:
+        """The arguments, sizes and `[let]` entries."""
+        given = [name for action in self.schedule.actions for name in action.gives]
+        return frozenset([*self.names, *self.spec.let, *given])
+
+    @cached_property
+    def fixed_names(self) -> tuple[str, ...]:
+        """The sizes and arguments that building the module may read."""
+        spec, order = self.spec, self.schedule
+        names: set[str] = set()
+        for weight in (spec.weights or {}).values():
+            names |= names_in(weight.shape, weight.when, *weight.each.values())
+        for _, code in python.snippets(spec.torch) if spec.torch else ():
+            names |= python.names(code.code)[0]
+        behind = [order.depends[action.subject] for action in order.late if action.subject in names]
+        return tuple(sorted(names.union(*behind) & self.value_names))
+
+    @cached_property
+    def sized(self) -> frozenset[int]:
+        """The positions of the whole-number arguments that are sizes, or follow from one."""
+        sizes = {name for port in self.spec.shape.inputs for name in port.variables}
+        return frozenset(
+            self.index[name]
+            for name, arg in self.spec.args.items()
+            if arg.type == "int" and (low := limits(arg)[0]) is not None and low >= 0
+            if arg.binds or not sizes.isdisjoint(self.schedule.depends.get(name, ()))
+        )
 
     def tensor_names(self, ports: Iterable[str]) -> list[str]:
         """A name for each of a call's tensors: those of a variadic port are numbered."""
