@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Mapping
-from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
 
-_HUGE_PAGE = 2 << 20
+from opspec.runtime import pages
+
 _ALIGNMENT = 64
 
 
@@ -66,17 +65,12 @@ def fill(target: Tensor, value: Tensor) -> None:
 def copies(views: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
     """Copies in memory of their own, so that nothing done to a mapped file can reach them."""
     sizes = [-(-view.nbytes // _ALIGNMENT) * _ALIGNMENT for view in views.values()]
-    if device.type != "cpu" or sum(sizes) < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+    if not pages.helps(sum(sizes), device):
         return {key: view.to(device, copy=True) for key, view in views.items()}
-    # Page faults cost more than the copy itself, and one region in huge pages takes few of them.
-    region = mmap.mmap(-1, sum(sizes), flags=mmap.MAP_PRIVATE)
-    with suppress(OSError):  # the kernel may lack huge pages
-        region.madvise(mmap.MADV_HUGEPAGE)
-    result, offset = {}, 0
+    region, result, offset = pages.region(sum(sizes)), {}, 0
     for (key, view), size in zip(views.items(), sizes, strict=True):
         if size:
-            flat = torch.frombuffer(region, dtype=view.dtype, count=view.numel(), offset=offset)
-            result[key] = flat.view(view.shape).copy_(view).detach()
+            result[key] = pages.tensor_in(region, view.shape, view.dtype, offset).copy_(view)
         else:
             result[key] = view.clone()
         offset += size

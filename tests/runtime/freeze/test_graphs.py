@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 import opspec
+from opspec.runtime import pages
 from opspec.runtime.freeze import kernels
 from opspec.runtime.freeze.arrays import on_arrays, small_chain
 from opspec.runtime.freeze.freezing import as_function, rewritten_graph
@@ -84,6 +85,14 @@ def test_a_layer_its_norm_sum_and_activation_are_one_call(checked, kernel, adds,
 
     calls, _ = checked(Code(function, *layers), *shapes, kernel=kernel)
     assert len([node for node in calls if node.target != "contiguous"]) == 3
+
+
+@needs_onednn
+@pytest.mark.skipif(not pages.helps(2**30, torch.device("cpu")), reason="needs huge pages")
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_wide_product_is_right_for_large_and_small_results(checked, bias):
+    model = nn.Sequential(nn.Linear(3, 9001, bias), nn.GELU())
+    checked(model, (2, 470, 3), (1, 2, 3), kernel=kernels.wide_product)
 
 
 @needs_onednn

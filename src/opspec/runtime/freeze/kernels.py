@@ -10,9 +10,11 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
+from attrs import evolve
 from torch import Tensor
 from torch.nn import functional as F
 
+from opspec.runtime import pages
 from opspec.runtime.freeze.layers import Activation, Layer
 
 Run: TypeAlias = Callable[..., Tensor]
@@ -56,6 +58,30 @@ def packed_product(layer: Layer, example: Tensor) -> Run | None:
     return run
 
 
+def wide_product(layer: Layer, example: Tensor) -> Run | None:
+    """A packed product whose result is huge, as logits are: written in parts to huge pages."""
+    width, size = len(layer.weight), example.element_size()
+    result_bytes = example.numel() // example.shape[-1] * width * size
+    if layer.adds or result_bytes < _NEVER_REUSED or not pages.helps(result_bytes, example.device):
+        return None
+    weights = layer.weight.split(_COLUMNS)
+    biases = [None] * len(weights) if layer.bias is None else layer.bias.split(_COLUMNS)
+    pairs = zip(weights, biases, strict=True)
+    parts: Any = [packed_product(evolve(layer, weight=w, bias=b), example) for w, b in pairs]
+
+    def run(x: Tensor) -> Tensor:
+        shape = torch.Size((*x.shape[:-1], width))
+        if shape.numel() * size < _NEVER_REUSED:
+            out = x.new_empty(shape)
+        else:
+            out = pages.tensor_in(pages.region(shape.numel() * size), shape, x.dtype)
+        for columns, part in zip(out.split(_COLUMNS, -1), parts, strict=True):
+            columns.copy_(part(x))
+        return out
+
+    return run if parts[0] else None
+
+
 def packed_convolution(layer: Layer, example: Tensor) -> Run | None:
     """oneDNN's convolution, with a packed weight. Its results have their channels last."""
     names = "_reorder_convolution_weight", "_convolution_pointwise", "_convolution_pointwise_"
@@ -97,7 +123,15 @@ def packed_convolution(layer: Layer, example: Tensor) -> Run | None:
     return run
 
 
-KERNELS: tuple[Kernel, ...] = (default, transposed, packed_product, packed_convolution)
+KERNELS: tuple[Kernel, ...] = (
+    default,
+    transposed,
+    packed_product,
+    wide_product,
+    packed_convolution,
+)
+_NEVER_REUSED = 32 << 20  # bytes; the C library hands a larger block back to the system each time
+_COLUMNS = 4096
 _SUM = "add"  # oneDNN's word
 
 

@@ -20,6 +20,7 @@ from opspec.runtime.freeze.layers import Layer
 _SHORTEST_SAMPLE = 2e-4  # seconds
 _LEAST_ROUNDS, _MOST_ROUNDS = 2, 9
 _LAYER_BUDGET = 0.04  # seconds for each form of layer, once it has had its least rounds
+_LONG_LAYER = 0.2  # seconds; one run of this length is sample enough
 
 
 def timed(call: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
@@ -117,6 +118,6 @@ def _fastest(layer: Layer, inputs: Sequence[Tensor]) -> tuple[kernels.Kernel, ke
                     entries.append((kernel, run))
                     calls.append(call)
                     times.append(seconds)
-    if len(entries) > 1:
+    if len(entries) > 1 and min(times) < _LONG_LAYER:
         times = best_times(calls, times, _LAYER_BUDGET)
     return entries[times.index(min(times))]
