@@ -10,7 +10,7 @@ import hndl
 import hndl.torch
 import networks
 import torch
-from results import ahead, line, within
+from results import TIMES, ahead, line, within
 from safetensors.torch import load_file, save_file
 from timing import medians, race, seconds, show_time
 
@@ -23,6 +23,7 @@ MODELS = {
     "GPT-2": ("gpt2", networks.gpt2(), by_hand.GPT2),
     "tiny MLP": (None, networks.tiny_mlp(), by_hand.tiny_mlp),
 }
+SQUARE = 1536
 
 
 def clock():
@@ -41,7 +42,11 @@ def ours(name, device):
 
 def hndls(name, device):
     network = MODELS[name][1]
-    return hndl.torch.build(hndl.resolve(network.text, **network.contract), device=device)
+    model = hndl.torch.build(hndl.resolve(network.text, **network.contract), device=device)
+    if name == "GPT-2":  # its head shares the token table, as in the other two
+        table, *_, head = [m for m in model.modules() if getattr(m, "weight", None) is not None]
+        head.weight = table.weight
+    return model
 
 
 def example(name, batch, device):
@@ -87,8 +92,8 @@ def eager(device):
     for name, (zoo_name, _, maker) in MODELS.items():
         models = {"opspec": ours(name, device), "hndl": hndls(name, device)}
         models["by hand"] = maker().to(device)
-        if len({sum(p.numel() for p in models[k].parameters()) for k in ("opspec", "by hand")}) > 1:
-            raise RuntimeError(f"{name} by hand is not the model of the zoo")
+        if len({sum(p.numel() for p in model.parameters()) for model in models.values()}) > 1:
+            raise RuntimeError(f"the three models of {name} differ in size")
         x = example(name, 1, device)
         with torch.no_grad():
             forward = race({k: partial(m.eval(), x) for k, m in models.items()}, 6, 15, clock)
@@ -113,6 +118,9 @@ def training_step(model, x):
 def frozen(name, device):
     model, peer = ours(name, device).eval(), hndls(name, device).eval()
     session = onnx_session(model) if device == "cpu" else None
+    network = MODELS[name][1]
+    macs = opspec.resolve(network.text, **network.contract).macs
+    floor = "its multiply-adds at the peak rate"
     for batch in (1, 8):
         x, start = example(name, batch, device), clock()
         fast = opspec.freeze(model, x)
@@ -121,12 +129,24 @@ def frozen(name, device):
         if session:
             feed = {session.get_inputs()[0].name: x.numpy()}
             calls["onnxruntime"] = partial(session.run, None, feed)
+        if macs > SQUARE**3:
+            calls[floor] = large_product(device)
         found, work = race(calls, 5, 5, clock), f"Frozen {name}, batch {batch}"
         least = 1.7 if name == "ResNet-50" else 2 if batch == 1 else 1.8
         ahead(work, found["opspec"], "hndl eager", found["hndl eager"], least)
         if session:
             within(work, found["opspec"], "onnxruntime", found["onnxruntime"], 1)
+        if floor in found:
+            at_best = found[floor] * batch * macs / SQUARE**3
+            share = f"{found['opspec'] / at_best:.2f}{TIMES}"
+            line(work, show_time(found["opspec"]), floor, show_time(at_best), share)
         line(f"{work}: time to freeze", show_time(took))
+
+
+def large_product(device):
+    """A square matrix product on its fastest kernel, which runs at nearly the peak rate."""
+    x = torch.randn(SQUARE, SQUARE, device=device)
+    return partial(opspec.freeze(torch.nn.Linear(SQUARE, SQUARE, False, device), x), x)
 
 
 def onnx_session(model):
