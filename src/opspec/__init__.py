@@ -46,7 +46,11 @@ def __getattr__(name: str) -> object:
     # Loaded on first use: pytest imports this package in every project that has it installed.
     if name not in __all__:
         raise AttributeError(f"module 'opspec' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"opspec.{_HOMES.get(name, 'api')}"), name)
+    from opspec.language.memory import collector_paused
+
+    with collector_paused():
+        home = import_module(f"opspec.{_HOMES.get(name, 'api')}")
+    value = globals()[name] = getattr(home, name)
     return value
 
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from opspec import cli
@@ -22,3 +24,9 @@ def test_a_page_shows_an_example_with_its_code(capsys, code):
 def test_an_unknown_code_gets_a_suggestion(capsys):
     assert cli.main(["errors", "E_SYNTAXX"]) == 1
     assert "did you mean `E_SYNTAX`" in capsys.readouterr().err
+
+
+def test_the_version_needs_no_command(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(["--version"])
+    assert re.fullmatch(r"opspec \d+\.\d+\S*\n", capsys.readouterr().out)

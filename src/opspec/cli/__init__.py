@@ -24,9 +24,20 @@ COMMANDS = {
 }
 
 
+class _Version(argparse.Action):
+    """argparse's own would have every command read the package's metadata."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"opspec {version('opspec')}")
+        parser.exit()
+
+
 def parser(commands: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentParser:
     """The parser, with the options of `commands`. The other commands' modules stay unloaded."""
     main_parser = argparse.ArgumentParser(prog="opspec", description="Neural-network ops as specs.")
+    main_parser.add_argument("--version", action=_Version, nargs=0, help="show opspec's version")
     subparsers = main_parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary)

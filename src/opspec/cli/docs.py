@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import gc
 from pathlib import Path
 
 from opspec.cli.common import emit
-from opspec.language.memory import collector_paused
 from opspec.site.project import DEFAULT_FOLDER, Project
 from opspec.spec.folders import project_folders
 
@@ -37,9 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     specs = [*map(Path, args.specs), *project_folders(Path.cwd())]
     project = Project.find(args.out, specs, args.templates, not args.no_plots)
-    with collector_paused():
-        folder, pages = project.write()
-        gc.freeze()  # collecting these plans, now or at exit, would add a third to the command
+    folder, pages = project.write()
     emit(f"Wrote {pages} pages to {folder}")
     if args.build:
         emit(f"Built the site in {project.build()}")
