@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import warnings
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import CodeType
 from typing import Any
 
@@ -54,6 +54,7 @@ class Expression:
     names: frozenset[str]
 
     @staticmethod
+    @lru_cache(maxsize=4096)
     def parse(text: str) -> Expression:
         try:
             tree = ast.parse(f"({text.strip()}\n)", QUIET, "eval").body

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from math import gcd
 from typing import Any
 
@@ -128,8 +129,11 @@ def predicate(conditions: Iterable[Condition], variables: Sequence[Atom]) -> Cal
     return compiled(all_of(conditions), variables)
 
 
+_formula = lru_cache(maxsize=1024)(show)  # the same few sizes are in nearly every shape
+
+
 def plain(value: Any) -> Any:
     """A value as users get it: tuples are plain, and a run-time size is its formula."""
     if isinstance(value, tuple):
         return tuple([item if type(item) is int else plain(item) for item in value])
-    return show(value) if isinstance(value, Size) else value
+    return _formula(value) if isinstance(value, Size) else value

@@ -25,7 +25,7 @@ from opspec.spec.op import Op
 # From a call's arguments, input types and solved sizes to its output types, or to `None`.
 Shortcut: TypeAlias = Callable[[Any, Any, Any], Any]
 # Compiling costs about ten evaluations, so a form that is seldom met is left alone.
-SIGHTINGS = 4
+SIGHTINGS = 6
 _MAX_AXES = 24
 
 

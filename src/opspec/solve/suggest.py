@@ -10,14 +10,14 @@ from typing import Any
 from attrs import evolve
 
 from opspec.diagnostics import Error, listing
-from opspec.expr.condition import Comparison, Junction, as_range
+from opspec.expr.condition import Comparison, Junction, as_range, conjuncts
 from opspec.expr.show import predicate, show
 from opspec.expr.size import LARGEST, Symbol, Unknown, leaves, unknowns
 from opspec.language.graph import Graph
 from opspec.solve.attempt import Attempt, Ends, attempt
 from opspec.solve.blame import span_of
 from opspec.solve.contract import End, hole
-from opspec.solve.evaluation import OpenRank
+from opspec.solve.evaluation import Evaluation, OpenRank
 from opspec.solve.fault import Fault
 from opspec.solve.program import Program
 from opspec.solve.solver import Solver
@@ -140,15 +140,21 @@ class Adviser:
             return
         shapes = [self.solver.system.resolve(self.solver.types[t][0]) for t in call.inputs]
 
+        def evaluated(size: Any) -> Evaluation | None:
+            args = _replaced(call.args, position, size)
+            try:
+                extension = self.solver.lengths.get(index)
+                return Program.of(op).evaluate(args, call.ports, shapes, extension=extension)
+            except (OpenRank, Error):
+                return None
+
         def fits_here(number: int) -> bool:
             try:
-                args = _replaced(call.args, position, op.validators[position](number))
-                extension = self.solver.lengths.get(index)
-                ev = Program.of(op).evaluate(args, call.ports, shapes, extension=extension)
-            except (BadValue, OpenRank, Error):
+                valid = op.validators[position](number)
+            except BadValue:
                 return False
-            whole = len(ev.outputs) == len(call.outputs)
-            return args[position] is not None and whole and not ev.broken
+            ev = valid is not None and evaluated(valid)
+            return bool(ev and len(ev.outputs) == len(call.outputs) and not ev.broken)
 
         def works(number: int) -> bool:
             return self._works(fault, self._with_argument(index, position, number), self.ends)
@@ -156,7 +162,9 @@ class Adviser:
         if arg.binds and arg.type == "int":
             found = self._relaxed_argument(fault, index, position)
         else:
-            found = _nearest(value, reach, fits_here, works)
+            unknown = Unknown(f"argument {value + reach}", "?", 0, value + reach)
+            hopeful = _screen(evaluated(unknown.size) if value >= 0 else None, unknown)
+            found = _nearest(value, reach, lambda n: hopeful(n) and fits_here(n), works)
         line = self.graph.source.span(call.site).line
         where = "" if index == fault.where else f" in {op.name} on line {line}"
         if found:
@@ -190,10 +198,14 @@ class Adviser:
         axes = [axis for axis in axes if axis in sizes]
         # Equal sizes, such as a square image's, are most often meant to change together.
         choices = [axes, *([axis] for axis in axes if len(axes) > 1), list(sizes) if axes else []]
-        for chosen, both_ends in itertools.product(filter(None, choices), (False, True)):
-            if found := self._resized(fault, {axis: sizes[axis] for axis in chosen}, both_ends):
-                yield from found
-                return
+        in_outputs = {pair for end in self.solver.outputs for pair in enumerate(end.shape or ())}
+        for chosen in dict.fromkeys(map(tuple, filter(None, choices))):
+            old = {axis: sizes[axis] for axis in chosen}
+            repeated = any((axis, size) in in_outputs for (_, axis), size in old.items())
+            for both_ends in (False, True)[: 1 + repeated]:
+                if found := self._resized(fault, old, both_ends):
+                    yield from found
+                    return
 
     def _resized(self, fault: Fault, old: dict[Axis, int], both_ends: bool) -> list[str]:
         """With `both_ends`, outputs that repeat an input's size change with it."""
@@ -272,6 +284,14 @@ def _allowed(
     if own and holds(old):
         return [old]
     return _nearest(start, _NEARBY_SIZES, lambda number: number > 0 and holds(number), works)
+
+
+def _screen(ev: Evaluation | None, unknown: Unknown) -> Callable[[int], bool]:
+    """A quick test that most wrong values fail, from one evaluation with `unknown` for them all."""
+    needs = [need.truth for need in ev.scope.needs] if ev and not ev.scope.branches else []
+    own: Any = [part for truth in needs for part in conjuncts(truth) if leaves(part) <= {unknown}]
+    holds = predicate(own, [unknown])
+    return lambda number: number == 0 or holds(number)  # formulas take a divisor to be positive
 
 
 def _nearest(

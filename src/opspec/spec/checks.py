@@ -208,6 +208,6 @@ def _header(node: ast.stmt) -> str:
 
 def _parse(key: Key, code: str) -> list[ast.stmt]:
     try:
-        return python.parse(code).body
+        return python.parsed(code).body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as problem:
         raise BadKey(key, f"is not valid Python syntax: {problem}") from None

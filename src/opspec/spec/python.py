@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterator
 from functools import lru_cache
 
-from opspec.expr.expression import nodes
+from opspec.expr.expression import QUIET, nodes
 from opspec.spec.forms import Key
 from opspec.spec.model import Code, Torch
 
@@ -26,7 +26,10 @@ def snippets(torch: Torch) -> Iterator[tuple[Key, Code]]:
 
 
 def parse(code: str) -> ast.Module:
-    return ast.parse(textwrap.dedent(code).strip("\n"))
+    return ast.parse(textwrap.dedent(code).strip("\n"), QUIET)
+
+
+parsed = lru_cache(maxsize=1024)(parse)  # shared trees, for those who only read them
 
 
 @lru_cache(maxsize=4096)
@@ -34,7 +37,7 @@ def names(code: str) -> tuple[frozenset[str], frozenset[str]]:
     """The names that code reads, and those that it sets."""
     read: set[str] = set()
     written: set[str] = set()
-    for node in nodes(parse(code)):
+    for node in nodes(parsed(code)):
         if isinstance(node, ast.Name):
             (read if isinstance(node.ctx, ast.Load) else written).add(node.id)
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
@@ -50,7 +53,7 @@ def names(code: str) -> tuple[frozenset[str], frozenset[str]]:
 
 def called(body: str) -> set[str]:
     """The names that a composite's body calls and does not define."""
-    parts = nodes(parse(body))
+    parts = nodes(parsed(body))
     calls = [node.func for node in parts if isinstance(node, ast.Call)]
     blocks = {node.name for node in parts if isinstance(node, ast.FunctionDef)}
     return {call.id for call in calls if isinstance(call, ast.Name)} - blocks

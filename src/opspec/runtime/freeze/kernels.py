@@ -64,8 +64,8 @@ def wide_product(layer: Layer, example: Tensor) -> Run | None:
     result_bytes = example.numel() // example.shape[-1] * width * size
     if layer.adds or result_bytes < _NEVER_REUSED or not pages.helps(result_bytes, example.device):
         return None
-    weights = layer.weight.split(_COLUMNS)
-    biases = [None] * len(weights) if layer.bias is None else layer.bias.split(_COLUMNS)
+    weights = torch.split(layer.weight, _COLUMNS)
+    biases = [None] * len(weights) if layer.bias is None else torch.split(layer.bias, _COLUMNS)
     pairs = zip(weights, biases, strict=True)
     parts: Any = [packed_product(evolve(layer, weight=w, bias=b), example) for w, b in pairs]
 
@@ -75,7 +75,7 @@ def wide_product(layer: Layer, example: Tensor) -> Run | None:
             out = x.new_empty(shape)
         else:
             out = pages.tensor_in(pages.region(shape.numel() * size), shape, x.dtype)
-        for columns, part in zip(out.split(_COLUMNS, -1), parts, strict=True):
+        for columns, part in zip(torch.split(out, _COLUMNS, -1), parts, strict=True):
             columns.copy_(part(x))
         return out
 
