@@ -66,13 +66,14 @@ def tiny_mlp():
     return Network(text, ("B", 128), ("B", 10))
 
 
-def resnet50():
-    lines = ["conv(64, kernel_size=7, stride=2, padding=3, bias=False)", "batch_norm()", "relu()"]
-    lines.append("max_pool(3, stride=2, padding=1)")
+def resnet50(variant=0):
+    width = 64 + variant
+    lines = [f"conv({width}, kernel_size=7, stride=2, padding=3, bias=False)", "batch_norm()"]
+    lines += ["relu()", "max_pool(3, stride=2, padding=1)"]
     for stage, depth in enumerate((3, 4, 6, 3)):
         for block in range(depth):
             stride = 2 if stage and not block else 1
-            lines.append(f'resblock({256 << stage}, stride={stride}, kind="bottleneck")')
+            lines.append(f'resblock({4 * width << stage}, stride={stride}, kind="bottleneck")')
     lines += ["global_avg_pool()", "linear()"]
     return Network("\n".join(lines), ("B", 3, 224, 224), ("B", 1000))
 

@@ -1,6 +1,7 @@
 """Rows that resolve networks in a warm process."""
 
 import gc
+import itertools
 import tracemalloc
 from functools import partial
 
@@ -17,19 +18,20 @@ def resolve_time(package, make, variant):
 
 
 def resolve():
-    """Resolve ViT-Base, a generator that is solved backward, and deep MLPs."""
+    """Resolve ViT-Base, a generator that is solved backward, ResNet-50 and deep MLPs."""
     import hndl
 
     cases = [
-        ("ViT-Base", networks.vit, 41, 5),
-        ("a generator, backward", networks.generator, 41, 5),
+        ("ViT-Base", networks.vit, 101, 5),
+        ("a generator, backward", networks.generator, 101, 5),
+        ("ResNet-50", networks.resnet50, 101, None),
         ("a 1,000-node MLP", networks.deep_mlp, 9, 5),
         ("a 1,000-node MLP of random widths", networks.varied_mlp, 9, None),
     ]
     for name, make, rounds, least in cases:
         trials = {package: partial(resolve_time, package, make) for package in (opspec, hndl)}
-        for trial in trials.values():
-            trial(rounds)  # a variant that no round uses
+        for trial, variant in itertools.product(trials.values(), range(rounds // 10 + 1)):
+            trial(rounds + variant)  # warms up on variants that no round uses
         found = medians(trials, rounds)
         ahead(f"Resolve {name}", found[opspec], "hndl", found[hndl], least)
 

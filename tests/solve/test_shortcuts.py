@@ -109,6 +109,11 @@ def test_formulas_that_tell_numbers_from_unknowns(formula, widths, both_ways, re
         ("linear(max(n, 3))", [3, 5]),
         ("d = {'n': n}\nlinear(d['n'] + 1)", [3, 6]),
         ("d = {'n': n}\nlinear(7 if d['n'] == 2 else 8)", [7, 8]),
+        ("linear(3 if 2.0 == n else 4 if n > 0 else n)", [3, 4]),
+        ("linear(10 // n + 7 % n)", [6, 4]),
+        ("linear([1, 2, 3, 4, 5, 6][n] if n > 0 else n)", [3, 6]),
+        ("k = n\nfor _ in range(n):\n    k += n\nlinear(k)", [6, 30]),
+        ("linear(len([0] * n) + n)", [4, 10]),
         ("def block(x, width):\n    linear(width)\nblock(n)", [2, 5]),
     ],
 )
@@ -117,4 +122,4 @@ def test_a_body_follows_its_arguments(body, inner, both_ways, registry_of):
     registry = registry_of(mine=HEAD.replace("K]", "D]") + spec)
     *found, refusal = both_ways([(f"mine({n})", "x[B, 4] -> out") for n in (2, 5, -9)], registry)
     assert [nodes[1][-1]["out"][1] for _, nodes in found] == inner
-    assert ("must be at least 1" in refusal) == ("max" not in body and "if" not in body)
+    assert ("must be at least 1" in refusal) == ("max" not in body and "else 8" not in body)

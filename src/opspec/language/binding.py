@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from opspec.diagnostics import counted, did_you_mean, listing
-from opspec.language.values import Blank, Broken, Refusal, Tensor
+from opspec.language.blanks import Blank
+from opspec.language.values import Broken, Refusal, Tensor
 from opspec.spec.arguments import CALL_OPTIONS, PRESET_KEYWORD, BadValue, brief
 from opspec.spec.op import Op
 
@@ -56,8 +57,16 @@ def bind_arguments(
     op: Op, site: ast.AST, values: list[Given], named: dict[str, Given], report: Report
 ) -> tuple[Any, ...] | None:
     """The call's arguments in the op's order, or `None` after reporting every mistake."""
-    if not (values or named or op.required):
-        return op.defaults
+    if not named and len(values) in op.plain_counts:
+        if not values:
+            return op.defaults
+        args = list(op.defaults)
+        try:
+            for place, (value, _) in zip(op.positional, values, strict=False):
+                args[place] = op.validators[place](value)
+            return tuple(args)
+        except BadValue:
+            pass  # worded below, with any others
     problems: list[Refusal | None] = []
     given = dict(zip(op.positional, values, strict=False)) if values else {}
     if len(values) > len(op.positional):

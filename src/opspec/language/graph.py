@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from attrs import define, field, frozen
@@ -82,9 +82,9 @@ class Graph:
     outputs: tuple[int | None, ...]
     problems: list[Diagnostic]
     has_options: bool
-    constants: dict[
-        str, int
-    ]  # the first whole number assigned to each name outside any block or loop
+    # The first whole number assigned to each name outside any block or loop.
+    constants: dict[str, int]
+    numbers: Sequence[int] = ()  # of the blanks in its groups' arguments, if it is from a template
 
 
 def diagnose(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from typing import Any, NoReturn
+from typing import Any
 
 MAX_NODES = 200_000
 MAX_WORDS = 1_200_000
@@ -42,19 +42,6 @@ class RunTime:
 
     def __init__(self, formula: str = "") -> None:
         self.formula = formula
-
-
-class Blank:
-    """A whole number, to be filled in later. It can be an op's argument, and nothing else."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __bool__(self) -> NoReturn:
-        raise TypeError(self.name)
-
-    def __eq__(self, other: object) -> NoReturn:
-        raise TypeError(self.name)
 
 
 class Variables(dict[str, Any]):

@@ -10,6 +10,7 @@ from typing import Any
 from opspec.diagnostics import Span
 from opspec.expr.show import plain
 from opspec.expr.size import Dim
+from opspec.language.blanks import filled
 from opspec.language.graph import Group
 from opspec.solve.step import Measure, Solution, Step, Weight
 from opspec.solve.weights import step_weights, total_macs
@@ -63,7 +64,7 @@ class Node:
     @cached_property
     def args(self) -> Mapping[str, Any]:
         if isinstance(self.member, Group):
-            return dict(self.member.args)
+            return dict(filled(self.member.args, self.solution.graph.numbers))
         values = {name: plain(value) for name, value in self._step.args.items()}
         return self._step.op.Args.resolved(values)
 

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Sequence
 from functools import lru_cache, partial
+from itertools import compress, repeat
+from operator import is_, is_not
 from typing import Any
 
 from opspec.expr.pack import Pack
@@ -10,13 +14,15 @@ from opspec.expr.show import plain, show
 from opspec.expr.size import Size, leaves
 from opspec.language.graph import Graph
 from opspec.language.source import Source
-from opspec.language.template import Template, handed_on
+from opspec.language.template import Template
 from opspec.language.unfold import unfold
 from opspec.language.values import RunTime
 from opspec.solve.memo import keep
 from opspec.solve.step import Step
 from opspec.spec import python
 from opspec.spec.op import Op
+
+_MAX_PATHS = 8  # through one body with the same options
 
 
 def body_graph(step: Step) -> Graph:
@@ -34,28 +40,35 @@ class _Body:
         origin = op.spec.find(text)
         self._source = Source(text, origin.file, origin)
         ports = op.input_names | op.output_dtypes.keys()
-        self._names = (python.names(text)[0] & op.value_names) - ports
+        self._names = sorted((python.names(text)[0] & op.value_names) - ports)
         self._needs_late = any(action.subject in self._names for action in op.schedule.late)
-        options = {name for name, arg in op.spec.args.items() if arg.type != "int"}
-        self._handed = sorted((handed_on(self._source.statements) & self._names) - options)
-        self._others = sorted(self._names.difference(self._handed))
-        self._templates: dict[Any, Template] = {}
+        self._templates: dict[Any, deque[Template]] = {}
 
     def graph(self, step: Step) -> Graph:
         values = step.env if self._needs_late else step.sizes
-        blanks = [name for name in self._handed if type(values.get(name)) is int]
-        read = [*map(values.get, self._others)]
-        read += [values.get(name) for name in self._handed if name not in blanks]
-        key = step.ports, step.op.output_ports(step.given_args), *blanks, *read, *map(type, read)
-        if not (template := self._templates.get(key)):
-            template = Template(partial(self._unfold, step, values), blanks)
-            keep(self._templates, key, template)
-        return template.filled(values) or self._unfold(step, values, {})
+        read: list[Any] = [*map(values.get, self._names)]
+        kinds = tuple(map(type, read))
+        numbers = list(compress(read, map(is_, kinds, repeat(int))))
+        others = compress(read, map(is_not, kinds, repeat(int)))
+        key = step.ports, step.op.output_ports(step.given_args), kinds, *others
+        if (templates := self._templates.get(key)) is None:
+            keep(self._templates, key, templates := deque(maxlen=_MAX_PATHS))
+        for template in tuple(templates):
+            if (replayed := template.tape.replay(numbers)) is not None:
+                break
+        else:
+            templates.append(template := Template(partial(self._unfold, step, values), numbers))
+            replayed = [blank.value for blank in template.tape.blanks]
+        return template.filled(replayed) or self._unfold(step, values, numbers)
 
-    def _unfold(self, step: Step, values: dict[str, Any], blanks: dict[str, Any]) -> Graph:
+    def _unfold(self, step: Step, values: dict[str, Any], numbers: Sequence[Any]) -> Graph:
+        """`numbers` stand for the whole numbers among the values, in order."""
         op, known = step.op, {name: values[name] for name in self._names if name in values}
+        stand_ins = iter(numbers)
         for name, value in known.items():
-            if type(value) in (Size, Pack):
+            if type(value) is int:
+                known[name] = next(stand_ins)
+            elif type(value) in (Size, Pack):
                 known[name] = RunTime(show(value)) if leaves(value) else plain(value)
         inputs = {
             port.name: step.ports.count(port.name) if port.variadic else None
@@ -64,4 +77,4 @@ class _Body:
         }
         absent = dict.fromkeys(op.input_names - inputs.keys())
         outputs = op.output_ports(step.given_args)
-        return unfold(self._source, op.registry, inputs, outputs, known | absent | blanks, {})
+        return unfold(self._source, op.registry, inputs, outputs, known | absent, {})

@@ -12,6 +12,7 @@ from operator import itemgetter
 from typing import Any, TypeAlias
 
 from opspec.diagnostics import Error
+from opspec.expr.condition import conjuncts
 from opspec.expr.pack import Pack
 from opspec.expr.show import as_python
 from opspec.expr.size import LARGEST, Applied, Size, Unknown, bounds, leaves
@@ -82,7 +83,8 @@ class Shortcuts:
         outputs = tuple(zip(ev.outputs, results, strict=True))
         fixed = (*map(ev.env.get, op.fixed_names), *given.values())
         unchanged = outputs == tuple(zip(shapes, dtypes, strict=True))
-        return writer.function(outputs, [need.truth for need in ev.scope.needs], fixed, unchanged)
+        needs = [part for need in ev.scope.needs for part in conjuncts(need.truth)]
+        return writer.function(outputs, needs, fixed, unchanged)
 
 
 class _Writer:
@@ -106,9 +108,11 @@ class _Writer:
     def function(self, outputs: Any, needs: list[Any], fixed: Any, unchanged: bool) -> Shortcut:
         """`fixed` must be numbers. `unchanged` says that the outputs have the inputs' types."""
         sizes = [size for shape, _ in outputs for size in shape if type(size) is Size]
-        # Only a polynomial has one normal form, which a run-time size can be put into afterwards.
-        applied = [atom for size in sizes for atom in size.atoms() if type(atom) is Applied]
-        numbers = leaves((*needs, *fixed, *[atom.size for atom in applied]))
+        # A polynomial has one normal form, so it can take run-time sizes and be tested for zero.
+        zeros = [need.size for need in needs if getattr(need, "sign", "") == "=="]
+        others = [need for need in needs if getattr(need, "sign", "") != "=="]
+        applied = [a.size for size in sizes + zeros for a in size.atoms() if type(a) is Applied]
+        numbers = leaves((*others, *fixed, *applied))
         tests = [
             f"type({v}) is int and {unknown.low} <= {v} <= {unknown.high}"
             if unknown in numbers

@@ -260,12 +260,11 @@ class Solver:
         key: Any = not is_open and (call.args, call.ports, types, compute, *solved.items())
         if key and self.pending and (step := program.steps.get(key)):
             return self._accept(index, step)
-        if outputs := program.shortcuts.outputs(call, types, compute, solved):
+        quick = is_open or op.spec.body is None  # a body needs all the sizes
+        if outputs := quick and program.shortcuts.outputs(call, types, compute, solved):
             step = Step(op, call.args, call.ports, types, outputs, compute, None, solved, [])
             if is_open:
                 return self._defer(index, call, step)
-            if op.spec.body is not None:
-                return self._finish(index, step, key)
             keep(program.steps, key, step)
             return self._accept(index, step)
 

@@ -54,6 +54,9 @@ class Op:
         self.collector = next((self.index[n] for n, a in args.items() if a.type == "sizes"), None)
         self.widths = tuple(self.index[n] for n, a in args.items() if a.binds and a.default is None)
         self.required = tuple(self.index[n] for n, a in args.items() if is_required(a))
+        # How many positional arguments make a whole call.
+        counts = range(len(self.positional) + 1)
+        self.plain_counts = {n for n in counts if {*self.required} <= {*self.positional[:n]}}
         self.defaults = tuple(
             (Pack() if a.variadic else None) if a.default is None else validate(a.default)
             for a, validate in zip(args.values(), self.validators, strict=True)
