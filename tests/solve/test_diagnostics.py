@@ -149,3 +149,10 @@ def test_rendering_for_terminals_and_scripts(refused):
     assert "\x1b" not in str(error) and "\x1b[1;31m" in error.render(color=True)
     found = json.loads(json.dumps(error.diagnostics[0].to_json()))
     assert (found["code"], found["line"], found["column"]) == ("E_NAME", 2, 8)
+
+
+@pytest.mark.parametrize("text", ["resblock()", "inverted_residual()\nconv(3, 1)"])
+def test_a_body_that_refuses_every_width_alike_says_why(refused, text):
+    (diagnostic,) = refused(f"x[B, C, 8, 8] -> out\n{text}").diagnostics
+    assert (diagnostic.code, diagnostic.line) == ("E_CONSTRAINT", 2)
+    assert "known only at run time" in diagnostic.message

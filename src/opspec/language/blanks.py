@@ -68,7 +68,10 @@ class Blank:
     __mod__, __rmod__ = _recorded(operator.mod)
     __lt__, __gt__ = _recorded(operator.lt)
     __le__, __ge__ = _recorded(operator.le)
-    __eq__ = _recorded(operator.eq)[0]
+
+    def __eq__(self, other: object) -> Any:
+        is_word = other is None or isinstance(other, str)
+        return not is_word and self.tape.record(operator.eq, self, other)
 
     def __bool__(self) -> bool:
         return self != 0

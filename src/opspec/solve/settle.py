@@ -67,9 +67,14 @@ def _search(solver: Solver) -> None:
         if not tainted.isdisjoint(group.unknowns) or len(solver.faults) >= _MAX_AMBIGUITIES:
             continue
         inside = [index for unknown in group.unknowns for index in holders.get(unknown, ())]
-        search(group, system, partial(_accepts, solver, inside))
+        refusals: list[Fault] = []
+        search(group, system, partial(_accepts, solver, inside, refusals))
+        alike = len(refusals) > 1 and len({(f.where, f.message) for f in refusals}) == 1
         if len(group.found) == 1 and not group.undecided:
             system.assign(group.found[0], group.constraints)
+        elif alike and not group.found:  # the body's reason does not depend on the unknowns
+            solver.faults.append(refusals[0])
+            solver.tainted.update(group.unknowns)
         elif group.found or group.undecided:
             solver.examples.update(group.found[0] if group.found else {})
             solver.faults.append(_unsettled(solver, group))
@@ -77,8 +82,14 @@ def _search(solver: Solver) -> None:
             solver.faults.append(_unsatisfiable(solver, group))
 
 
-def _accepts(solver: Solver, composites: list[int], values: Assignment) -> bool:
-    return all(solver.works(index, values) for index in composites)
+def _accepts(
+    solver: Solver, composites: list[int], refusals: list[Fault], values: Assignment
+) -> bool:
+    for index in composites:
+        if faults := solver.objections(index, values):
+            refusals.append(faults[0])
+            return False
+    return True
 
 
 def _tainted(solver: Solver) -> Iterator[Unknown]:

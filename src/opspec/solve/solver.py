@@ -17,7 +17,7 @@ from opspec.diagnostics import counted
 from opspec.expr.condition import Truth, conjuncts, equal
 from opspec.expr.scope import Need, Rule
 from opspec.expr.show import show
-from opspec.expr.size import Shape, Size, Unknown, has_unknown, substitute, unknowns
+from opspec.expr.size import Size, Unknown, has_unknown, substitute, unknowns
 from opspec.language.graph import Call, Graph
 from opspec.solve.contract import CONTRACT, End, Hole
 from opspec.solve.dtypes import infer_inputs, output_dtypes
@@ -25,9 +25,10 @@ from opspec.solve.evaluation import NOTHING_GIVEN, Evaluation, OpenRank
 from opspec.solve.fault import Fault, worded
 from opspec.solve.finish import Unfit, finish
 from opspec.solve.memo import keep
-from opspec.solve.probe import axes_in, culprits, probe
+from opspec.solve.probe import culprits, probe
 from opspec.solve.program import Program
 from opspec.solve.ranks import Lookahead
+from opspec.solve.recovery import fail, lose
 from opspec.solve.step import Measure, Solution, Step
 from opspec.solve.system import Constraint, System
 from opspec.spec.op import Op
@@ -73,7 +74,7 @@ class Solver:
         self.unfollowed_ties: list[tuple[Any, str, list[Unknown]]] = []
         self.faults: list[Fault] = []
         self.conditions: dict[Truth, Constraint] = {}
-        self._lost: set[Unknown] = set()
+        self.lost: set[Unknown] = set()  # stand-ins for the sizes that a mistake hides
         self._probes: dict[Any, Evaluation] = {}
 
     def forward(self) -> None:
@@ -115,14 +116,14 @@ class Solver:
         if self.pending and not self.faults:
             self.check_outputs()
 
-    def works(self, index: int, values: Mapping[Any, Any]) -> bool:
-        """Whether a pending composite's body takes the sizes that `values` would give it."""
+    def objections(self, index: int, values: Mapping[Any, Any]) -> list[Fault]:
+        """Why a pending composite's body would refuse the sizes that `values` give it."""
         waiting = self.pending[index]
         types = substitute(self.system.resolve(waiting.inputs), values)
         solved = {n: substitute(self.system.resolve(v), values) for n, v in waiting.solved.items()}
         trial = Solver(self.graph, self.inputs, self.outputs, self.settings, self.lengths)
         trial._visit(index, self.graph.calls[index], types, solved)
-        return not trial.faults
+        return trial.faults
 
     def probe(self, index: int) -> Evaluation:
         call = self.graph.calls[index]
@@ -154,9 +155,7 @@ class Solver:
         return [*self.graph.root.inputs.values(), *self.graph.outputs][ends.index(end)]
 
     def require(self, need: Need, where: Any) -> None:
-        if self._lost and not self._lost.isdisjoint(
-            involved := unknowns((need.truth, need.values))
-        ):
+        if self.lost and not self.lost.isdisjoint(involved := unknowns((need.truth, need.values))):
             self.tainted.update(involved)  # whatever it says follows from an earlier mistake
         elif need.truth is False:
             self.conflict(Constraint(False, need, where))
@@ -247,7 +246,7 @@ class Solver:
     ) -> None:
         op, compute = call.op, self.settings.compute
         if op is None or None in types:
-            return self._lose(index, call)
+            return lose(self, index, call)
         is_open = False
         for tensor in call.inputs if self.open else ():
             if tensor in self.open:
@@ -285,7 +284,7 @@ class Solver:
             position, message = wrong[0]
             self.faults.append(Fault("E_DTYPE", index, message, tensors=[call.inputs[position]]))
         if not ev.outputs or (ev.scope.needs and ev.broken):
-            return self._fail(index, call, types, ev, results)
+            return fail(self, index, call, types, ev, results)
 
         outputs = tuple(zip(ev.outputs, results, strict=True))
         step = Step(
@@ -328,59 +327,3 @@ class Solver:
         for need in ev.scope.needs:
             if unknowns(need.truth):
                 self.require(need, index)
-
-    def _fail(self, index: int, call: Call, types: Any, ev: Evaluation, dtypes: list[Any]) -> None:
-        """Record the call's first broken need, and give its outputs sizes that cause no others."""
-        self.tainted.update(unknowns(types))
-        broken = [need for need in ev.broken if self._lost.isdisjoint(unknowns(need.values))]
-        if ev.broken and not broken:
-            return self._lose(index, call)
-        if not broken:
-            message, tensors = str(ev.mismatch), list(call.inputs)
-            self.faults.append(Fault("E_CONSTRAINT", index, message, tensors=tensors))
-            return self._lose(index, call)
-        self.pending.pop(index, None)
-        fault = self.conflict(Constraint(False, broken[0], index))
-        probed = self.probe(index)
-        if not probed.outputs or not ev.outputs:
-            return self._lose(index, call)
-        assert call.op
-        own_doing = any(
-            arg.type == "int" and not arg.binds and name in fault.names
-            for name, arg in call.op.spec.args.items()
-        )
-        clashing = {axis for need in broken for axis in self.axes_of(index, need)}
-        for tensor, shape, traced, dtype in zip(
-            call.outputs, ev.outputs, probed.outputs, dtypes, strict=True
-        ):
-            sizes = []
-            for axis, (size, formula) in enumerate(zip(shape, traced, strict=True)):
-                sources = {(call.inputs[position], n) for position, n in axes_in(formula)}
-                copied = len(sources) == 1 and isinstance(getattr(formula, "atom", None), Unknown)
-                constant = isinstance(formula, int) and formula > 0
-                sound = constant or (copied and (own_doing or sources.isdisjoint(clashing)))
-                sizes.append(size if sound else self._wild(tensor, axis))
-            self.types[tensor] = tuple(sizes), dtype
-        self.open.update(dict.fromkeys(call.outputs, 0))
-        return None
-
-    def _lose(self, index: int, call: Call) -> None:
-        """Give the outputs of a call that cannot be evaluated a rank, and nothing more."""
-        known = [self.types[tensor] for tensor in call.inputs if self.types[tensor]]
-        self.tainted.update(unknowns(tuple(known)))
-        for tensor in call.outputs:
-            ranks = self.lookahead.ranks_of(index, tensor) if call.inputs else []
-            same = len(known[0][0]) if known else None
-            if same in ranks or len(ranks) == 1:
-                shape: Shape = tuple(
-                    [self._wild(tensor, i) for i in range(same if same in ranks else ranks[0])]
-                )
-                self.types[tensor] = shape, None
-                self.open[tensor] = 0
-
-    def _wild(self, tensor: int, axis: int) -> Any:
-        unknown = Unknown(f"lost {tensor}.{axis}", "?")
-        self.system.declare(unknown, False)
-        self.tainted.add(unknown)
-        self._lost.add(unknown)
-        return unknown.size
