@@ -2,6 +2,7 @@
 
 import json
 import re
+import weakref
 
 import pytest
 
@@ -156,3 +157,19 @@ def test_a_body_that_refuses_every_width_alike_says_why(refused, text):
     (diagnostic,) = refused(f"x[B, C, 8, 8] -> out\n{text}").diagnostics
     assert (diagnostic.code, diagnostic.line) == ("E_CONSTRAINT", 2)
     assert "known only at run time" in diagnostic.message
+
+
+def test_advice_limits_its_searches_and_frees_them_at_once(refused, monkeypatch):
+    import z3
+
+    contexts, most, make = weakref.WeakSet(), [], z3.Context
+
+    def counted():
+        contexts.add(context := make())
+        most.append(len(contexts))
+        return context
+
+    monkeypatch.setattr(z3, "Context", counted)
+    error = refused("x[B, 16, 32] -> out[B, 4, 16, 16]\nreshape()\nreshape()\nreshape(4)")
+    assert error.code == "E_CONSTRAINT"
+    assert 0 < len(most) < 150 and max(most) == 1

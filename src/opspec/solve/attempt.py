@@ -31,6 +31,7 @@ class Attempt:
     solution: Solution | None
     conditions: list[EntryCondition] = field(factory=list)
     sizes: tuple[str, ...] = ()  # the names of the run-time sizes
+    effort: float = 0  # of every solver that it took
 
     @property
     def faults(self) -> list[Fault]:
@@ -62,9 +63,12 @@ def attempt(graph: Graph, ends: Ends, chosen: Settings) -> Attempt:
     """Solve again whenever a run-time size turns out to be a multiple of something."""
     steps: dict[str, int] = {}
     causes: dict[str, Constraint] = {}
+    effort = 0.0
     while True:
-        result = _Ranks(graph, *ends(steps), chosen).decide({})
-        solver = result.solver
+        ranks = _Ranks(graph, *ends(steps), chosen)
+        result = ranks.decide({})
+        solver, effort = result.solver, effort + ranks.effort
+        result.effort = effort
         if not (solver.conditions or steps):
             return result
         finer = refine(solver.conditions, steps)
@@ -89,11 +93,12 @@ class _Ranks:
         self, graph: Graph, inputs: list[End], outputs: list[End], chosen: Settings
     ) -> None:
         self.problem = graph, inputs, outputs, chosen
-        self.trials = 0
+        self.trials, self.effort = 0, 0.0
 
     def decide(self, lengths: dict[int, int]) -> Attempt:
         solver = Solver(*self.problem, lengths)
         first = Attempt(solver, settle(solver))
+        self.effort += solver.effort
         clashing = _clashing(first) if solver.choices else ()
         for index, candidates in solver.choices.items():
             if candidates[0] == 0 and index not in clashing:

@@ -10,7 +10,7 @@ from attrs import define, field
 from opspec.expr.condition import Comparison, Junction, Truth, all_of, any_of
 from opspec.expr.scope import Need
 from opspec.expr.size import Dim, Unknown, leaves, unknowns
-from opspec.solve.search import Undecided, connected, solutions
+from opspec.solve.search import Effort, Undecided, connected, solutions
 from opspec.solve.system import Constraint, System
 
 Assignment = dict[Unknown, Dim]
@@ -26,6 +26,7 @@ class Group:
     constraints: list[Constraint]
     found: list[Assignment] = field(factory=list)
     undecided: bool = False
+    effort: Effort = field(factory=Effort)
 
 
 def open_groups(system: System, together: list[list[Unknown]]) -> list[Group]:
@@ -66,7 +67,7 @@ def _candidates(group: Group, system: System) -> Iterator[Assignment]:
         yield from _pinned(group, system)
     elif not any(truth is False for truth in truths):
         conditions = [truth for truth in truths if isinstance(truth, Comparison | Junction)]
-        for values in solutions(conditions, group.unknowns):
+        for values in solutions(conditions, group.unknowns, group.effort):
             yield dict(zip(group.unknowns, values, strict=True))
 
 

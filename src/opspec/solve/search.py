@@ -15,12 +15,19 @@ _ALL_TRIALS = 200_000
 _FIRST_TRIALS = 4096
 # z3's own measure of work. Unlike a timeout, it gives the same verdict on every machine.
 RESOURCE_LIMIT = 2_000_000
+_TRIAL_EFFORT, _Z3_EFFORT = 0.02, 500
 
 Item = TypeVar("Item")
 
 
 class Undecided(Exception):
     """The search reached its limit."""
+
+
+class Effort:
+    """Work done, in units of about one call's evaluation."""
+
+    spent = 0.0
 
 
 def connected(items: Iterable[Item], links: Callable[[Item], Iterable[Atom]]) -> list[list[Item]]:
@@ -48,9 +55,10 @@ def connected(items: Iterable[Item], links: Callable[[Item], Iterable[Atom]]) ->
 
 
 def solutions(
-    conditions: Iterable[Condition], variables: Sequence[Atom]
+    conditions: Iterable[Condition], variables: Sequence[Atom], effort: Effort | None = None
 ) -> Iterator[tuple[int, ...]]:
     """Every solution, small ones first where that is cheap. May raise `Undecided`."""
+    effort = effort or Effort()
     spans = {variable: (variable.low, variable.high) for variable in variables}
     coupled = []
     for condition in conditions:
@@ -72,6 +80,7 @@ def solutions(
     trials = itertools.product(*ranges) if all(ranges) else ()
     seen = []
     for values in itertools.islice(trials, _ALL_TRIALS if complete else _FIRST_TRIALS):
+        effort.spent += _TRIAL_EFFORT
         if derived:
             value, position = compute(*values), variables.index(derived)
             if not spans[derived][0] <= value <= spans[derived][1]:
@@ -81,7 +90,7 @@ def solutions(
             seen.append(values)
             yield values
     if not complete:
-        yield from _z3_solutions(coupled, spans, seen)
+        yield from _z3_solutions(coupled, spans, seen, effort)
 
 
 def _derivable(
@@ -115,34 +124,17 @@ def _narrow(condition: Condition, spans: dict[Atom, tuple[int, int]]) -> None:
 
 
 def _z3_solutions(
-    conditions: list[Condition], spans: dict[Atom, tuple[int, int]], seen: list[tuple[int, ...]]
+    conditions: list[Condition],
+    spans: dict[Atom, tuple[int, int]],
+    seen: list[tuple[int, ...]],
+    effort: Effort,
 ) -> Iterator[tuple[int, ...]]:
     import z3
 
     context = z3.Context()  # one for each search: contexts are not thread-safe, and they learn
     terms = {variable: z3.Int(f"v{index}", context) for index, variable in enumerate(spans)}
 
-    def translate(value: Any) -> Any:
-        if isinstance(value, Junction):
-            return (z3.And if value.word == "and" else z3.Or)(*map(translate, value.parts))
-        if isinstance(value, Comparison):
-            size = translate(value.size)
-            return {"==": size == 0, "!=": size != 0, ">=": size >= 0}[value.sign]
-        if isinstance(value, Size):
-            products = [
-                math.prod(map(translate, m), start=n) for m, n in sorted(value.terms.items())
-            ]
-            return sum(products[1:], products[0])
-        if isinstance(value, Applied):
-            a, b, *more = map(translate, value.operands)
-            if value.kind == "pick":
-                return z3.If(a, b, *more)
-            return (
-                a / b if value.kind == "floor" else z3.If((a >= b) == (value.kind == "max"), a, b)
-            )
-        return z3.IntVal(value, context) if isinstance(value, int) else terms[value]
-
-    facts = [translate(condition) for condition in conditions]
+    facts = [_translated(condition, terms, context) for condition in conditions]
     facts += [z3.And(low <= terms[v], terms[v] <= high) for v, (low, high) in spans.items()]
     while True:
         blocked = [
@@ -154,8 +146,10 @@ def _z3_solutions(
             solver = make(ctx=context)
             solver.set("rlimit", RESOURCE_LIMIT)
             solver.add(*facts, *blocked)
+            effort.spent += _Z3_EFFORT
             if (verdict := solver.check()) != z3.unknown:
                 break
+            effort.spent += 10 * _Z3_EFFORT
         if verdict == z3.unsat:
             return
         if verdict != z3.sat:
@@ -163,3 +157,26 @@ def _z3_solutions(
         model = solver.model()
         seen.append(tuple(model.eval(term, True).as_long() for term in terms.values()))
         yield seen[-1]
+
+
+def _translated(value: Any, terms: dict[Atom, Any], context: Any) -> Any:
+    """Not a closure: a recursive one is a cycle, which would keep the context's many megabytes."""
+    import z3
+
+    def each(parts: Iterable[Any]) -> list[Any]:
+        return [_translated(part, terms, context) for part in parts]
+
+    if isinstance(value, Junction):
+        return (z3.And if value.word == "and" else z3.Or)(*each(value.parts))
+    if isinstance(value, Comparison):
+        (size,) = each([value.size])
+        return {"==": size == 0, "!=": size != 0, ">=": size >= 0}[value.sign]
+    if isinstance(value, Size):
+        products = [math.prod(each(m), start=n) for m, n in sorted(value.terms.items())]
+        return sum(products[1:], products[0])
+    if isinstance(value, Applied):
+        a, b, *more = each(value.operands)
+        if value.kind == "pick":
+            return z3.If(a, b, *more)
+        return a / b if value.kind == "floor" else z3.If((a >= b) == (value.kind == "max"), a, b)
+    return z3.IntVal(value, context) if isinstance(value, int) else terms[value]

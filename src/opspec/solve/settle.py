@@ -69,6 +69,7 @@ def _search(solver: Solver) -> None:
         inside = [index for unknown in group.unknowns for index in holders.get(unknown, ())]
         refusals: list[Fault] = []
         search(group, system, partial(_accepts, solver, inside, refusals))
+        solver.effort += group.effort.spent
         alike = len(refusals) > 1 and len({(f.where, f.message) for f in refusals}) == 1
         if len(group.found) == 1 and not group.undecided:
             system.assign(group.found[0], group.constraints)

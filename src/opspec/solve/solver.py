@@ -73,6 +73,7 @@ class Solver:
         self.examples: dict[Any, Any] = {}
         self.unfollowed_ties: list[tuple[Any, str, list[Unknown]]] = []
         self.faults: list[Fault] = []
+        self.effort: float = len(graph.calls) + 20  # searches add theirs
         self.conditions: dict[Truth, Constraint] = {}
         self.lost: set[Unknown] = set()  # stand-ins for the sizes that a mistake hides
         self._probes: dict[Any, Evaluation] = {}

@@ -26,7 +26,7 @@ from opspec.spec.arguments import BadValue
 from opspec.spec.schedule import axis_names
 
 # All limits count work and not time, so that the same network always gets the same advice.
-_CALL_BUDGET = 20_000
+_EFFORT_BUDGET = 20_000
 _NEARBY_ARGUMENTS = 64
 _NEARBY_EARLIER = 3
 _MAX_SETTERS = 3
@@ -42,7 +42,7 @@ class Adviser:
         self.solver, self.ends = result.solver, ends
         self.graph, self.tracer = result.solver.graph, Tracer(result.solver)
         self.known = {_identity(self.solver, fault) for fault in result.faults}
-        self.budget = _CALL_BUDGET
+        self.budget: float = _EFFORT_BUDGET
 
     def helps(self, fault: Fault) -> list[str]:
         if fault.code != "E_CONSTRAINT":
@@ -65,13 +65,14 @@ class Adviser:
 
     def _works(self, fault: Fault, graph: Graph, ends: Ends) -> bool:
         """Whether the fault goes, and any others stay just as they were."""
-        self.budget -= len(graph.calls) + 20
-        if self.budget < 0:
+        if self.budget < self.solver.effort:
             return False
         try:
             result = attempt(graph, ends, self.solver.settings)
         except Error:
+            self.budget -= self.solver.effort
             return False
+        self.budget -= result.effort
         left = {_identity(result.solver, other) for other in result.faults}
         return left <= self.known - {_identity(self.solver, fault)}
 
