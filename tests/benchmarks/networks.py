@@ -79,7 +79,7 @@ def resnet50(variant=0):
 
 
 def gpt2():
-    """At 128 tokens. Its head is tied after the build."""
+    """At 128 tokens. Its head is not tied, which changes no arithmetic."""
     block = 'transformer_block(12, causal=True, activation="gelu_tanh", dropout=0.1)'
     lines = ["embedding(50257, 768)", "pos_embed(1024)", "dropout(0.1)", *[block] * 12]
     lines += ["layer_norm()", "linear(bias=False)"]

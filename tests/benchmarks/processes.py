@@ -59,7 +59,7 @@ def start():
         return trial
 
     trials = {"Python": resolving("opspec"), "hndl": resolving("hndl")}
-    found = compare(trials | {"command line": lambda n: vit_command("check", n)}, 7)
+    found = compare(trials | {"command line": lambda n: vit_command("check", n)}, 15)
     for way in ("Python", "command line"):
         work = f"New process resolves ViT-Base, {way}"
         ahead(work, found[way][0], "hndl", found["hndl"][0], 12)

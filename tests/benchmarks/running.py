@@ -42,11 +42,7 @@ def ours(name, device):
 
 def hndls(name, device):
     network = MODELS[name][1]
-    model = hndl.torch.build(hndl.resolve(network.text, **network.contract), device=device)
-    if name == "GPT-2":  # its head shares the token table, as in the other two
-        table, *_, head = [m for m in model.modules() if getattr(m, "weight", None) is not None]
-        head.weight = table.weight
-    return model
+    return hndl.torch.build(hndl.resolve(network.text, **network.contract), device=device)
 
 
 def example(name, batch, device):
@@ -89,18 +85,23 @@ def load(device):
 
 def eager(device):
     """A forward pass and a training step, on a batch of one."""
-    for name, (zoo_name, _, maker) in MODELS.items():
+    for name, (zoo_name, network, maker) in MODELS.items():
         models = {"opspec": ours(name, device), "hndl": hndls(name, device)}
         models["by hand"] = maker().to(device)
-        if len({sum(p.numel() for p in model.parameters()) for model in models.values()}) > 1:
-            raise RuntimeError(f"the three models of {name} differ in size")
+        pairs = {"hndl": ("opspec", 1), "by hand": ("opspec", 1.03 if zoo_name else 1.1)}
+        if name == "GPT-2":  # hndl cannot tie the head, so it meets a model from its own text
+            models["untied"] = opspec.network(network.text, **network.contract, device=device)
+            pairs["hndl"] = "untied", 1
+        sizes = {k: sum(p.numel() for p in model.parameters()) for k, model in models.items()}
+        if any(sizes[peer] != sizes[own] for peer, (own, _) in pairs.items()):
+            raise RuntimeError(f"the models of {name} differ in size: {sizes}")
         x = example(name, 1, device)
         with torch.no_grad():
-            forward = race({k: partial(m.eval(), x) for k, m in models.items()}, 6, 15, clock)
+            forward = race({k: partial(m.eval(), x) for k, m in models.items()}, 6, 31, clock)
         step = race({k: training_step(m.train(), x) for k, m in models.items()}, 10, 15, clock)
         for work, found in ((f"{name}, forward", forward), (f"{name}, training step", step)):
-            within(work, found["opspec"], "hndl", found["hndl"], 1)
-            within(work, found["opspec"], "by hand", found["by hand"], 1.03 if zoo_name else 1.1)
+            for peer, (own, most) in pairs.items():
+                within(work, found[own], peer, found[peer], most)
 
 
 def training_step(model, x):
@@ -129,8 +130,8 @@ def frozen(name, device):
         if session:
             feed = {session.get_inputs()[0].name: x.numpy()}
             calls["onnxruntime"] = partial(session.run, None, feed)
-        if macs > SQUARE**3:
-            calls[floor] = large_product(device)
+        if session and macs > SQUARE**3:
+            calls[floor] = large_product()
         found, work = race(calls, 5, 5, clock), f"Frozen {name}, batch {batch}"
         least = 1.7 if name == "ResNet-50" else 2 if batch == 1 else 1.8
         ahead(work, found["opspec"], "hndl eager", found["hndl eager"], least)
@@ -143,10 +144,10 @@ def frozen(name, device):
         line(f"{work}: time to freeze", show_time(took))
 
 
-def large_product(device):
+def large_product():
     """A square matrix product on its fastest kernel, which runs at nearly the peak rate."""
-    x = torch.randn(SQUARE, SQUARE, device=device)
-    return partial(opspec.freeze(torch.nn.Linear(SQUARE, SQUARE, False, device), x), x)
+    x = torch.randn(SQUARE, SQUARE)
+    return partial(opspec.freeze(torch.nn.Linear(SQUARE, SQUARE, False), x), x)
 
 
 def onnx_session(model):

@@ -1,6 +1,7 @@
 """Times contenders in alternation, so that a drift in the machine's speed falls on all alike."""
 
 import gc
+import random
 import statistics
 import time
 
@@ -14,15 +15,15 @@ def seconds(call, repeats=1, clock=time.perf_counter):
 
 
 def alternate(trials, rounds):
-    """Run each `trial(round)` in turn, starting from a different one each round.
+    """Run each `trial(round)` in turn, and give each name's list of results.
 
-    Gives each name's list of results.
+    The order is shuffled, since a contender inherits the heap and the caches of the one before.
     """
-    names = list(trials)
+    names, draw = list(trials), random.Random(0)
     results = {name: [] for name in names}
     for number in range(rounds):
-        first = number % len(names)
-        for name in names[first:] + names[:first]:
+        draw.shuffle(names)
+        for name in names:
             results[name].append(trials[name](number))
     return results
 
