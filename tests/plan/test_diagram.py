@@ -1,5 +1,6 @@
 import itertools
 import re
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -95,3 +96,9 @@ def test_a_drawing_too_tangled_to_lay_out_is_refused():
     dense = "x[B, 4] -> out\nhs = [x]\nfor _ in range(60): hs = hs + [linear(concat(x, *hs), 4)]"
     with pytest.raises(opspec.Error, match=r"E_LIMIT.*arrows"):
         diagram.svg(opspec.resolve(dense))
+
+
+def test_a_graphviz_that_cannot_load_is_explained(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    with pytest.raises(opspec.Error, match="cannot load Graphviz"):
+        diagram.svg(opspec.resolve("x[B, 2] -> out\nrelu()"))

@@ -107,7 +107,11 @@ def _check_size(outline: Outline) -> None:
 
 
 def _layout(outline: Outline) -> dict[str, Any]:
-    from pygraphviz import AGraph
+    try:
+        from pygraphviz import AGraph
+    except ImportError as problem:
+        fix = "on a minimal Linux, install GLib (`libglib2.0-0`); Mermaid diagrams need nothing"
+        raise error("E_ARGUMENT", f"cannot load Graphviz: {problem}", None, fix) from None
 
     def statements(boxes: Sequence[Box]) -> Iterator[str]:
         for box in boxes:
