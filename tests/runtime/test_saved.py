@@ -98,7 +98,7 @@ def test_the_plan_comes_back(file):
 
 
 def test_wrappers_are_seen_through(classifier, file):
-    same_weights(reloaded(torch.compile(nn.DataParallel(classifier)), file), classifier)
+    same_weights(reloaded(torch.compile(nn.DataParallel(classifier)), file), classifier.cpu())
 
 
 def test_checkpointed_blocks_are_no_change(language_model, file):

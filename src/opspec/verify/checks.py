@@ -6,6 +6,7 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
@@ -50,7 +51,8 @@ def check_case(case: Case, dtypes: Sequence[str], skipped: set[str]) -> None:
                 _check_closely(case, Trial(spec, plan, case.sizes, device), skipped)
         for dtype in [dtype for dtype in dtypes if dtype not in spec.unsupported]:
             for device in devices():
-                with _noting(f"in {dtype}" + f" on {device}" * (device != "cpu")):
+                setting = f"in {dtype}" + f" on {device}" * (device != "cpu")
+                with _noting(setting), _without_onednn():
                     check_runs(Trial(spec, accepted_plan(case, dtype), case.sizes, device))
 
 
@@ -89,6 +91,17 @@ def _check_closely(case: Case, trial: Trial, skipped: set[str]) -> None:
         trial.resize(sample_sizes(trial.plan))
         with _noting("at " + listing(f"{name} = {size}" for name, size in trial.sizes.items())):
             trial.run()
+
+
+@contextmanager
+def _without_onednn() -> Iterator[None]:
+    """On some processors its bfloat16 convolutions give NaN or crash, which is no spec's fault."""
+    backend: Any = torch.backends.mkldnn
+    before, backend.enabled = backend.enabled, False
+    try:
+        yield
+    finally:
+        backend.enabled = before
 
 
 @contextmanager
