@@ -158,6 +158,24 @@ def test_autocast_and_casts(case):
     assert [out.shape for out in outputs(model.double()(*doubles))] == shapes
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.filterwarnings("error:the frozen model")
+@pytest.mark.parametrize("case", CASES)
+def test_cuda_eager_frozen_and_under_autocast(case):
+    model, inputs = built(plan_of(case))
+    with torch.no_grad():
+        expected = tuple(out.cuda() for out in outputs(model(*inputs)))
+    model, inputs = model.cuda(), [tensor.cuda() for tensor in inputs]
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        close(model(*inputs), expected)
+        close(opspec.freeze(model, *inputs)(*inputs), expected)
+    for dtype in () if disclaimer(model.plan, "autocast") else (torch.float16, torch.bfloat16):
+        with torch.autocast("cuda", dtype):
+            result = model.train()(*inputs)
+        backward(result)
+        assert [out.shape for out in outputs(result)] == [out.shape for out in expected]
+
+
 @pytest.mark.parametrize("case", TRACED)
 def test_compile_whole(case):
     model, inputs = built(plan_of(case), "compile")

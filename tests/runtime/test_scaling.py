@@ -21,19 +21,21 @@ FROM_CHECKPOINT = RECIPE.replace(
 ).replace("model.checkpoint_blocks()", "")
 
 
-def train(folder, mode, script=RECIPE):
+def train(folder, mode, script=RECIPE, gpu=""):
     """The losses, and the outputs of the model that was saved."""
     (folder / "train.py").write_text(script, encoding="utf-8")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     torchrun = (
-        f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
+        f"-m torch.distributed.run --nproc-per-node {1 if gpu else 2} "
+        f"--master-addr 127.0.0.1 --master-port {port}"
     )
     loopback = "lo0" if sys.platform == "darwin" else "lo"
+    sockets = {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
     done = subprocess.run(
         [sys.executable, *torchrun.split() * (mode != "single"), "train.py", mode],
         cwd=folder,
-        env=os.environ | {"GLOO_SOCKET_IFNAME": loopback, "CUDA_VISIBLE_DEVICES": ""},
+        env=os.environ | sockets | {"CUDA_VISIBLE_DEVICES": gpu},
         capture_output=True,
         text=True,
         timeout=500,
@@ -59,5 +61,13 @@ def single(tmp_path_factory):
 )
 def test_two_processes_give_the_losses_of_one(mode, script, single, tmp_path):
     losses, outputs = train(tmp_path, mode, script)
+    assert losses == pytest.approx(single[0], rel=1e-4)
+    assert_close(outputs, single[1], rtol=0, atol=1e-2)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("mode", ["ddp", "fsdp"])
+def test_one_gpu_gives_the_losses_of_the_cpu(mode, single, tmp_path):
+    losses, outputs = train(tmp_path, mode, gpu="0")
     assert losses == pytest.approx(single[0], rel=1e-4)
     assert_close(outputs, single[1], rtol=0, atol=1e-2)

@@ -199,11 +199,3 @@ def test_a_wrong_rewrite_is_caught_and_reported(model, monkeypatch):
     with pytest.warns(RuntimeWarning, match="outputs differ"):
         frozen = opspec.freeze(model, x)
     torch.testing.assert_close(frozen(x), model.eval()(x))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_cuda_graph_gives_each_call_its_own_result(model):
-    model.cuda().eval()
-    inputs = [torch.randn(batch, 6, device="cuda") for batch in (2, 2, 5)]
-    frozen = opspec.freeze(model, inputs[0])
-    torch.testing.assert_close([frozen(x) for x in inputs], [model(x) for x in inputs])

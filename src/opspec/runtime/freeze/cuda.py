@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from torch import Tensor, nn
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 _WARM_UPS = 3  # libraries allocate and tune in their first calls, which a capture must not hold
 
 
-def replayed(run: Callable[..., Any], examples: Sequence[Tensor]) -> Callable[..., Any]:
-    """`run`, recorded. Inputs of other shapes go to `run` itself."""
+def has_hooks(model: nn.Module) -> bool:
+    """A replay runs no Python, so it would pass over them."""
+    return any(layer._forward_hooks or layer._forward_pre_hooks for layer in model.modules())
+
+
+def replayed(run: Callable[..., Any], examples: Sequence[Tensor]) -> Callable[..., Any] | None:
+    """`run`, recorded, if it can be. Inputs of other shapes go to `run` itself."""
     slots = [tensor.clone() for tensor in examples]
     shapes, device = [slot.shape for slot in slots], slots[0].device
     with torch.cuda.device(device):
@@ -23,23 +29,48 @@ def replayed(run: Callable[..., Any], examples: Sequence[Tensor]) -> Callable[..
         with torch.cuda.stream(side):
             for _ in range(_WARM_UPS):
                 run(*slots)
+            needs_host = _needs_host(run, slots)
         torch.cuda.current_stream().wait_stream(side)
-        graph, done = torch.cuda.CUDAGraph(), torch.cuda.Event()  # type: ignore[no-untyped-call]
-        with torch.cuda.graph(graph):
+        if needs_host:
+            return None
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
             results = run(*slots)
-    turn = threading.Lock()
+    outputs, layout = tree_flatten(results)
+    lone, turn = isinstance(results, Tensor), threading.Lock()
+    last_stream = torch.accelerator.current_stream(device.index)
 
     def replay(*inputs: Tensor) -> Any:
+        nonlocal last_stream
         if [tensor.shape for tensor in inputs] != shapes:
             return run(*inputs)
         # Every replay uses the same memory, so callers take turns, and each gets a copy.
-        with turn, torch.cuda.device(device):
-            done.wait()
+        with turn, torch.accelerator.device_index(device.index):
+            if (stream := torch.accelerator.current_stream(device.index)) != last_stream:
+                stream.wait_stream(last_stream)
+                last_stream = stream
             for slot, tensor in zip(slots, inputs, strict=True):
                 slot.copy_(tensor)
             graph.replay()
-            copies = tree_map_only(Tensor, Tensor.clone, results)
-            done.record()
-        return copies
+            if lone:
+                return results.clone()
+            copies = [item.clone() if isinstance(item, Tensor) else item for item in outputs]
+        return tree_unflatten(copies, layout)
 
     return replay
+
+
+def _needs_host(run: Callable[..., Any], inputs: Sequence[Tensor]) -> bool:
+    """Whether `run` waits for the GPU or draws on the CPU.
+
+    This is asked first, because a capture that fails leaves torch unable to draw on the GPU.
+    """
+    generator, mode = torch.get_rng_state(), torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            run(*inputs)
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
+    waits = any("called a synchronizing" in str(warning.message) for warning in seen or ())
+    return waits or not generator.equal(torch.get_rng_state())

@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -19,6 +19,7 @@ from opspec.diagnostics import error, listing
 from opspec.runtime.block import Network, unwrapped
 from opspec.runtime.freeze import cuda
 from opspec.runtime.freeze.arrays import on_arrays, small_chain
+from opspec.runtime.freeze.draws import same_draws
 from opspec.runtime.freeze.frozen import Frozen
 from opspec.runtime.freeze.layers import gather_layers
 from opspec.runtime.freeze.rewriting import simplify, skip_unused_rows
@@ -41,10 +42,13 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
         torch.autocast(device.type, enabled=False),
     ):
         eager = copy.deepcopy(model).eval().requires_grad_(False)
+        for layer in eager.modules():
+            if isinstance(layer, nn.RNNBase):  # a copy has lost the one block that cuDNN reads
+                layer.flatten_parameters()
         inputs = [tensor.detach().clone() for tensor in examples]
         contest = _Contest(eager, inputs)
-        try:
-            with _same_draws(device):
+        with _warning("runs its layers as they are"):
+            with same_draws(device):
                 graph = rewritten_graph(eager, inputs)
                 chain = small_chain(graph, inputs[0])
                 kernels = tune(graph, inputs)
@@ -54,15 +58,22 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
             if chain:
                 run = on_arrays(chain, len(inputs[0]), contest.winner)
                 contest.enter(run, {"numpy": len(chain)})
-        except Exception as problem:
-            message = f"the frozen model runs its layers as they are: {problem}"
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
-        if device.type == "cuda":
-            with suppress(RuntimeError):  # work that waits for the GPU cannot be recorded
-                with _same_draws(device):
+        if device.type == "cuda" and not cuda.has_hooks(eager):
+            with _warning("uses no CUDA graph"):
+                with same_draws(device):
                     replay = cuda.replayed(contest.winner, inputs)
-                contest.enter(replay, contest.kernels | {"cuda_graph": 1})
+                if replay:
+                    contest.enter(replay, contest.kernels | {"cuda_graph": 1})
         return Frozen(eager, contest.winner, inputs, contest.kernels)
+
+
+@contextmanager
+def _warning(outcome: str) -> Iterator[None]:
+    """A step that fails costs speed alone: the winner so far stands."""
+    try:
+        yield
+    except Exception as problem:
+        warnings.warn(f"the frozen model {outcome}: {problem}", RuntimeWarning, stacklevel=5)
 
 
 class _Contest:
@@ -81,19 +92,14 @@ class _Contest:
         times = [self._seconds, seconds]
         if not _LONG_RUN < seconds < self._seconds:
             calls = [partial(each, *self._inputs) for each in (self.winner, run)]
-            with _same_draws(self._inputs[0].device):
+            with same_draws(self._inputs[0].device):
                 times = best_times(calls, times, _BUDGET)
         if times[1] <= _TIE * times[0]:
             self.winner, self.kernels, self._seconds = run, kernels, times[1]
 
     def _first_run(self, run: Callable[..., Any]) -> tuple[float, Any]:
-        with _same_draws(self._inputs[0].device):
+        with same_draws(self._inputs[0].device):
             return timed(partial(run, *[tensor.clone() for tensor in self._inputs]))
-
-
-def _same_draws(device: torch.device) -> AbstractContextManager[None]:
-    """Puts the generators back afterwards, so that every run draws the same random numbers."""
-    return torch.random.fork_rng([device] if device.type == "cuda" else [])
 
 
 def rewritten_graph(model: nn.Module, inputs: Sequence[Tensor]) -> fx.Graph:

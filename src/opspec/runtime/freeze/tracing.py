@@ -9,11 +9,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
 from torch.fx.node import map_aggregate
+
+from opspec.runtime.freeze.draws import generators, same_draws
 
 # These are the same for every input that the entry check lets in.
 _STATIC = {"dim", "ndim", "ndimension", "dtype", "device", "is_floating_point", "is_complex"}
@@ -48,8 +51,9 @@ class Value(fx.Proxy):
 
 
 class Tracer(fx.proxy.GraphAppendingTracer):
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device) -> None:
         super().__init__(fx.Graph())
+        self._device = device
         self._constants: dict[int, Value] = {}
         self.hooked: list[fx.Node] = []
 
@@ -75,13 +79,13 @@ class Tracer(fx.proxy.GraphAppendingTracer):
     ) -> Any:
         given = _flat((args, kwargs))
         tensors = [t for t in _examples(given) if isinstance(t, Tensor)]
-        state = _state(tensors)
+        state = self._state(tensors)
         plain, named = _examples(args), _examples(kwargs)
         if kind == "call_method":
             result = getattr(plain[0], target)(*plain[1:], **named)
         else:
             result = target(*plain, **named)
-        if _state(tensors) != state:
+        if self._state(tensors) != state:
             raise Untraceable("it changes a tensor in place, or draws random numbers")
         if all(item.node.op == "get_attr" for item in given if isinstance(item, Value)):
             return map_aggregate(result, lambda r: self.constant(r) if isinstance(r, Tensor) else r)
@@ -109,21 +113,22 @@ class Tracer(fx.proxy.GraphAppendingTracer):
         inner = twin.forward
 
         def forward(*args: Any, **kwargs: Any) -> Any:
-            generator, earlier = torch.get_rng_state(), len(self.hooked)
-            try:
+            before, earlier = generators(self._device), len(self.hooked)
+            # Whatever a proxy makes it raise, the real module is run below.
+            with suppress(Exception), same_draws(self._device):
                 if not hooked:
                     result = inner(*args, **kwargs)
-                    if generator.equal(torch.get_rng_state()):
+                    if generators(self._device) == before:
                         return result
-            except Exception:  # whatever a proxy made it raise, the real module is run below
-                pass
-            torch.set_rng_state(generator)
             hooks_ran = hooked or self.hooked[earlier:]
             del self.hooked[earlier:]
             return self._whole(module, args, kwargs, bool(hooks_ran))
 
         state["forward"] = forward
         return twin
+
+    def _state(self, tensors: Sequence[Tensor]) -> tuple[list[int], list[bytes]]:
+        return [tensor._version for tensor in tensors], generators(self._device)
 
     def _whole(
         self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], hooked: bool
@@ -133,10 +138,10 @@ class Tracer(fx.proxy.GraphAppendingTracer):
 
         plain, named = _examples(args), _examples(kwargs)
         tensors = [t for t in _flat((plain, named)) if isinstance(t, Tensor)]
-        state = _state(tensors)
-        with torch.random.fork_rng(devices=[]):
+        state = self._state(tensors)
+        with same_draws(self._device):
             result = module(*plain, **named)
-        if _state(tensors) != state:
+        if self._state(tensors) != state:
             raise Untraceable("it changes its input, which its caller may also hold")
         node = self.graph.call_function(layer, self.create_arg(args), self.create_arg(kwargs))
         self.hooked += [node] * hooked
@@ -146,7 +151,7 @@ class Tracer(fx.proxy.GraphAppendingTracer):
 
 def trace(model: nn.Module, inputs: Sequence[Tensor]) -> fx.Graph:
     """A graph in which no node changes its arguments. Constants are in their nodes' `meta`."""
-    tracer = Tracer()
+    tracer = Tracer(inputs[0].device)
     values = [
         tracer.value(tracer.graph.placeholder(f"input{index}"), tensor.clone())
         for index, tensor in enumerate(inputs)
@@ -183,10 +188,6 @@ def _flat(values: Any) -> list[Any]:
     items: list[Any] = []
     map_aggregate(values, items.append)
     return items
-
-
-def _state(tensors: Sequence[Tensor]) -> tuple[list[int], bytes]:
-    return [tensor._version for tensor in tensors], torch.get_rng_state().numpy().tobytes()
 
 
 def _stated_length(target: Any, args: tuple[Any, ...], result: Any) -> int | None:

@@ -66,7 +66,9 @@ def _close(found: Any, expected: Any) -> bool:
         return False
     if not (expected.is_floating_point() and expected.numel()):
         return found.equal(expected)
-    share = torch.finfo(expected.dtype).eps ** 0.6
+    # cuDNN convolves float32 in TF32 by default, which has the digits of float16.
+    coarse = expected.is_cuda and expected.dtype is torch.float32
+    share = torch.finfo(torch.float16 if coarse else expected.dtype).eps ** 0.6
     largest = float(torch.linalg.vector_norm(expected, torch.inf))
     if float(torch.dist(found, expected, torch.inf)) <= share * largest < torch.inf:
         return True
