@@ -95,7 +95,7 @@ def _check_closely(case: Case, trial: Trial, skipped: set[str]) -> None:
 
 @contextmanager
 def _without_onednn() -> Iterator[None]:
-    """On some processors its bfloat16 convolutions give NaN or crash, which is no spec's fault."""
+    """Its bfloat16 convolutions have given NaN on a processor with AMX: no spec's fault."""
     backend: Any = torch.backends.mkldnn
     before, backend.enabled = backend.enabled, False
     try:

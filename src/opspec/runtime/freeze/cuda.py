@@ -34,7 +34,8 @@ def replayed(run: Callable[..., Any], examples: Sequence[Tensor]) -> Callable[..
         if needs_host:
             return None
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+        capture = torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local")
+        with warnings.catch_warnings(action="ignore"), capture:  # views alone make an empty graph
             results = run(*slots)
     outputs, layout = tree_flatten(results)
     lone, turn = isinstance(results, Tensor), threading.Lock()
