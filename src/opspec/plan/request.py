@@ -16,7 +16,6 @@ from attrs import evolve, field, frozen
 from opspec.diagnostics import Error, did_you_mean, error, listing, read_text
 from opspec.expr.expression import NotationError
 from opspec.expr.pattern import Port, Signature, parse_axes
-from opspec.expr.size import LARGEST
 from opspec.language.source import Source
 from opspec.language.values import MAX_DEPTH, MAX_ITEMS
 from opspec.solve.contract import run_time_names
@@ -164,9 +163,7 @@ def _axes(shape: Any, keyword: str) -> list[str]:
             return "?" if size is None else size
         if isinstance(size, bool):
             raise TypeError
-        return (
-            str(size) if type(size) is int and abs(size) <= LARGEST else brief(operator.index(size))
-        )
+        return brief(operator.index(size))
 
     try:
         if isinstance(shape, str) or not isinstance(shape, Iterable):

@@ -52,9 +52,6 @@ def infer_inputs(graph: Graph, stated: dict[int, str], compute: str) -> dict[int
     `stated` has the contract's dtypes for input and output tensors.
     """
     inputs = list(graph.root.inputs.values())
-    for first in graph.calls[:1] if len(inputs) == 1 else ():
-        if first.op and first.op.input_dtypes[first.ports[0]] is None:
-            return {inputs[0]: stated.get(inputs[0], compute)}  # as in most networks
     waiting = [tensor for tensor in inputs if tensor not in stated]
     # Tensors that must share a dtype share one list of candidates.
     candidates = {tensor: [compute, *FAMILIES["index"], *FAMILIES["any"]] for tensor in waiting}

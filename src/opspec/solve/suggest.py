@@ -175,12 +175,11 @@ class Adviser:
         op = self.graph.calls[index].op
         assert op
         solver = self._relaxed(self._with_argument(index, position, None), self.ends)
-        if solver is None or not (solver.steps[index] or index in solver.pending):
+        if solver is None or not (step := solver.steps[index] or solver.pending.get(index)):
             return []
-        env = solver.steps[index].env if solver.steps[index] else solver.pending[index].sizes
         return _allowed(
             solver,
-            env[op.names[position]],
+            step.args[op.names[position]],
             self.graph.calls[index].args[position],
             lambda number: self._works(
                 fault, self._with_argument(index, position, number), self.ends

@@ -7,7 +7,6 @@ from opspec.expr.expression import escape
 from opspec.expr.functions import same
 from opspec.expr.scope import Need
 from opspec.expr.size import Shape, unknowns
-from opspec.solve.program import Program
 from opspec.solve.solver import TIE, Solver
 from opspec.solve.weights import Table, declared_weights, step_weights, tie_targets, ties_of
 
@@ -43,8 +42,7 @@ def _weights(solver: Solver, index: int) -> Table:
         return step_weights(step, solver.settings.measure)
     if op is None or index not in solver.pending:
         return {}
-    sizes = solver.pending[index].sizes
     try:
-        return declared_weights(op, Program.of(op).name_the_rest(sizes), "")
+        return declared_weights(op, solver.pending[index].env, "")
     except Error:  # a formula that needs numbers, such as one with a float
         return {}

@@ -6,7 +6,6 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import torch
 
@@ -52,7 +51,8 @@ def check_case(case: Case, dtypes: Sequence[str], skipped: set[str]) -> None:
         for dtype in [dtype for dtype in dtypes if dtype not in spec.unsupported]:
             for device in devices():
                 setting = f"in {dtype}" + f" on {device}" * (device != "cpu")
-                with _noting(setting), _without_onednn():
+                # oneDNN's bfloat16 convolutions have given NaN with AMX, which is no spec's fault.
+                with _noting(setting), torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
                     check_runs(Trial(spec, accepted_plan(case, dtype), case.sizes, device))
 
 
@@ -91,17 +91,6 @@ def _check_closely(case: Case, trial: Trial, skipped: set[str]) -> None:
         trial.resize(sample_sizes(trial.plan))
         with _noting("at " + listing(f"{name} = {size}" for name, size in trial.sizes.items())):
             trial.run()
-
-
-@contextmanager
-def _without_onednn() -> Iterator[None]:
-    """Its bfloat16 convolutions have given NaN on a processor with AMX: no spec's fault."""
-    backend: Any = torch.backends.mkldnn
-    before, backend.enabled = backend.enabled, False
-    try:
-        yield
-    finally:
-        backend.enabled = before
 
 
 @contextmanager
