@@ -102,6 +102,14 @@ def test_the_callers_modes_change_nothing(model):
     torch.testing.assert_close(output, model.eval()(x.clone()))
 
 
+def test_under_autocast_it_takes_half_precision_as_the_model_does(frozen):
+    x = torch.randn(2, 6).bfloat16()
+    with torch.autocast("cpu"):
+        output = frozen(x)
+        assert "float64" in str(refusal(frozen, x.double()))
+    assert output.equal(frozen(x.float()))
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
 def test_the_models_dtype_is_kept(model, dtype):
     x = torch.randn(2, 6, dtype=dtype)
@@ -182,15 +190,38 @@ def test_a_slow_kernel_loses_and_so_does_a_slow_model(model, monkeypatch):
     torch.testing.assert_close(frozen(x), model.eval()(x))
 
 
-def test_a_nan_is_never_turned_into_an_answer(monkeypatch):
-    monkeypatch.setattr(kernels, "KERNELS", (kernels.packed_convolution,))
+@pytest.mark.parametrize(("a", "b"), [(0, 0), (1, 0), (torch.nan, 1), (-torch.inf, 1)])
+def test_a_nan_is_never_turned_into_an_answer(a, b, monkeypatch):
+    monkeypatch.setattr(kernels, "KERNELS", (kernels.packed_convolution, kernels.packed_product))
     monkeypatch.setattr(freezing, "_TIE", float("inf"))  # the fused graph wins, however slow
-    x = torch.randn(1, 4, 8, 8)
-    frozen = opspec.freeze(opspec.network("x[B, 4, 8, 8] -> out\nconv(4, 3)\nrelu()"), x)
-    assert frozen(torch.full_like(x, 1e37)).shape == (1, 4, 6, 6)
-    x[0, 0, 3, 3] = torch.nan
-    with pytest.raises(opspec.Error, match="NaN"):
-        frozen(x)
+    model = opspec.network("""
+        a[B, 4, 8, 8], b[B, 4, 8, 8] -> out
+        a / b
+        conv(32, 3)
+        relu()
+        max_pool(2)
+        conv(8, 3)
+        relu6()
+        global_avg_pool()
+        linear(3)
+    """)
+    inputs = 1 + torch.rand(2, 2, 4, 8, 8)
+    frozen = opspec.freeze(model, *inputs)
+    inputs[:, 0, 0, 3, 3] = torch.tensor([a, b])
+    assert frozen.kernels and frozen(*inputs).isnan().tolist() == [[True] * 3, [False] * 3]
+    torch.testing.assert_close(frozen(*inputs), model(*inputs), equal_nan=True)
+
+
+@pytest.mark.parametrize("kept", [{"posinf": torch.inf, "neginf": -torch.inf}, {"nan": torch.nan}])
+def test_a_kernel_that_swallows_nan_or_infinity_is_passed_over(kept, monkeypatch):
+    def swallows(layer, example):
+        run = kernels.default(layer, example)
+        return lambda x: run(x).nan_to_num(**kept)
+
+    monkeypatch.setattr(kernels, "KERNELS", (swallows,))
+    monkeypatch.setattr(freezing, "_TIE", float("inf"))
+    model = opspec.network("x[B, 6] -> out\nlinear(8)")
+    assert opspec.freeze(model, torch.ones(2, 6)).kernels == {"default": 1}
 
 
 def test_a_wrong_rewrite_is_caught_and_reported(model, monkeypatch):

@@ -1,5 +1,9 @@
 """Tracing, rewriting and each kernel, with no race to hide a mistake."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch import nn
@@ -7,9 +11,7 @@ from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 import opspec
-from opspec.runtime import pages
 from opspec.runtime.freeze import kernels
-from opspec.runtime.freeze.arrays import on_arrays, small_chain
 from opspec.runtime.freeze.freezing import as_function, rewritten_graph
 from opspec.runtime.freeze.tuning import tune
 
@@ -45,6 +47,9 @@ def checked(monkeypatch):
             if tensor.is_floating_point() and tensor.ndim == 1:
                 tensor.uniform_(0.5, 1.5)
         graph = tuned_graph(model, [torch.randn(shapes[0])])
+        # torch itself makes NaN or infinity of GELU(infinity), by the layout, so a kernel can lose.
+        if "GELU" not in repr(model):
+            assert {node.meta.get("kernel") for node in graph.nodes} <= {None, kernel.__name__}
         run = as_function(graph)
         for x in map(torch.randn, shapes * 2):
             given = x.clone()
@@ -55,6 +60,13 @@ def checked(monkeypatch):
     return check
 
 
+KERNELS = [
+    kernels.default,
+    kernels.transposed,
+    pytest.param(kernels.packed_product, marks=needs_onednn),
+    pytest.param(kernels.packed_convolution, marks=needs_onednn),
+]
+NOT_FINITE = torch.tensor([torch.nan, torch.inf, -torch.inf])
 ACTIVATIONS = [
     *(nn.Identity(), nn.ReLU(), nn.GELU(), nn.GELU("tanh"), nn.SiLU(), nn.Sigmoid(), nn.Tanh()),
     *(nn.Hardswish(), nn.LeakyReLU(0.3), nn.ReLU6(), nn.Hardtanh(-0.2, 0.7)),
@@ -63,15 +75,7 @@ ACTIVATIONS = [
 
 @pytest.mark.parametrize("activation", ACTIVATIONS, ids=repr)
 @pytest.mark.parametrize("adds", [False, True])
-@pytest.mark.parametrize(
-    "kernel",
-    [
-        kernels.default,
-        kernels.transposed,
-        pytest.param(kernels.packed_product, marks=needs_onednn),
-        pytest.param(kernels.packed_convolution, marks=needs_onednn),
-    ],
-)
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_a_layer_its_norm_sum_and_activation_are_one_call(checked, kernel, adds, activation):
     if kernel is kernels.packed_convolution:
         layers = nn.Conv2d(4, 4, 3, padding="same"), nn.BatchNorm2d(4)
@@ -79,20 +83,42 @@ def test_a_layer_its_norm_sum_and_activation_are_one_call(checked, kernel, adds,
     else:
         layers, shapes = (nn.Linear(4, 4), nn.BatchNorm1d(4)), ((1, 4), (7, 4))
 
-    def function(x, layer, norm):
+    def function(x, layer, norm, activation):
         h = layer(x)
         return activation(norm(layer(layer(h))) + h if adds else norm(layer(layer(h))))
 
-    calls, _ = checked(Code(function, *layers), *shapes, kernel=kernel)
+    calls, _ = checked(Code(function, *layers, activation), *shapes, kernel=kernel)
     assert len([node for node in calls if node.target != "contiguous"]) == 3
 
 
+@pytest.mark.parametrize("activation", [*ACTIVATIONS, nn.LeakyReLU(0.0)], ids=repr)
+@pytest.mark.parametrize("adds", [False, True])
+@pytest.mark.parametrize("kernel", KERNELS)
+@torch.no_grad()
+def test_nan_and_infinity_come_out_as_in_torch(monkeypatch, kernel, adds, activation):
+    monkeypatch.setattr(kernels, "KERNELS", (kernel,))
+    convolves = kernel is kernels.packed_convolution
+    layers = [nn.Conv2d(4, 32, 1) if convolves else nn.Linear(4, 32) for _ in "fg"]
+    model = Code(lambda x, f, g: activation(f(x[0]) + g(x[1]) if adds else f(x[0])), *layers)
+    graph = tuned_graph(model, [torch.randn((2, 1, 4, 5, 6) if convolves else (2, 1, 4))])
+    if isinstance(activation, nn.ReLU):  # only the activation is taken out of the kernel
+        assert {node.meta.get("kernel") for node in graph.nodes} == {None, kernel.__name__}
+    x = torch.randn((2, 7, 4, 3, 2) if convolves else (2, 7, 4))
+    x[0, :3, 1].movedim(0, -1)[:] = x[1, 3:6, 2].movedim(0, -1)[:] = NOT_FINITE
+    torch.testing.assert_close(as_function(graph)(x), model(x), equal_nan=True)
+
+
 @needs_onednn
-@pytest.mark.skipif(not pages.helps(2**30, torch.device("cpu")), reason="needs huge pages")
-@pytest.mark.parametrize("bias", [False, True])
-def test_a_wide_product_is_right_for_large_and_small_results(checked, bias):
-    model = nn.Sequential(nn.Linear(3, 9001, bias), nn.GELU())
-    checked(model, (2, 470, 3), (1, 2, 3), kernel=kernels.wide_product)
+@pytest.mark.slow
+def test_nan_and_infinity_come_out_the_same_without_avx512():
+    test = f"{__file__}::test_nan_and_infinity_come_out_as_in_torch"
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", test],
+        env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout
 
 
 @needs_onednn
@@ -161,32 +187,6 @@ def test_only_the_rows_in_use_are_computed(checked, function, rows):
     with FlopCounterMode(display=False) as counter:
         run(torch.ones(1, 5, 4))
     assert counter.get_total_flops() == rows * 2 * 4 * 4
-
-
-@torch.no_grad()
-def test_a_small_chain_runs_on_arrays_and_leaves_large_batches_to_torch():
-    layers = nn.Linear(5, 9), nn.ReLU(), nn.Linear(9, 4, bias=False), nn.Tanh(), nn.Linear(4, 3)
-    model, x = nn.Sequential(*layers).requires_grad_(False), torch.randn(2, 5)
-    run = on_arrays(small_chain(rewritten_graph(model, [x]), x), len(x), lambda x: "torch")
-    for given in (x, torch.randn(5, 7).t()):
-        torch.testing.assert_close(run(given), model(given))
-    assert run(torch.ones(10_000, 5)) == "torch"
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda x, f: F.gelu(f(x)),
-        lambda x, f: f(x) + x,
-        lambda x, f: (f(x),),
-        lambda x, f: f(2 * x),
-        lambda x, f: x,
-    ],
-)
-@torch.no_grad()
-def test_other_graphs_are_no_chain(function):
-    x = torch.ones(2, 4)
-    assert small_chain(rewritten_graph(Code(function, nn.Linear(4, 4)), [x]), x) == []
 
 
 def changed_through_a_view(x):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,7 +17,6 @@ from torch.fx.node import map_arg
 from opspec.diagnostics import error, listing
 from opspec.runtime.block import Network, unwrapped
 from opspec.runtime.freeze import cuda
-from opspec.runtime.freeze.arrays import on_arrays, small_chain
 from opspec.runtime.freeze.draws import same_draws
 from opspec.runtime.freeze.frozen import Frozen
 from opspec.runtime.freeze.layers import gather_layers
@@ -50,14 +48,8 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
         with _warning("runs its layers as they are"):
             with same_draws(device):
                 graph = rewritten_graph(eager, inputs)
-                chain = small_chain(graph, inputs[0])
                 kernels = tune(graph, inputs)
-            hides_nan = any(node.meta.get("hides_nan") for node in graph.nodes)
-            run = as_function(graph)
-            contest.enter(partial(_on_finite, run) if hides_nan else run, kernels)
-            if chain:
-                run = on_arrays(chain, len(inputs[0]), contest.winner)
-                contest.enter(run, {"numpy": len(chain)})
+            contest.enter(as_function(graph), kernels)
         if device.type == "cuda" and not cuda.has_hooks(eager):
             with _warning("uses no CUDA graph"):
                 with same_draws(device):
@@ -123,16 +115,6 @@ def as_function(graph: fx.Graph) -> Callable[..., Any]:
     exec(compile(code.src, "<opspec frozen graph>", "exec"), scope)
     constants = {str(n.target): n.meta["tensor"] for n in graph.find_nodes(op="get_attr")}
     return partial(scope["forward"], SimpleNamespace(**constants))
-
-
-def _on_finite(run: Callable[..., Any], *inputs: Tensor) -> Any:
-    """Some fused activations turn NaN into a number, which would pass for an answer."""
-    for tensor in inputs:
-        # The sum is the quick test; it can also overflow.
-        if not math.isfinite(tensor.sum()) and not tensor.isfinite().all():
-            message = "an input holds NaN or infinity, which this frozen model would hide"
-            raise error("E_RUNTIME", message, None, "clean the input, or run the original model")
-    return run(*inputs)
 
 
 def _examples(model: Any, given: Sequence[Tensor], named: Mapping[str, Tensor]) -> list[Tensor]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn, Self
 
 import torch
@@ -16,7 +17,7 @@ _FORWARD = """\
 def forward({inputs}):
     if _autocasts({device!r}):
         with _torch.autocast({device!r}, enabled=False):
-            return _forward({inputs})
+            return _forward(*_uncast({inputs}))
     if not ({test}):
         _refuse(self, {inputs})
     if {wants_gradient}:
@@ -84,6 +85,7 @@ def _checked(
     """`run` behind the model's entry check, as one function with the model's parameter names."""
     scope: dict[str, Any] = {**entry.GLOBALS, "_run": run, "_detached": _detached}
     scope["_autocasts"] = torch.is_autocast_enabled
+    scope["_uncast"] = partial(_uncast, [tensor.dtype for tensor in examples])
     # The check reads the plan and the weights' dtype from a model, so it gets one of no size.
     contract = scope["self"] = nn.Module()
     contract.weight = nn.Parameter(torch.empty(0, dtype=dtype, device="meta"))
@@ -107,6 +109,15 @@ def _checked(
     exec(compile(source, "<opspec frozen>", "exec"), scope)
     scope["_forward"] = scope["forward"]
     return scope["forward"]
+
+
+def _uncast(dtypes: Sequence[torch.dtype], *inputs: Any) -> list[Any]:
+    """Under autocast, the layers before a frozen model hand it half precision."""
+    halves = torch.float16, torch.bfloat16
+    return [
+        x.to(dtype) if dtype.is_floating_point and getattr(x, "dtype", None) in halves else x
+        for x, dtype in zip(inputs, dtypes, strict=True)
+    ]
 
 
 def _detached(*inputs: Tensor) -> list[Tensor]:

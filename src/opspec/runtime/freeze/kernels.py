@@ -14,7 +14,6 @@ from attrs import evolve
 from torch import Tensor
 from torch.nn import functional as F
 
-from opspec.runtime import pages
 from opspec.runtime.freeze.layers import Activation, Layer
 
 Run: TypeAlias = Callable[..., Tensor]
@@ -58,30 +57,6 @@ def packed_product(layer: Layer, example: Tensor) -> Run | None:
     return run
 
 
-def wide_product(layer: Layer, example: Tensor) -> Run | None:
-    """A packed product whose result is huge, as logits are: written in parts to huge pages."""
-    width, size = len(layer.weight), example.element_size()
-    result_bytes = example.numel() // example.shape[-1] * width * size
-    if layer.adds or result_bytes < _NEVER_REUSED or not pages.helps(result_bytes, example.device):
-        return None
-    weights = torch.split(layer.weight, _COLUMNS)
-    biases = [None] * len(weights) if layer.bias is None else torch.split(layer.bias, _COLUMNS)
-    pairs = zip(weights, biases, strict=True)
-    parts: Any = [packed_product(evolve(layer, weight=w, bias=b), example) for w, b in pairs]
-
-    def run(x: Tensor) -> Tensor:
-        shape = torch.Size((*x.shape[:-1], width))
-        if shape.numel() * size < _NEVER_REUSED:
-            out = x.new_empty(shape)
-        else:
-            out = pages.tensor_in(pages.region(shape.numel() * size), shape, x.dtype)
-        for columns, part in zip(torch.split(out, _COLUMNS, -1), parts, strict=True):
-            columns.copy_(part(x))
-        return out
-
-    return run if parts[0] else None
-
-
 def packed_convolution(layer: Layer, example: Tensor) -> Run | None:
     """oneDNN's convolution, with a packed weight. Its results have their channels last."""
     names = "_reorder_convolution_weight", "_convolution_pointwise", "_convolution_pointwise_"
@@ -103,10 +78,8 @@ def packed_convolution(layer: Layer, example: Tensor) -> Run | None:
     if not layer.adds:
         return lambda x: product(x, *weights, *after)
     apart = _completed(lambda x: product(x, *weights, *plain), layer)
-    # After a sum, these operators take in only one activation.
-    fuses = layer.activation is not None and layer.activation.function is torch.relu
-    summed = _SUM, None, *(after if fuses else (None, [], None))
-    activate = layer.activation.on_scratch() if layer.activation and not fuses else None
+    summed = _SUM, None, None, (), None
+    activate = layer.activation.on_scratch() if layer.activation else None
     layout = torch.channels_last if len(extent) == 2 else torch.channels_last_3d
 
     def run(x: Tensor, residual: Tensor) -> Any:
@@ -123,16 +96,17 @@ def packed_convolution(layer: Layer, example: Tensor) -> Run | None:
     return run
 
 
-KERNELS: tuple[Kernel, ...] = (
-    default,
-    transposed,
-    packed_product,
-    wide_product,
-    packed_convolution,
-)
-_NEVER_REUSED = 32 << 20  # bytes; the C library hands a larger block back to the system each time
-_COLUMNS = 4096
+KERNELS: tuple[Kernel, ...] = (default, transposed, packed_product, packed_convolution)
 _SUM = "add"  # oneDNN's word
+
+
+def activating_apart(kernel: Kernel, layer: Layer, example: Tensor) -> Run | None:
+    """The kernel without the layer's activation, and then torch's own, in place."""
+    run = kernel(evolve(layer, activation=None), example)
+    if run is None or layer.activation is None:
+        return run
+    activate = layer.activation.on_scratch()
+    return lambda *inputs: activate(run(*inputs))
 
 
 def _completed(product: Run, layer: Layer) -> Run:

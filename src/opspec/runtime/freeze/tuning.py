@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
@@ -86,7 +86,7 @@ class _Tuner(fx.Interpreter):
     def __init__(self, graph: fx.Graph) -> None:
         super().__init__(torch.nn.Module(), graph=graph)
         self.extra_traceback = False
-        self._winners: dict[Any, kernels.Kernel] = {}
+        self._winners: dict[Any, _Entry] = {}
 
     def run_node(self, n: fx.Node) -> Any:
         if "tensor" in n.meta:
@@ -95,31 +95,58 @@ class _Tuner(fx.Interpreter):
             inputs: Any = self.fetch_args_kwargs_from_env(n)[0]
             form = layer.form, *[(tensor.shape, tensor.stride()) for tensor in inputs]
             if form in self._winners:
-                run: Any = self._winners[form](layer, inputs[0])
+                run: Any = self._winners[form].kernel(layer, inputs[0])
             else:
                 self._winners[form], run = _fastest(layer, inputs)
-                if layer.activation:
-                    poisoned = [torch.full_like(tensor, torch.nan) for tensor in inputs]
-                    n.meta["hides_nan"] = not run(*poisoned).isnan().all()
-            n.target, n.meta["kernel"] = run, self._winners[form].__name__
+            n.target, n.meta["kernel"] = run, self._winners[form].name
         return super().run_node(n)
 
 
-def _fastest(layer: Layer, inputs: Sequence[Tensor]) -> tuple[kernels.Kernel, kernels.Run]:
-    x, *residual = inputs
-    entries: list[tuple[kernels.Kernel, kernels.Run]] = []
-    calls, times, expected = [], [], None
+class _Entry(NamedTuple):
+    name: str
+    kernel: kernels.Kernel
+
+
+def _fastest(layer: Layer, inputs: Sequence[Tensor]) -> tuple[_Entry, kernels.Run]:
+    x = inputs[0]
+    reference = kernels.default(layer, x)
+    expected = reference(*inputs)
+    probes = [(probe, reference(*probe)) for probe in _not_finite(layer, inputs)]
+    entries: list[tuple[_Entry, kernels.Run]] = []
+    calls, times = [], []
     for kernel in kernels.KERNELS:
-        # A private operator may be gone, or refuse this case, in any way that it likes.
-        with suppress(Exception if entries else ()):  # type: ignore[arg-type]
-            if run := kernel(layer, x):
-                call = partial(run, x, *[tensor.clone() for tensor in residual])
-                seconds, result = timed(call)
-                expected = result if expected is None else expected
-                if result is expected or agrees(result, expected):
-                    entries.append((kernel, run))
-                    calls.append(call)
-                    times.append(seconds)
+        # A kernel's own activation may turn NaN into a number, as oneDNN's ReLU does.
+        for variant in (kernel, partial(kernels.activating_apart, kernel)):
+            # A private operator may be gone, or refuse this case, in any way that it likes.
+            with suppress(Exception):
+                run = variant(layer, x)
+                if run and all(agrees(_on_copies(run, p)(), wanted) for p, wanted in probes):
+                    seconds, result = timed(call := _on_copies(run, inputs))
+                    if agrees(result, expected):
+                        entries.append((_Entry(kernel.__name__, variant), run))
+                        calls.append(call)
+                        times.append(seconds)
+                        break
+    if not entries:
+        return _Entry(kernels.default.__name__, kernels.default), reference
     if len(entries) > 1 and min(times) < _LONG_LAYER:
         times = best_times(calls, times, _LAYER_BUDGET)
     return entries[times.index(min(times))]
+
+
+def _on_copies(run: kernels.Run, inputs: Sequence[Tensor]) -> Callable[[], Tensor]:
+    """A kernel may write its result over the residual."""
+    return partial(run, inputs[0], *[tensor.clone() for tensor in inputs[1:]])
+
+
+def _not_finite(layer: Layer, inputs: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+    """The first sample of the inputs, with NaN or infinity in the middle of one of them.
+
+    Weights have both signs, so one infinity brings both to the activation.
+    """
+    batched = inputs[0].ndim >= layer.weight.ndim and len({t.ndim for t in inputs}) == 1
+    for index in range(len(inputs)):
+        for value in (torch.nan, torch.inf):
+            probe = [(tensor[:1] if batched else tensor).clone() for tensor in inputs]
+            probe[index][tuple([size // 2 for size in probe[index].shape])] = value
+            yield probe
