@@ -6,12 +6,10 @@ import linecache
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
 from attrs import frozen
-from torch import nn
-from torch.utils.checkpoint import checkpoint
 
 from opspec.runtime import entry
+from opspec.runtime.recompute import checkpointed
 
 
 @frozen
@@ -99,7 +97,7 @@ class Wiring:
 
         source, file = self.source(), f"<opspec {self.name} {hash(self) & 0xFFFFFFFF:08x}>"
         linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-        names = {**entry.GLOBALS, "_checkpoint": _checkpoint}
+        names = {**entry.GLOBALS, "_checkpoint": checkpointed}
         exec(compile(source, file, "exec"), names)
         return self.name, (Block if self.test is None else Network,), {"forward": names["forward"]}
 
@@ -119,9 +117,3 @@ class Wiring:
         if sorted(results) == sorted(self.outputs):
             results = list(self.outputs)
         return Wiring.of("Slice", inputs, links, results)
-
-
-def _checkpoint(layer: nn.Module, *inputs: Any) -> Any:
-    if not torch.is_grad_enabled():
-        return layer(*inputs)
-    return checkpoint(layer, *inputs, use_reentrant=False)

@@ -1,0 +1,81 @@
+"""Runs a layer again in the backward pass, from the state that its first run found."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+
+def checkpointed(layer: nn.Module, *inputs: Any) -> Any:
+    if not torch.is_grad_enabled() or torch.compiler.is_exporting():
+        return layer(*inputs)
+    if torch.compiler.is_compiling():
+        return _traceable(layer, inputs)
+    contexts = nullcontext(), _Rewound(layer)
+    return checkpoint(layer, *inputs, use_reentrant=False, context_fn=lambda: contexts)
+
+
+class _Rewound:
+    """Inside it a layer has the mode and buffers of when this was made, and updates are dropped."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        self._modules = list(layer.modules())
+        self._first = _copied(self._state())
+
+    def __enter__(self) -> None:
+        self._current = self._state()
+        self._restore(_copied(self._first))  # a graph that is retained runs the layer again
+
+    def __exit__(self, *_: object) -> None:
+        self._restore(self._current)
+
+    def _state(self) -> _State:
+        return [(module.training, dict(module._buffers)) for module in self._modules]
+
+    def _restore(self, state: _State) -> None:
+        for module, (training, buffers) in zip(self._modules, state, strict=True):
+            module.training = training
+            module._buffers.update(buffers)
+
+
+_State = list[tuple[bool, dict[str, Tensor | None]]]
+
+
+def _copied(state: _State) -> _State:
+    """A buffer that two modules share is copied once."""
+    tensors = {tensor for _, buffers in state for tensor in buffers.values() if tensor is not None}
+    copies = {id(tensor): tensor.clone() for tensor in tensors}
+    return [
+        (training, {name: copies.get(id(tensor)) for name, tensor in buffers.items()})
+        for training, buffers in state
+    ]
+
+
+@torch.library.custom_op("opspec::snapshot", mutates_args=())
+def _snapshot(tensor: Tensor) -> Tensor:
+    """A copy that the compiler keeps. It would make a `clone` again, from the updated buffer."""
+    return tensor.clone()
+
+
+_snapshot.register_fake(torch.empty_like)
+
+
+def _traceable(layer: nn.Module, inputs: tuple[Any, ...]) -> Any:
+    """The compiler cannot follow `_Rewound`, so here buffers go in and come out as values."""
+    buffers = dict(layer.named_buffers())
+    if not buffers:
+        return checkpoint(layer, *inputs, use_reentrant=False)
+    before = {name: _snapshot(buffer.detach()) for name, buffer in buffers.items()}
+
+    def run(*inputs: Any) -> Any:
+        after = {name: buffer.clone() for name, buffer in before.items()}
+        return torch.func.functional_call(layer, after, inputs), after
+
+    result, after = checkpoint(run, *inputs, use_reentrant=False)
+    for name, buffer in buffers.items():
+        buffer.copy_(after[name].detach())
+    return result
