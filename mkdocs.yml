@@ -34,6 +34,7 @@ nav:
       - Your own ops:
           - writing-an-op.md
           - testing-ops.md
+          - changing-ops.md
           - site.md
       - Look up:
           - python-api.md

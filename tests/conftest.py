@@ -27,3 +27,24 @@ def registry_of(tmp_path):
         return opspec.Registry(folder)
 
     return make
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Puts a package with these specs and an entry point on the import path."""
+
+    def make(package, entry_point=None, **specs):
+        site = tmp_path / f"site of {package}"
+        folder, info = site / package / "ops", site / f"{package}-1.dist-info"
+        folder.mkdir(parents=True, exist_ok=True)
+        info.mkdir(exist_ok=True)
+        (site / package / "__init__.py").write_text("raise SystemExit('imported')")
+        (info / "METADATA").write_text(f"Name: {package.replace('_', '-')}\nVersion: 1\n")
+        value = entry_point or f"{package}.ops"
+        (info / "entry_points.txt").write_text(f"[opspec.specs]\nops = {value}\n")
+        for name, text in specs.items():
+            (folder / f"{name}.toml").write_text(text, encoding="utf-8")
+        monkeypatch.syspath_prepend(site)
+        return folder
+
+    return make

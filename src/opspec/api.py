@@ -11,8 +11,7 @@ from opspec import resources
 from opspec.diagnostics import did_you_mean, error, listing
 from opspec.plan.plan import Plan, Runtime
 from opspec.plan.request import make_request, read_source
-from opspec.spec.folders import default_registry
-from opspec.spec.registry import Registry
+from opspec.spec.registry import Registry, default_registry
 
 if TYPE_CHECKING:
     import torch

@@ -69,6 +69,7 @@ def test_a_users_op_must_be_there_in_the_same_version(registry_of, tmp_path):
     assert (
         changed.code == "E_SPEC" and "`double@1`" in str(changed) and "`double@2`" in str(changed)
     )
+    assert "[[upgrades]]" in str(changed)
 
 
 def test_a_newer_format_asks_for_an_upgrade_whatever_else_changed():

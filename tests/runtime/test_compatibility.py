@@ -14,6 +14,7 @@ from torch.testing import assert_close
 
 import opspec
 from opspec.runtime.samples import sample_inputs
+from opspec.spec.upgrades import reaches_present
 
 FOLDER = Path(__file__).parent / "fixtures"
 SNAPSHOT = FOLDER / "ops.json"
@@ -41,6 +42,12 @@ MODELS = {
         gru(x, 2, bidirectional=True)
         states = transformer_block(2, post_norm=True, mlp_ratio=1, mask=mask)
         pooled = mean(1)
+    """,
+    "zero_centered": """
+        x[B, T, 4], context[B, 3, 4] -> out
+        gemma = {"norm": "rms_norm", "zero_centered": True, "qk_norm": "rms_norm", "hidden": 2}
+        transformer_block(x, 2, **gemma)
+        decoder_block(1, **gemma, context=context)
     """,
 }
 
@@ -71,8 +78,12 @@ def weights_of(text):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_an_old_file_gives_its_old_outputs(name):
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_an_old_file_gives_its_old_outputs(name, saved_again, tmp_path):
     model = opspec.load(FOLDER / f"{name}.safetensors")
+    if saved_again:
+        opspec.save(model, tmp_path / "again.safetensors")
+        model = opspec.load(tmp_path / "again.safetensors")
     run = load_file(FOLDER / f"{name}.run.safetensors")
     inputs = {port: run.pop(port) for port in model.plan.input_shapes}
     assert_close(outputs_of(model, inputs), run, rtol=1e-4, atol=1e-5)
@@ -86,6 +97,7 @@ def test_an_old_file_gives_its_old_outputs(name):
 def test_an_op_keeps_its_arguments_and_keys(name):
     op, record = REGISTRY[name], RECORDS[name]
     assert op.spec.version == record["version"], "record the new version: see this file's docstring"
+    assert reaches_present(op.spec, 1), "add an entry to the spec's `upgrades`"
     assert positional_of(op)[: len(record["positional"])] == record["positional"]
     assert {k: v for k, v in arguments_of(op).items() if k in record["arguments"]} == record[
         "arguments"

@@ -1,6 +1,7 @@
 import json
 import os
 import stat
+import warnings
 
 import pytest
 import torch
@@ -231,7 +232,7 @@ HUGE = 'x[B, 3, H, W] -> out[B, 5]\nconv(2000000000, 3, name="stem")\nglobal_avg
 @pytest.mark.parametrize(
     ("code", "words", "changes"),
     [
-        ("E_WEIGHTS", "upgrade", {"opspec.format": "2"}),
+        ("E_WEIGHTS", "upgrade", {"opspec.format": "3"}),
         ("E_WEIGHTS", "damaged", {"opspec.state": "[" * 100_000}),
         ("E_WEIGHTS", "damaged", {"state": {"ties": {"head.bias": "nothing"}}}),
         ("E_WEIGHTS", "damaged", {"state": {"compute": {"": "load"}}}),
@@ -284,3 +285,26 @@ def test_a_mutated_header_gives_a_model_or_an_error(edits, classifier, file):
         assert opspec.load(file).plan.parameters == classifier.plan.parameters
     except opspec.Error as problem:
         assert len(str(problem)) < 5000
+
+
+def putting(layer, place="act"):
+    return lambda model: model.__setitem__(place, layer)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        (nn.LeakyReLU(), nn.Tanh(), "was LeakyReLU, and is now Tanh"),
+        (nn.LeakyReLU(0.1), nn.LeakyReLU(0.3), "negative_slope of `act` was 0.1"),
+        (nn.Sequential(nn.Tanh()), nn.Sequential(nn.GELU()), "`act.0` was Tanh"),
+        (nn.Sequential(nn.Tanh()), nn.Sequential(nn.Tanh(), nn.GELU()), "`act.1` was not there"),
+        (nn.Sequential(nn.Tanh(), nn.GELU()), nn.Sequential(nn.Tanh()), "is now missing"),
+        (nn.ReLU(), nn.Tanh(), "`act` was as its plan has it"),
+    ],
+)
+def test_an_edit_must_make_the_recorded_changes(classifier, tmp_path, fails, before, after, words):
+    classifier["act"] = before
+    with warnings.catch_warnings(action="ignore"):
+        opspec.save(classifier, path := tmp_path / "m.safetensors")
+    assert words in fails("E_WEIGHTS", opspec.load, path, edit=putting(after))
+    assert opspec.load(path, edit=putting(before))["act"] is before

@@ -124,9 +124,11 @@ def test_a_mistake_names_the_file_the_key_and_the_fix(registry_of, old, new, lin
         assert text in str(caught.value)
 
 
-def test_a_clash_of_names_shows_both_files(registry_of):
-    with pytest.raises(opspec.Error, match=r"activation.relu\.toml and .*my ops.relu\.toml"):
-        registry_of(relu=WIDEN)
+def test_a_clash_of_names_shows_both_files(registry_of, tmp_path):
+    (tmp_path / "more").mkdir()
+    (tmp_path / "more" / "widen.toml").write_text(WIDEN)
+    with pytest.raises(opspec.Error, match=r"more.widen\.toml and .*my ops.widen\.toml"):
+        opspec.Registry(tmp_path / "more", *registry_of(widen=WIDEN).folders)
 
 
 def test_composites_cannot_contain_each_other(registry_of, refused):

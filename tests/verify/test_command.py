@@ -139,7 +139,7 @@ def test_a_spec_among_unrelated_toml_files_is_tested(opspec_, edited):
         ("rellu", "did you mean `relu`?"),
         ("empty", "defines no op"),
         ("notes.txt", "is not a spec"),
-        ("relu.toml", "two specs are named `relu`"),
+        ("relu.toml", "relu.toml: `version`: is missing"),
         ("x" * 300, "error["),
     ],
 )

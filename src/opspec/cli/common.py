@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 from opspec.diagnostics import MAX_TEXT_BYTES, error
 from opspec.files import replacing
 from opspec.spec.dtypes import PLAN_DTYPES
-from opspec.spec.folders import discover
-from opspec.spec.registry import Registry
+from opspec.spec.registry import Registry, project_registry
 
 if TYPE_CHECKING:
     from opspec.language.source import Source
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 
 def registry_from(args: argparse.Namespace) -> Registry:
     """The built-in ops, with those of `--specs`, of the project and of installed packages."""
-    return Registry(*args.specs, *discover(Path.cwd()))
+    return project_registry(*args.specs)
 
 
 def add_network_options(

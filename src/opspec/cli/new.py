@@ -7,7 +7,7 @@ import os
 import shlex
 from pathlib import Path
 
-from opspec.spec.folders import discover, project_folders
+from opspec.spec.folders import project_folders
 from opspec.spec.registry import Registry
 
 _DEFAULT_FOLDER = Path("ops")
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     if args.schema:
         print(schema_text())
         return 0
-    known = discover(Path.cwd())
+    known = project_folders(Path.cwd())
     folder = [*map(Path, args.specs), *project_folders(Path.cwd()), _DEFAULT_FOLDER][0]
     folders = [folder] * folder.exists() + args.specs[1:] + known
     path = shlex.quote(os.path.relpath(create(args.name, folder, Registry(*folders))))

@@ -29,13 +29,17 @@ def run(args: argparse.Namespace) -> int:
     name = " ".join(args.words)
     one = name in registry and not (args.search or args.category)
     specs = [registry[name].spec] if one else _matching(registry, name, args.category)
+    problems = [*registry.clashes.values(), *registry.broken_packages]
     if args.format == "json":
-        emit(json.dumps({"ok": True, "ops": [_as_json(spec) for spec in specs]}, indent=2))
+        ops = [_as_json(spec, registry) for spec in specs]
+        emit(json.dumps({"ok": True, "ops": ops, "unavailable": problems}, indent=2))
     elif one:
         page = OpPage(name, registry)
         emit(templates.render("terminal/op.txt.jinja", op=page, spec=page.spec).rstrip())
     else:
-        emit(templates.render("terminal/ops.txt.jinja", specs=specs).strip())
+        replacing = list(filter(registry.replaces_builtin, registry))
+        values = {"specs": specs, "replacing": replacing, "problems": problems}
+        emit(templates.render("terminal/ops.txt.jinja", **values).strip())
     return 0
 
 
@@ -60,7 +64,7 @@ def _text(spec: Spec, in_depth: bool) -> str:
     return " ".join([spec.name, spec.category, spec.summary, *more]).lower()
 
 
-def _as_json(spec: Spec) -> dict[str, str]:
+def _as_json(spec: Spec, registry: Registry) -> dict[str, str | bool]:
     return {
         "name": spec.name,
         "identity": spec.identity,
@@ -69,4 +73,6 @@ def _as_json(spec: Spec) -> dict[str, str]:
         "call": call_form(spec),
         "shape": str(spec.shape),
         "path": str(spec.path),
+        "builtin": registry.is_builtin(spec.name),
+        "replaces_builtin": registry.replaces_builtin(spec.name),
     }

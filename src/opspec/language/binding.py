@@ -11,6 +11,7 @@ from opspec.language.blanks import Blank
 from opspec.language.values import Broken, Refusal, Tensor
 from opspec.spec.arguments import CALL_OPTIONS, PRESET_KEYWORD, BadValue, brief
 from opspec.spec.op import Op
+from opspec.spec.upgrades import CallForm, CannotUpgrade, upgraded_call
 
 # A value, and the text that gave it.
 Given: TypeAlias = tuple[Any, ast.AST]
@@ -118,6 +119,19 @@ def bind_arguments(
     for problem_found in problems:
         report(problem_found)
     return None if problems else tuple(args)
+
+
+def as_now_written(
+    op: Op, form: CallForm, site: ast.AST, values: list[Given], named: dict[str, Given]
+) -> dict[str, Given]:
+    """The arguments of a stored call, for the op as it is now."""
+    given = [value for value, _ in values], {name: value for name, (value, _) in named.items()}
+    try:
+        return {name: (value, site) for name, value in upgraded_call(op.spec, form, *given).items()}
+    except CannotUpgrade as problem:
+        message = f"{op.name} has changed since this call was stored: {problem}"
+        fix = "raise the spec's `version`, and say under `[[upgrades]]` what such a call becomes"
+        raise Refusal("E_SPEC", site, message, fix) from None
 
 
 def usage(op: Op) -> str:

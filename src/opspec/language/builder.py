@@ -6,7 +6,7 @@ import ast
 from typing import Any
 
 from opspec.diagnostics import Diagnostic
-from opspec.language.binding import Given, bind_arguments, bind_ports
+from opspec.language.binding import Given, as_now_written, bind_arguments, bind_ports
 from opspec.language.graph import Call, Group, Options, Trail, diagnose
 from opspec.language.options import node_name, weight_options
 from opspec.language.source import Source
@@ -112,6 +112,8 @@ class Builder:
         plain = not named or _OPTIONS.isdisjoint(named)
         name, options = ("", None) if plain else self.take_options(site, named)
         ports, tensors = bind_ports(op, site, tensors, named, self.take_current)
+        if op.written_as:
+            values, named = [], as_now_written(op, op.written_as, site, values, named)
         args = bind_arguments(op, site, values, named, self.report)
         if args is None:
             self.current = self.broken(site, tensors)

@@ -26,6 +26,7 @@ from opspec.language.values import (
 )
 from opspec.spec.arguments import brief
 from opspec.spec.op import Op
+from opspec.spec.registry import builtin
 
 BlockCaller = Callable[[Block, ast.Call, list[Given], dict[str, Given]], Any]
 _PLAIN = frozenset({int, float, str, bool, type(None), type(...)})
@@ -149,7 +150,7 @@ class Evaluator:
     def _spelled(self, node: ast.AST, spelling: operators.Spelling, tensors: list[Tensor]) -> Any:
         name, arguments = spelling
         named = {keyword: (value, node) for keyword, value in arguments.items()}
-        return self.builder.call(self.builder.registry[name], node, tensors, [], named)
+        return self.builder.call(builtin(name), node, tensors, [], named)
 
     def _unary(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):

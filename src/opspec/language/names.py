@@ -27,6 +27,7 @@ def unknown_op(node: ast.expr, others: Collection[str], ops: Registry) -> Refusa
     helps = _our_spelling(name, ops) or did_you_mean(name, [*ops, *others])
     if isinstance(node, ast.Name):
         helps = helps or ("`opspec ops` lists the ops; `--specs FOLDER` adds your own",)
+        helps += ops.broken_packages
         return Refusal("E_NAME", node, f"there is no op named `{written}`", *helps)
     if name in ("append", "extend"):
         helps = ("lists do not change in place: write `items = items + [item]`",)

@@ -29,6 +29,7 @@ INITIALIZERS: dict[str, tuple[str, dict[str, Any]]] = {
     "kaiming_normal": ("kaiming_normal_", _KAIMING),
     "kaiming_uniform": ("kaiming_uniform_", _KAIMING),
 }
+NOT_RANDOM = ("constant_", "zeros_", "ones_", "eye_", "dirac_")
 NEEDS_MATRIX = ("eye_", "dirac_", "orthogonal_", "xavier_", "kaiming_")
 # torch.nn.init's own words for these arguments.
 _NONLINEARITIES = "linear conv1d conv2d conv3d sigmoid tanh relu leaky_relu selu"

@@ -12,6 +12,7 @@ from opspec.language.blocks import bind_parameters, define_block
 from opspec.language.builder import Builder
 from opspec.language.expressions import Evaluator
 from opspec.language.graph import Graph, Group, diagnose
+from opspec.language.overrides import check_override
 from opspec.language.source import Source
 from opspec.language.usage import unused
 from opspec.language.values import (
@@ -40,14 +41,16 @@ def unfold(
     outputs: Sequence[str],
     known: Mapping[str, Any],
     overrides: Mapping[str, Any],
+    stored: bool = False,
 ) -> Graph:
     """The graph of `source`, with its mistakes in `problems`.
 
     `inputs` maps each input's name to `None`, or to a count where it is a list of tensors.
     `known` holds constants that the text may use; `overrides` replace those that it assigns,
-    or fix a run-time size.
+    or fix a run-time size. A `stored` network's overrides are taken as they were.
     """
     unfolder = _Unfolder(source, registry, known, overrides)
+    unfolder.checks_overrides = not stored
     builder, variables = unfolder.builder, unfolder.evaluator.variables
     for name, count in inputs.items():
         tensors = tuple([builder.new_tensor() for _ in range(count or 1)])
@@ -97,6 +100,7 @@ class _Unfolder:
         self.evaluator = Evaluator(self.builder, self.globals, self.call_block)
         self.overrides = dict(overrides)
         self.first_values: dict[str, int] = {}
+        self.checks_overrides = True
         self.depth = 0
 
     def run(self, statements: list[ast.stmt]) -> Any:
@@ -172,7 +176,10 @@ class _Unfolder:
         if isinstance(target, ast.Name):
             overridable = overridable and target.id in self.overrides and variables is self.globals
             if overridable and not tensors_in(value):
-                value = self.evaluator.constants.bounded(target, self.overrides.pop(target.id))
+                given = self.evaluator.constants.bounded(target, self.overrides.pop(target.id))
+                if self.checks_overrides:
+                    check_override(target, value, given, self.builder)
+                value = given
             variables[target.id] = value
             if type(value) is int and self.depth == 0:
                 self.first_values.setdefault(target.id, value)

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable
 
 from opspec.expr.size import Dim
 from opspec.solve.step import Solution, Step, Type
-from opspec.spec.dtypes import BYTES
+from opspec.spec.dtypes import WEIGHT_BYTES
 
 
 def total_bytes(types: Iterable[Type]) -> Dim:
     total: Dim = 0
     for shape, dtype in types:
-        total += math.prod(shape, start=BYTES[dtype])
+        total += math.prod(shape, start=WEIGHT_BYTES[dtype])
     return total
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from opspec.diagnostics import error
@@ -17,7 +18,7 @@ from opspec.solve.blame import Inference, inferences
 from opspec.solve.network import solve_network
 from opspec.solve.step import Measure, Step, Type, Weight
 from opspec.solve.weights import solution_weights, total_macs
-from opspec.spec.registry import Registry
+from opspec.spec.registry import Registry, builtin_registry
 
 if TYPE_CHECKING:
     import torch
@@ -46,17 +47,18 @@ class Plan:
         source: Source | None = None,
     ) -> None:
         self.request, self.registry, self._runtime = request, registry, runtime
-        self.dtype = request.dtype
+        self.dtype, self.zoo = request.dtype, request.zoo
         # Not a method, which the solver would hold: a plan in a cycle waits for the collector.
         self._measure: Measure = lambda step: runtime().measure(step)
         self.attempt = solve_network(
             source or Source(request.text, request.file),
             request.shape,
-            registry,
+            _ops_for(request, registry),
             request.dtype,
             request.constants,
             request.fixed,
             self._measure,
+            request.stored is not None,
         )
         assert self.attempt.solution
         self.solution = self.attempt.solution
@@ -116,9 +118,9 @@ class Plan:
         return tuple(map(str, self.attempt.conditions))
 
     @property
-    def weights(self) -> dict[str, Weight]:
-        """Every parameter and buffer, by its `state_dict` key."""
-        return solution_weights(self.solution, self._measure)
+    def weights(self) -> Mapping[str, Weight]:
+        """Every parameter and buffer, by its `state_dict` key. It cannot be changed."""
+        return MappingProxyType(solution_weights(self.solution, self._measure))
 
     @property
     def parameters(self) -> int:
@@ -190,3 +192,9 @@ class Plan:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Plan, (self.request, self.registry, self._runtime)
+
+
+def _ops_for(request: Request, registry: Registry) -> Registry:
+    if request.stored:
+        return request.stored.registry(registry)
+    return builtin_registry() if request.zoo else registry

@@ -9,10 +9,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from attrs import evolve, field, frozen
 
+from opspec import resources
 from opspec.diagnostics import Error, did_you_mean, error, listing, read_text
 from opspec.expr.expression import NotationError
 from opspec.expr.pattern import Port, Signature, parse_axes
@@ -21,6 +22,9 @@ from opspec.language.values import MAX_DEPTH, MAX_ITEMS
 from opspec.solve.contract import run_time_names
 from opspec.spec.arguments import brief
 from opspec.spec.dtypes import PLAN_DTYPES, dtype_name
+
+if TYPE_CHECKING:
+    from opspec.plan.stored_ops import StoredOps
 
 _NO_CONTRACT = Signature((Port("x", None),), (Port("out", None),))
 
@@ -35,6 +39,8 @@ class Request:
     dtype: str
     constants: Mapping[str, Any] = field(factory=dict)
     fixed: Mapping[str, int] = field(factory=dict)
+    zoo: str | None = None
+    stored: StoredOps | None = None
 
     @property
     def sizes(self) -> tuple[str, ...]:
@@ -110,7 +116,14 @@ def make_request(
     items = itertools.count()
     values = {str(name): _constant(name, value, items) for name, value in (constants or {}).items()}
     signature = Signature(_retyped(inputs, input_dtype), outputs)
-    return Request(source.text, source.file, signature, compute, values)
+    return Request(source.text, source.file, signature, compute, values, zoo=_zoo_name(source))
+
+
+def _zoo_name(source: Source) -> str | None:
+    if not source.file.endswith(".opnet"):
+        return None
+    path = Path(source.file).resolve()
+    return path.stem if path.parent == resources.NETWORKS.resolve() else None
 
 
 def _override(signature: Signature, shape: str) -> Signature:

@@ -1,4 +1,4 @@
-"""Plans as JSON: what a plan is resolved from, and the identity of each op that it uses.
+"""Plans as JSON: what a plan is resolved from, and what each op that it uses was.
 
 Reading resolves the network again, so stored text gets every check and limit that other text does.
 """
@@ -12,23 +12,23 @@ from collections.abc import Callable, Mapping
 from textwrap import shorten
 from typing import Any
 
-from attrs import evolve, frozen
+from attrs import asdict, evolve, frozen
 
-from opspec.diagnostics import MAX_TEXT_BYTES, Diagnostic, Error, error
+from opspec.diagnostics import MAX_TEXT_BYTES, Error, error
 from opspec.expr.pattern import Port, Signature
 from opspec.language.source import Source
 from opspec.plan.plan import Plan, Runtime
 from opspec.plan.request import fix_sizes, make_request
-from opspec.solve.step import Solution, Step
+from opspec.plan.stored_ops import Origin, StoredOps, digest, first_release
 from opspec.spec.arguments import brief
 from opspec.spec.forms import BadKey, Form, Parsed, Record, TableOf, key
-from opspec.spec.model import TEXT, WHOLE
+from opspec.spec.model import EMPTY, TEXT, WHOLE
 from opspec.spec.registry import Registry
+from opspec.spec.upgrades import CallForm
 
-FORMAT = 1
+FORMAT = 2
 MAX_JSON_BYTES = 2 * MAX_TEXT_BYTES  # escapes make a network's text longer
 _NAME = "<stored plan>"
-_MAX_REPORTED = 20
 
 
 @frozen
@@ -42,10 +42,19 @@ class Stored:
     constants: Mapping[str, Any] = key(TableOf(Form()), "It holds the overridden constants.")
     sizes: Mapping[str, int] = key(TableOf(WHOLE), "It holds the fixed run-time sizes.")
     ops: Mapping[str, int] = key(TableOf(WHOLE), "It holds each op's version.")
+    zoo: str | None = key(TEXT, "It is the name of the zoo network that this is.", None)
+    origins: Mapping[str, Origin] = key(TableOf(Record(Origin)), "It says whose each op is.", EMPTY)
+    calls: Mapping[str, Mapping[str, CallForm]] | None = key(
+        TableOf(TableOf(Record(CallForm))), "It holds what each text's calls meant.", None
+    )
+
+    @property
+    def stored_ops(self) -> StoredOps:
+        return StoredOps(self.ops, self.origins, self.calls)
 
 
 def to_json(plan: Plan) -> str:
-    request = plan.request
+    request, ops = plan.request, StoredOps.of(plan.solution)
     stored = {
         "format": FORMAT,
         "network": request.text,
@@ -53,15 +62,20 @@ def to_json(plan: Plan) -> str:
         "dtype": request.dtype,
         "constants": dict(request.constants),
         "sizes": dict(request.fixed),
-        "ops": dict(sorted(_versions(plan.solution, set()).items())),
+        "ops": ops.versions,
+        "origins": {name: _stated(origin) for name, origin in ops.origins.items()},
+        "calls": {
+            caller: {name: _stated(form) for name, form in forms.items()}
+            for caller, forms in (ops.calls or {}).items()
+        },
+        **({"zoo": request.zoo} if request.zoo else {}),
     }
     return _within_limit(json.dumps(stored, indent=2))
 
 
 def from_json(text: str, registry: Registry, runtime: Callable[[], Runtime]) -> Plan:
     """The plan that `to_json` wrote. Its ops come from `registry` alone."""
-    stored = _parse(text)
-    _check_ops(stored.ops, registry)
+    stored = parse(text)
     source = Source(stored.network, _NAME)
     written = source.contract or Signature((), ())
     shape = Signature(
@@ -69,24 +83,24 @@ def from_json(text: str, registry: Registry, runtime: Callable[[], Runtime]) -> 
         _located(stored.shape.outputs, written.outputs),
     )
     request = make_request(source, shape, dtype=stored.dtype, constants=stored.constants)
-    plan = Plan(fix_sizes(request, stored.sizes), registry, runtime, source)
-    for name in sorted({step.op.name for step in plan.solution.steps} - stored.ops.keys()):
-        raise _malformed(f"`ops` does not give the version of `{name}`")
+    zoo = stored.zoo or first_release()["networks"].get(digest(stored.network))
+    request = evolve(fix_sizes(request, stored.sizes), zoo=zoo, stored=stored.stored_ops)
+    plan = Plan(request, registry, runtime, source)
+    used = {step.op for step in plan.solution.steps}
+    if unlisted := sorted(op.name for op in used if not stored.stored_ops.name_of(op)):
+        raise _malformed(f"`ops` does not give the version of `{unlisted[0]}`")
     return plan
 
 
-def _versions(solution: Solution, seen: set[Step]) -> dict[str, int]:
-    """The ops in use, with the parts of composites."""
-    versions = {}
-    for step in solution.steps:
-        if step not in seen:
-            seen.add(step)
-            versions[step.op.name] = step.op.spec.version
-            versions |= _versions(step.body, seen) if step.body else {}
-    return versions
+def _stated(record: Origin | CallForm) -> dict[str, object]:
+    """A record's keys, without those that have their defaults."""
+    keys = asdict(record)
+    return {
+        k: v for k, v in keys.items() if v or (k in ("version", "positional") and v is not None)
+    }
 
 
-def _parse(text: str) -> Stored:
+def parse(text: str) -> Stored:
     if not isinstance(text, str):
         raise error("E_ARGUMENT", f"a plan's JSON is text, not {type(text).__name__}")
     try:
@@ -104,28 +118,9 @@ def _parse(text: str) -> Stored:
     except BadKey as problem:
         place = ".".join(map(str, problem.key))
         raise _malformed(f"`{place[:80]}` {str(problem)[:1000]}") from None
-    if stored.format != FORMAT:
+    if stored.format < 1:
         raise _malformed(f"there is no format {brief(stored.format)}")
     return stored
-
-
-def _check_ops(versions: Mapping[str, int], registry: Registry) -> None:
-    problems = []
-    for name, version in versions.items():
-        identity = f"{name[:80]}@{brief(version)}"
-        if name not in registry:
-            message = f"the stored plan uses the op `{identity}`, and no spec has that name"
-            fix = "add the folder of its spec: `registry=opspec.Registry(folder)`, or `--specs`"
-            problems.append(Diagnostic("E_NAME", message, helps=(fix,)))
-        elif (spec := registry[name].spec).version != version:
-            message = f"the stored plan uses `{identity}`, but the spec here is `{spec.identity}`"
-            where = "release of opspec" if registry.is_builtin(name) else "spec"
-            fix = f"an op's version changes with its meaning: use the {where} that wrote the plan"
-            problems.append(Diagnostic("E_SPEC", message, helps=(fix,)))
-        if len(problems) == _MAX_REPORTED:
-            break
-    if problems:
-        raise Error(*problems)
 
 
 def _located(ports: tuple[Port, ...], written: tuple[Port, ...]) -> tuple[Port, ...]:

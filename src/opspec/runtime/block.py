@@ -115,7 +115,7 @@ class Network(Block, FollowsDtype):
     def _apply(self, fn: Any, recurse: bool = True) -> Self:
         # To or from the meta device torch makes new parameters, which would undo every tie.
         ties = tensors.ties_in(dict(self.named_parameters(remove_duplicate=False)))
-        super()._apply(fn, recurse)
+        super()._apply(tensors.keeping_complex(fn), recurse)
         tensors.tie(self, ties)
         return self
 

@@ -14,6 +14,7 @@ from opspec.plan.plan import Plan
 from opspec.plan.summary import weight_bytes
 from opspec.runtime import entry, initial, memory, tensors
 from opspec.runtime.block import Network, assemble
+from opspec.runtime.drawing import drawing
 from opspec.runtime.op_module import build_op, measure
 from opspec.runtime.wiring import Link, Wiring
 from opspec.spec.arguments import class_name
@@ -28,14 +29,14 @@ def build(plan: Plan, device: Any = None, seed: int | None = None) -> Network:
     memory.require(planned_bytes(plan), target)
     # Weights are drawn on the CPU in float32, so that a seed means the same on every device.
     workshop = target if target.type == "meta" else initial.CPU
-    stays = target == workshop and dtype is torch.get_default_dtype()
-
-    def leaf(node: Node) -> nn.Module:
-        module = initial.drawn(plan, node)
-        return module if stays and not node.weight_keys else module.to(target, dtype)
-
-    with initial.seeded(seed), initial.on_device(workshop):
-        model = _network(plan, leaf)
+    stays = target == workshop and dtype is torch.float32
+    leaves = {}
+    with drawing(seed), initial.on_device(workshop):
+        for node, module in initial.drawn_leaves(plan):
+            # A weight may be declared in one dtype and made in another, so all are cast.
+            is_ready = stays and not node.weight_keys
+            leaves[node.path] = module if is_ready else tensors.cast(module, target, dtype)
+    model = _network(plan, lambda node: leaves[node.path])
     tensors.tie(model, {key: w.tied_to for key, w in plan.weights.items() if w.tied_to})
     return model
 

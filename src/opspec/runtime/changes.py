@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch import nn
@@ -11,6 +11,7 @@ from opspec.runtime.block import Network
 from opspec.runtime.build import skeleton
 
 _PLAIN = (bool, int, float, str, tuple, type(None))
+_NO_EFFECT = ("training", "inplace")
 
 
 def changed_layers(model: Network) -> dict[str, str]:
@@ -18,14 +19,43 @@ def changed_layers(model: Network) -> dict[str, str]:
     return dict(_differences(model, skeleton(model.plan, share=True), ""))
 
 
+def settings(model: Network, changed: Iterable[str]) -> dict[str, dict[str, str]]:
+    """The class and the plain attributes of every layer at or below the `changed` ones."""
+    prefixes = tuple(f"{path}." if path else "" for path in changed)
+    return {
+        path: {"class": class_of(layer), **_attributes(layer)}
+        for path, layer in model.named_modules(remove_duplicate=False)
+        if f"{path}.".startswith(prefixes)
+    }
+
+
+def class_of(layer: object) -> str:
+    return type(layer).__name__.removeprefix("FSDP")
+
+
+def _attributes(layer: nn.Module) -> dict[str, str]:
+    public = {k: v for k, v in vars(layer).items() if k not in _NO_EFFECT and k[0] != "_"}
+    return {name: text for name, value in public.items() if (text := _shown(value))}
+
+
+def _shown(value: object) -> str | None:
+    """Text that is the same in every process, for a value that has any."""
+    if isinstance(value, tuple | list):
+        items = [_shown(item) for item in value]
+        return None if None in items else f"({', '.join(filter(None, items))})"
+    if isinstance(value, float) and value.is_integer():
+        return repr(int(value))
+    return repr(value) if isinstance(value, _PLAIN) else getattr(value, "__name__", None)
+
+
 def _differences(layer: Any, planned: Any, path: str) -> Iterator[tuple[str, str]]:
     if layer is None or planned is None:
         if layer is not planned:
-            yield path, type(layer).__name__
+            yield path, class_of(layer)
         return
     same = _behaviour(layer) == _behaviour(planned) and _shapes(layer) == _shapes(planned)
     if not (same and _same_settings(layer, planned)):
-        yield path, type(layer).__name__
+        yield path, class_of(layer)
         return
     for name in layer._modules | planned._modules:
         inner = f"{path}.{name}" if path else name

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import operator
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -16,26 +15,12 @@ from opspec.diagnostics import error
 from opspec.plan.nodes import Node
 from opspec.plan.plan import Plan
 from opspec.runtime import tensors
-from opspec.runtime.op_module import build_op
-from opspec.spec.arguments import brief
+from opspec.runtime.drawing import drawing
+from opspec.runtime.op_module import after_init, build_op
+from opspec.solve.step import Weight
 
 CPU = torch.device("cpu")
-# Builds draw from torch's one global generator, so they take turns.
-_DRAWING = threading.RLock()
 _DRAWS = (nn.init.uniform_, nn.init.normal_, nn.init.kaiming_uniform_)
-
-
-@contextmanager
-def seeded(seed: Any) -> Iterator[None]:
-    """With a seed, draws are repeatable and the global generator ends as it began."""
-    if seed is not None and (
-        isinstance(seed, bool) or not hasattr(seed, "__index__") or not -(2**63) <= seed < 2**64
-    ):
-        raise error("E_ARGUMENT", f"`seed` must be a 64-bit whole number, not {brief(seed)}")
-    with _DRAWING, torch.random.fork_rng(devices=[], enabled=seed is not None):
-        if seed is not None:
-            torch.default_generator.manual_seed(operator.index(seed))
-        yield
 
 
 def on_device(device: torch.device) -> Any:
@@ -43,17 +28,44 @@ def on_device(device: torch.device) -> Any:
     return nullcontext() if device == torch.get_default_device() else device
 
 
-def drawn(plan: Plan, node: Node) -> nn.Module:
+def drawn_leaves(plan: Plan) -> Iterator[tuple[Node, nn.Module]]:
+    """Each leaf's module in float32. Those with ties come last, once both ends are drawn."""
+    weights = plan.weights
+    ties = {key: weight.tied_to for key, weight in weights.items() if weight.tied_to}
+    shared = {*ties, *ties.values()}
+    held: list[tuple[Node, nn.Module]] = []
+    for node in plan.walk():
+        if node.step and not node.step.body:
+            module = _drawn(node, weights)
+            if shared.isdisjoint(node.weight_keys):
+                yield node, module
+            else:
+                held.append((node, module))
+    places = {
+        k: (module, k[len(node.path) + 1 :]) for node, module in held for k in node.weight_keys
+    }
+    for key, owner in ties.items():
+        module, name = places[owner]
+        tensors.assign(*places[key], operator.attrgetter(name)(module))
+    for node, module in held:
+        if node.step and not ties.keys().isdisjoint(node.weight_keys):
+            after_init(node.step, module)
+    yield from held
+
+
+def _drawn(node: Node, weights: Mapping[str, Weight]) -> nn.Module:
     """A leaf's module in float32, with the network's `init=` and `trainable=` applied."""
     assert node.step
     module = build_op(node.step)
     for key in node.weight_keys:
-        weight = plan.weights[key]
+        weight = weights[key]
         if not weight.buffer and (weight.init or not weight.trainable):
             parameter = module.get_parameter(key[len(node.path) + 1 :])
             parameter.requires_grad_(weight.trainable)
             if weight.init and not weight.tied_to:
                 getattr(nn.init, weight.init.function)(parameter, **dict(weight.init.arguments))
+    if any(weights[key].init for key in node.weight_keys):
+        after_init(node.step, module)
     return module
 
 
@@ -71,7 +83,7 @@ def undrawn() -> Iterator[None]:
     The meta device would do that too, but it would lose whatever a module computes and does not
     store, and its first use imports torch's compiler, which takes longer than the whole load.
     """
-    with seeded(0), on_device(CPU), _SkipDraws():
+    with drawing(0), on_device(CPU), _SkipDraws():
         yield
 
 
@@ -84,16 +96,13 @@ def reset(model: nn.Module, plan: Plan, seed: int | None) -> None:
             "E_WEIGHTS", message, None, 'give it memory first: model.to_empty(device="cpu")'
         )
     filled: set[int] = set()
-    with seeded(seed), on_device(CPU):
-        for node in plan.walk():
-            if node.step and not node.step.body:
-                for name, value in tensors.all_tensors(drawn(plan, node)).items():
-                    key = f"{node.path}.{name}"
-                    target, weight = targets.get(key), plan.weights.get(key)
-                    shared = weight and weight.tied_to and targets.get(weight.tied_to) is target
-                    if target is not None and target.shape == value.shape and not shared:
-                        tensors.fill(target, value.detach())
-                        filled.add(id(target))
+    with drawing(seed), on_device(CPU):
+        for node, drawn in drawn_leaves(plan):
+            for name, value in tensors.all_tensors(drawn).items():
+                target = targets.get(f"{node.path}.{name}")
+                if target is not None and target.shape == value.shape and id(target) not in filled:
+                    tensors.fill(target, value.detach())
+                    filled.add(id(target))
         # Layers that the user put in are reset in their own way.
         for module in list(model.modules())[1:]:
             own = [*module.parameters(recurse=False), *module.buffers(recurse=False)]

@@ -3,28 +3,34 @@
 from __future__ import annotations
 
 import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
 import torch
-from attrs import frozen
+from attrs import evolve, frozen
 from torch import nn
 
 from opspec.diagnostics import error
 from opspec.expr.scope import truth
 from opspec.expr.show import as_python, plain
 from opspec.expr.size import Symbol, leaves
+from opspec.runtime.drawing import drawing
 from opspec.runtime.generated import FollowsDtype, Generated, class_for
 from opspec.runtime.memory import META_HELP
 from opspec.runtime.snippets import Snippet, function
-from opspec.runtime.tensors import ties_in
+from opspec.runtime.tensors import cast, ties_in
 from opspec.solve.local import local_sizes
 from opspec.solve.step import Step, Weight
 from opspec.spec import python
 from opspec.spec.arguments import class_name
 from opspec.spec.dtypes import COMPUTE, dtype_name
-from opspec.spec.model import Code
+from opspec.spec.model import Code, Spec
 from opspec.spec.op import Op
+from opspec.spec.python import is_norm_weight
+
+_NORMS = (nn.LayerNorm, nn.RMSNorm, nn.GroupNorm, nn.modules.batchnorm._NormBase)
 
 
 @frozen(cache_hash=True)
@@ -59,10 +65,10 @@ class OpRecipe:
 
 def build_op(step: Step) -> nn.Module:
     """The step's module, in float32 on the default device."""
-    spec, table = step.op.spec, step.op.spec.torch
+    table = step.op.spec.torch
     assert table
     scope = dict(_scope(step))
-    try:
+    with _as_spec_error(step.op.spec):
         module = _run(step, table.module, scope) if _applies(step, table.module) else None
         if table.module and module is not None and not isinstance(module, nn.Module):
             raise TypeError(f"`module` must give an nn.Module, not {type(module).__name__}")
@@ -88,6 +94,27 @@ def build_op(step: Step) -> nn.Module:
         if table.setup and _applies(step, table.setup):
             members = {name: getattr(module, name) for name in _members(step.op)}
             _run(step, table.setup, scope | members)
+    return module  # type: ignore[no-any-return]
+
+
+def after_init(step: Step, module: nn.Module) -> None:
+    """Let the op fit itself to the first values that `init=` or `tie=` gave it."""
+    table = step.op.spec.torch
+    if table and table.after_init and _applies(step, table.after_init):
+        members = {name: getattr(module, name) for name in _members(step.op)}
+        with _as_spec_error(step.op.spec), torch.no_grad():
+            run_code(step, table.after_init.code, {"self": module, "module": module, **members})
+
+
+def run_code(step: Step, code: str, names: Mapping[str, object]) -> None:
+    """Run statements of the step's spec, which see its arguments and sizes and `names`."""
+    _run(step, Code(code=code), _scope(step) | dict(names))
+
+
+@contextmanager
+def _as_spec_error(spec: Spec) -> Iterator[None]:
+    try:
+        yield
     except Exception as problem:
         if isinstance(problem, MemoryError) or "can't allocate memory" in str(problem):
             message = f"there is not enough memory to build {spec.name}"
@@ -99,19 +126,24 @@ def build_op(step: Step) -> nn.Module:
             span = files[frames[-1].filename].line_span(frames[-1].lineno or 1)
         message = f"{spec.path.name}: cannot build {spec.name}: {type(problem).__name__}: {problem}"
         raise error("E_SPEC", message, span) from problem
-    return module  # type: ignore[no-any-return]
 
 
 def measure(step: Step) -> dict[str, Weight]:
     """The step's weights, read from a build that allocates nothing."""
-    with torch.device("meta"):
-        module = build_op(step).to(getattr(torch, step.compute))
-    return weights_of(module)
+    with drawing(), torch.device("meta"):
+        module = cast(build_op(step), torch.device("meta"), getattr(torch, step.compute))
+    return {
+        key: evolve(
+            weight, norm=weight.norm or is_norm_weight(step.op.spec, key, len(weight.shape))
+        )
+        for key, weight in weights_of(module).items()
+    }
 
 
 def weights_of(module: nn.Module) -> dict[str, Weight]:
     state = module.state_dict(keep_vars=True)
     ties = ties_in(state)
+    norms = [path for path, layer in module.named_modules() if isinstance(layer, _NORMS)]
     return {
         key: Weight(
             tuple(tensor.shape),
@@ -119,6 +151,7 @@ def weights_of(module: nn.Module) -> dict[str, Weight]:
             buffer=not isinstance(tensor, nn.Parameter),
             trainable=tensor.requires_grad,
             tied_to=ties.get(key),
+            norm=key.rpartition(".")[0] in norms,
         )
         for key, tensor in state.items()
     }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -43,6 +43,32 @@ def tie(module: nn.Module, ties: Mapping[str, str]) -> None:
     tensors = all_tensors(module) if ties else {}
     for key, owner in ties.items():
         assign(module, key, tensors[owner])
+
+
+def cast(module: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:
+    """What `module.to` does, but a complex tensor stays complex."""
+    return module._apply(caster(device, dtype))  # type: ignore[no-any-return, no-untyped-call]
+
+
+def caster(device: torch.device, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+    return keeping_complex(lambda t: t.to(device, dtype if t.is_floating_point() else None))
+
+
+def keeping_complex(convert: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """torch casts a complex tensor to a real dtype by dropping its imaginary part."""
+
+    def converted(tensor: Tensor) -> Tensor:
+        if not tensor.is_complex():
+            return convert(tensor)
+        parts = torch.view_as_real(tensor.resolve_conj())
+        result = convert(parts)
+        if result is parts or result.is_complex():
+            return tensor if result is parts else convert(tensor)
+        if result.element_size() < 4:  # few ops take complex numbers of half precision
+            result = parts.to(result.device, torch.float32)
+        return torch.view_as_complex(result)
+
+    return converted
 
 
 def is_sharded(tensor: Tensor) -> bool:

@@ -53,9 +53,10 @@ class Worked:
 
 class OpPage:
     def __init__(self, name: str, registry: Registry) -> None:
-        self.name, self.registry = name, registry
+        self.name, self.registry = name, registry[name].registry
         self.spec = spec = registry[name].spec
         self.builtin = registry.is_builtin(name)
+        self.replaces_builtin = registry.replaces_builtin(name)
         self.call = signature.call_form(spec)
         self.relation = signature.relation_line(spec)
         self.rules = signature.rules(spec)

@@ -61,7 +61,7 @@ class ReferencePlugin(BasePlugin[Options]):  # type: ignore[no-untyped-call]
     def on_serve(self, server: LiveReloadServer, /, **_: Any) -> LiveReloadServer:
         self.serving = True
         shipped = (resources.OPS, resources.NETWORKS, resources.TEMPLATES)
-        for folder in (*shipped, *self.settings.registry().folders, *self.settings.templates):
+        for folder in (*shipped, *self.settings.spec_folders(), *self.settings.templates):
             server.watch(str(folder))
         return server
 

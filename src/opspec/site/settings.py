@@ -8,7 +8,7 @@ from attrs import frozen
 
 from opspec.site.reference import Reference, reference
 from opspec.site.render import Templates
-from opspec.spec.folders import discover
+from opspec.spec.folders import installed_packages, project_folders
 from opspec.spec.registry import Registry
 
 CURVE_CACHE = Path(".cache", "opspec", "curves.json")
@@ -33,7 +33,10 @@ class Settings:
         )
 
     def registry(self) -> Registry:
-        return Registry(*self.specs, *discover(self.root))
+        return Registry(*self.specs, *project_folders(self.root))
+
+    def spec_folders(self) -> list[Path]:
+        return [*self.registry().folders, *(folder for folder, _ in installed_packages().folders)]
 
     def generate(self) -> Reference:
         cache = self.root / CURVE_CACHE if self.plots else None

@@ -77,4 +77,4 @@ class _Body:
         }
         absent = dict.fromkeys(op.input_names - inputs.keys())
         outputs = op.output_ports(step.given_args)
-        return unfold(self._source, op.registry, inputs, outputs, known | absent, {})
+        return unfold(self._source, op.parts, inputs, outputs, known | absent, {})

@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import define, field
 
-from opspec.diagnostics import Diagnostic, Error, Span, did_you_mean
+from opspec.diagnostics import Diagnostic, Error, Span
 from opspec.expr.expression import environment
 from opspec.expr.pack import Mismatch
 from opspec.expr.pattern import Axis, Port, Signature
@@ -16,7 +16,7 @@ from opspec.expr.scope import Need, Rule, Scope
 from opspec.expr.size import LARGEST, Dim, Shape, Size, Symbol, Unknown
 from opspec.language.source import Source
 from opspec.solve.program import SPEC_FAULTS
-from opspec.spec.dtypes import BYTES, COMPUTE
+from opspec.spec.dtypes import BYTES, COMPUTE, dtype_advice, dtype_name
 
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv)
 _FORMULA = (ast.Name, ast.Load, ast.Constant, ast.BinOp, *_ARITHMETIC)
@@ -77,12 +77,10 @@ class Contract:
         return inputs, [self._end(port, False, scope, env) for port in self.signature.outputs]
 
     def _end(self, port: Port, is_input: bool, scope: Scope, env: dict[str, Any]) -> End:
-        dtype = self.compute if port.dtype == COMPUTE else port.dtype
+        dtype = self.compute if port.dtype == COMPUTE else port.dtype and dtype_name(port.dtype)
         end = End(port.name, None, dtype, self.source.contract_span(port.extent))
         if dtype and dtype not in BYTES:
-            helps = did_you_mean(dtype.removeprefix("torch."), BYTES) or (
-                f"use one of {', '.join(BYTES)}",
-            )
+            helps = dtype_advice(dtype, BYTES)
             raise _refuse(end, f"`{dtype}` is not a dtype", *helps, code="E_DTYPE")
         if port.name in self.names:
             raise _refuse(end, f"`{port.name}` names both a tensor and a size")

@@ -46,10 +46,20 @@ def finish(step: Step, solve_body: SolveBody) -> None:
 
 
 def _uses(step: Step) -> Iterator[tuple[str, Any]]:
+    spec = step.op.spec
+    assert spec.torch
+    choices = {f"its weight `{key}`": entry for key, entry in (spec.weights or {}).items()}
+    codes = [*python.snippets(spec.torch), (("torch", "forward"), spec.torch.forward)]
+    for what, entry in [*choices.items(), *((f"its `{key[-1]}`", code) for key, code in codes)]:
+        when = entry.when if entry else None
+        if when and when.names <= step.env.keys():
+            yield f"whether {what} applies would depend on", truth(when.evaluate(step.env))
+        elif when:  # it also reads a name of `each`
+            read = tuple([step.env.get(name) for name in sorted(when.names)])
+            yield f"whether {what} applies would depend on", read
     for key, weight in declared_weights(step.op, step.env, step.compute).items():
         yield f"its weight `{key}` would have the shape", weight.shape
-    assert step.op.spec.torch
-    for _, code in python.snippets(step.op.spec.torch):
+    for _, code in python.snippets(spec.torch):
         if code.when is None or truth(code.when.evaluate(step.env)) is not False:
             for name in sorted(python.names(code.code)[0] & set(step.op.fixed_names)):
                 yield f"`{name}`, which its module is built with, would be", step.env.get(name)

@@ -29,12 +29,13 @@ def solve_network(
     constants: Mapping[str, Any],
     fixed: Mapping[str, int],
     measure: Measure,
+    stored: bool = False,
 ) -> Attempt:
     """An attempt that has a solution. `fixed` gives values to run-time sizes."""
     inputs = dict.fromkeys([port.name for port in signature.inputs], None)
     outputs = [port.name for port in signature.outputs]
     known = {name: RunTime() for name in run_time_names(signature)}
-    graph = unfold(source, registry, inputs, outputs, known, {**constants, **fixed})
+    graph = unfold(source, registry, inputs, outputs, known, {**constants, **fixed}, stored)
     contract = Contract(signature, source, compute, graph.constants)
     try:
         result = attempt(graph, contract.ends, settings(compute, measure))

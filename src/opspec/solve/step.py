@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from attrs import define, field
+from attrs import define, field, frozen
 
 from opspec.expr.scope import Need
 from opspec.expr.size import Dim, Shape
@@ -17,7 +17,7 @@ from opspec.spec.op import Op
 Type: TypeAlias = tuple[Shape, str]
 
 
-@define
+@frozen
 class Weight:
     """A parameter or a buffer. `tied_to` is the key of the weight whose tensor it shares."""
 
@@ -27,6 +27,8 @@ class Weight:
     trainable: bool = True
     init: Initializer | None = None
     tied_to: str | None = None
+    norm: bool = False
+    former_keys: tuple[str, ...] = ()  # what earlier versions of its op called it
 
 
 @define(eq=False)

@@ -8,7 +8,15 @@ from opspec.expr.functions import same
 from opspec.expr.scope import Need
 from opspec.expr.size import Shape, unknowns
 from opspec.solve.solver import TIE, Solver
-from opspec.solve.weights import Table, declared_weights, step_weights, tie_targets, ties_of
+from opspec.solve.weights import (
+    Table,
+    declared_weights,
+    present_key,
+    step_weights,
+    tie_targets,
+    ties_of,
+    with_former_keys,
+)
 
 
 def constrain_ties(solver: Solver) -> None:
@@ -20,7 +28,8 @@ def constrain_ties(solver: Solver) -> None:
         parts = key.split(".")
         for cut in range(1, len(parts)):
             if (index := calls.get(".".join(parts[:cut]))) is not None:
-                weight = _weights(solver, index).get(".".join(parts[cut:]))
+                table = _weights(solver, index)
+                weight = table.get(present_key(table, ".".join(parts[cut:])))
                 return (index, weight.shape) if weight else None
         return None
 
@@ -43,6 +52,6 @@ def _weights(solver: Solver, index: int) -> Table:
     if op is None or index not in solver.pending:
         return {}
     try:
-        return declared_weights(op, solver.pending[index].env, "")
+        return with_former_keys(op, declared_weights(op, solver.pending[index].env, ""))
     except Error:  # a formula that needs numbers, such as one with a float
         return {}

@@ -16,10 +16,13 @@ from opspec.expr.scope import Scope, truth
 from opspec.expr.show import show
 from opspec.expr.size import Dim, Size
 from opspec.language.graph import Call, Graph, Group
-from opspec.language.options import NEEDS_MATRIX
+from opspec.language.options import NEEDS_MATRIX, NOT_RANDOM
 from opspec.solve.program import SPEC_FAULTS, Program
 from opspec.solve.step import Measure, Solution, Step, Weight
+from opspec.spec.dtypes import weight_dtype
 from opspec.spec.op import Op
+from opspec.spec.python import is_norm_weight
+from opspec.spec.upgrades import former_keys
 
 Table = dict[str, Weight]
 # Takes the call or block at fault, a code, a message and helps.
@@ -37,8 +40,10 @@ def declared_weights(op: Op, sizes: Mapping[str, Any], compute: str) -> Table:
                 local = env | names if names else env
                 if entry.when is None or truth(entry.when.evaluate(local)) is True:
                     shape = tuple(entry.shape.evaluate(local))
-                    weight = Weight(shape, entry.dtype or compute, entry.buffer, not entry.buffer)
-                    table[key.format(**names)] = weight
+                    name, dtype = key.format(**names), weight_dtype(entry.dtype, compute)
+                    guess = entry.norm is None and is_norm_weight(op.spec, name, len(shape))
+                    norm = bool(entry.norm or guess)
+                    table[name] = Weight(shape, dtype, entry.buffer, not entry.buffer, norm=norm)
     except (*SPEC_FAULTS, Mismatch) as problem:
         raise Program.of(op).fault(str(entry.shape), problem) from None
     return table
@@ -47,17 +52,33 @@ def declared_weights(op: Op, sizes: Mapping[str, Any], compute: str) -> Table:
 def step_weights(step: Step, measure: Measure) -> Table:
     if step.weights is None:
         torch = step.op.spec.torch
+        table: Table = {}
         if step.body:
-            step.weights = solution_weights(step.body, measure)
+            table = solution_weights(step.body, measure)
         elif step.op.spec.weights is not None:
-            step.weights = declared_weights(step.op, step.env, step.compute)
+            table = declared_weights(step.op, step.env, step.compute)
         elif torch and (
             torch.module or torch.modules or torch.parameters or torch.buffers or torch.setup
         ):
-            step.weights = measure(step)
-        else:
-            step.weights = {}
+            table = measure(step)
+        step.weights = with_former_keys(step.op, table)
     return step.weights
+
+
+def with_former_keys(op: Op, table: Table) -> Table:
+    """A stored network's `init=`, `trainable=` and `tie=` still name weights in the old way."""
+    if not any(upgrade.renamed_weights for upgrade in op.spec.upgrades):
+        return table
+    return {
+        key: evolve(weight, former_keys=weight.former_keys + former_keys(key, op.spec.upgrades))
+        for key, weight in table.items()
+    }
+
+
+def present_key(table: Mapping[str, Weight], key: str) -> str:
+    if key in table:
+        return key
+    return next((new for new, weight in table.items() if key in weight.former_keys), key)
 
 
 def step_macs(step: Step) -> Dim | None:
@@ -105,6 +126,9 @@ def solution_weights(
                 keys.append(f"{path}.{key}")
                 if weight.tied_to:
                     weight = evolve(weight, tied_to=f"{path}.{weight.tied_to}")
+                if weight.former_keys:
+                    former = tuple([f"{path}.{old}" for old in weight.former_keys])
+                    weight = evolve(weight, former_keys=former)
                 table[keys[-1]] = weight
         node = member if isinstance(member, Group) else graph.calls[member]
         if node.options and complain:
@@ -142,9 +166,7 @@ def _apply_options(
     parameters = [key for key in own if not table[f"{path}.{key}"].buffer]
     for option in ("init", "trainable"):
         for pattern, value in getattr(node.options, option).items():
-            matches = [
-                k for k in parameters if fnmatchcase(k, pattern) or k.startswith(f"{pattern}.")
-            ]
+            matches = [k for k in parameters if _names(pattern, path, k, table[f"{path}.{k}"])]
             if not matches and (pattern != "*" or option == "init"):
                 has = (
                     f"its parameters are {listing(parameters[:12])}"
@@ -155,6 +177,9 @@ def _apply_options(
                 if pattern == "*":
                     message = "`init` has nothing to set: this node has no parameters"
                 complain(node, "E_NAME", message, *did_you_mean(pattern, parameters), has)
+            if option == "init" and value.function not in NOT_RANDOM:
+                # Random gains would scramble a norm, unless it is norms alone that were named.
+                matches = [k for k in matches if not table[f"{path}.{k}"].norm] or matches
             for key in matches:
                 weight = table[f"{path}.{key}"]
                 if option == "init" and not _suits(value.function, weight.shape):
@@ -163,6 +188,11 @@ def _apply_options(
                         complain(node, "E_ARGUMENT", message)
                     continue
                 table[f"{path}.{key}"] = evolve(weight, **{option: value})
+
+
+def _names(pattern: str, path: str, key: str, weight: Weight) -> bool:
+    keys = [key, *(old[len(path) + 1 :] for old in weight.former_keys)]
+    return any(fnmatchcase(name, pattern) or name.startswith(f"{pattern}.") for name in keys)
 
 
 def _suits(function: str, shape: tuple[int, ...]) -> bool:
@@ -179,7 +209,10 @@ def _tie(
     table: Table,
     complain: Complain,
 ) -> None:
-    found = next((name for name in tie_targets(path, target) if name in table), None)
+    key = present_key(table, f"{path}.{key}")[len(path) + 1 :]
+    targets = list(tie_targets(path, target))
+    former = (present_key(table, name) for name in targets)
+    found = next((name for name in itertools.chain(targets, former) if name in table), None)
     if key not in own:
         message = f"`tie` names `{key}`, which is not a weight of this node"
         return complain(node, "E_NAME", message, *did_you_mean(key, own))

@@ -11,7 +11,7 @@ import attrs
 from opspec.diagnostics import did_you_mean, listing
 from opspec.expr.equation import parse_equation
 from opspec.expr.pack import Pack
-from opspec.spec.dtypes import BYTES, COMPUTE
+from opspec.spec.dtypes import BYTES, COMPUTE, dtype_advice
 from opspec.spec.model import INT_MAX, Argument
 
 PRESET_KEYWORD = "policy"
@@ -107,7 +107,8 @@ def validator(argument: Argument) -> Callable[[Any], Any]:
                 return value
             if kind in ("str", "dtype"):
                 wanted = listing(map(repr, words), "or")
-                raise BadValue(f"must be {wanted}, not {brief(value)}", *did_you_mean(value, words))
+                advice = dtype_advice if kind == "dtype" else did_you_mean
+                raise BadValue(f"must be {wanted}, not {brief(value)}", *advice(value, words))
         elif value is None:
             if nullable:
                 return None

@@ -12,7 +12,7 @@ from opspec.expr.expression import Expression, nodes
 from opspec.expr.pattern import REST
 from opspec.spec import python
 from opspec.spec.arguments import CALL_OPTIONS, PRESET_KEYWORD, BadValue, validator
-from opspec.spec.dtypes import BYTES, COMPUTE, FAMILIES
+from opspec.spec.dtypes import BYTES, COMPUTE, FAMILIES, dtype_advice
 from opspec.spec.forms import BadKey, Key
 from opspec.spec.model import Spec
 from opspec.spec.schedule import axis_names, message_names, names_in
@@ -39,6 +39,7 @@ def check(spec: Spec) -> None:
         _check_bound(("relations", index, "message"), shown, known)
     _check_determined(spec)
     _check_body(spec, known)
+    _check_upgrades(spec)
 
 
 def _check_bound(key: Key, names: Collection[str], known: Collection[str]) -> None:
@@ -77,7 +78,7 @@ def _check_ports(spec: Spec) -> None:
         if port.axes is None or any(axis.kind == "hole" for axis in port.axes):
             raise BadKey(("shape",), f"`{port.name}` needs a name for each axis", "as in `x[B, D]`")
         if port.dtype and port.dtype not in dtypes:
-            helps = did_you_mean(port.dtype, dtypes) or (f"use {listing(dtypes, 'or')}",)
+            helps = dtype_advice(port.dtype, dtypes)
             raise BadKey(("shape",), f"`{port.dtype}` is not a dtype", *helps)
         if not port.variadic and any(axis.kind == "item" for axis in port.axes):
             raise BadKey(("shape",), f"`[i]` needs a variadic port, as in `*{port.name}[K[i]]`")
@@ -189,6 +190,15 @@ def _check_body(spec: Spec, known: set[str]) -> None:
     for helper in torch.helpers:
         statements = _parse(("torch", "helpers"), helper)
         visible |= {name for node in statements for name in python.names(_header(node))[1]}
+    if torch.forward:
+        _parse(("torch", "forward"), torch.forward.code)
+        if lost := python.lost_updates(torch.forward.code, torch.buffers):
+            raise BadKey(
+                ("torch", "forward"),
+                f"assigning to `{lost[0]}` makes a local name, and leaves the buffer as it was",
+                f"to update the buffer, write `{lost[0]}.copy_(...)` of a detached value",
+                "for a value that only this call uses, choose another name",
+            )
     forward = [(("torch", "forward"), torch.forward)] if torch.forward else []
     for key, code in (*python.snippets(torch), *forward):
         statements = _parse(key, code.code)
@@ -196,8 +206,27 @@ def _check_body(spec: Spec, known: set[str]) -> None:
         _check_bound(key, read - written, visible)
         is_expression = len(statements) == 1 and isinstance(statements[0], ast.Expr)
         returns = (isinstance(n, ast.Return) for node in statements[::-1] for n in nodes(node))
-        if not (is_expression or key[-1] == "setup" or any(returns)):
+        if not (is_expression or key[-1] in ("setup", "after_init") or any(returns)):
             raise BadKey(key, "gives no value", "end it with `return ...`")
+
+
+def _check_upgrades(spec: Spec) -> None:
+    own = [upgrade for upgrade in spec.upgrades if upgrade.owner == spec.name]
+    for index, upgrade in enumerate(own):
+        if upgrade.version >= spec.version:
+            message = f"is the version to start from, so it must be below {spec.version}"
+            raise BadKey(("upgrades", index, "version"), message)
+        if any(other.version == upgrade.version for other in own[:index]):
+            raise BadKey(("upgrades", index, "version"), "already has an upgrade")
+        # An argument of an earlier version is one of today's, or is removed on the way.
+        later = [name for other in own if other.version > upgrade.version for name in other.removed]
+        _check_bound(("upgrades", index, "args"), upgrade.args, {*spec.args, *later})
+        read = [*names_in(*upgrade.args.values()), *upgrade.defaults, *(upgrade.positional or ())]
+        if unknown := sorted({*read} - {*spec.args, *later, *upgrade.removed}):
+            message = f"`{unknown[0]}` is not an argument, and `removed` does not list it"
+            raise BadKey(("upgrades", index), message, *did_you_mean(unknown[0], spec.args))
+        if upgrade.weights is not None:
+            _parse(("upgrades", index, "weights"), upgrade.weights)
 
 
 def _header(node: ast.stmt) -> str:

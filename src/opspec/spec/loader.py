@@ -8,24 +8,47 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from attrs import evolve
+
 from opspec.diagnostics import Error, Span, error
 from opspec.spec.forms import BadKey, ListOf, Record, keys_of
-from opspec.spec.model import TEXT, File, Spec
+from opspec.spec.model import TEXT, File, Spec, Upgrade
 
 _loads = lru_cache(maxsize=64)(tomllib.loads)  # many specs extend the same fragment
 _ACCUMULATED = ("relations", "helpers")
-_NOT_INHERITED = ("examples", "extends", "related")
+_UPGRADES = ("upgrades",)
+_NOT_INHERITED = ("examples", "extends", "related", "upgrades")
 
 
-def load(name: str, file: File, find: Callable[[str], File]) -> Spec:
-    """The spec in `file`. `find` gives the files that it extends, and raises `BadKey` if none."""
+Table = dict[str, Any]
+# Gives the file that a name means to the file which extends it, or raises `BadKey`.
+Find = Callable[[str, File], File]
+
+
+def load(name: str, file: File, find: Find) -> Spec:
+    """The spec in `file`, with the keys of those that it extends."""
     files: list[File] = []
     try:
         table = _read(file, find, files, ())
-        spec: Spec = Record(Spec).read(table, (), name=name, files=tuple(files))
+        body = table.get("body")
+        builtin = any(f.is_builtin and parse_toml(f).get("body") == body for f in files)
+        spec: Spec = Record(Spec).read(
+            table, (), name=name, files=tuple(files), has_builtin_body=bool(body and builtin)
+        )
+        return _with_upgrades(spec)
     except BadKey as problem:
         raise located(problem, files) from None
-    return spec
+
+
+def _with_upgrades(spec: Spec) -> Spec:
+    """Each file's upgrades, which know the file that they are from."""
+    has_own_version = "version" in parse_toml(spec.files[0])
+    upgrades = [
+        evolve(upgrade, owner=file.path.stem, counts=file is spec.files[0] or not has_own_version)
+        for file in reversed(spec.files)
+        for upgrade in ListOf(Record(Upgrade)).read(parse_toml(file).get("upgrades", []), _UPGRADES)
+    ]
+    return evolve(spec, upgrades=tuple(upgrades)) if upgrades else spec
 
 
 def located(problem: BadKey, files: Sequence[File]) -> Error:
@@ -41,9 +64,7 @@ def located(problem: BadKey, files: Sequence[File]) -> Error:
     return error(problem.code, message, span or files[0].span(0, 1), *helps)
 
 
-def _read(
-    file: File, find: Callable[[str], File], seen: list[File], chain: tuple[File, ...]
-) -> dict[str, Any]:
+def _read(file: File, find: Find, seen: list[File], chain: tuple[File, ...]) -> Table:
     if file in chain:
         circle = " -> ".join(link.path.stem for link in (*chain, file))
         raise BadKey(("extends",), f"goes in a circle: {circle}")
@@ -53,7 +74,7 @@ def _read(
     table = parse_toml(file)
     merged: dict[str, Any] = {}
     for name in ListOf(TEXT).read(table.get("extends", []), ("extends",)):
-        base = _read(find(name), find, seen, (*chain, file))
+        base = _read(find(name, file), find, seen, (*chain, file))
         merged = _merge(merged, {k: v for k, v in base.items() if k not in _NOT_INHERITED})
     return _merge(merged, table)
 

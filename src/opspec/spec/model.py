@@ -9,10 +9,11 @@ from typing import Any
 
 from attrs import Factory, frozen
 
+from opspec import resources
 from opspec.diagnostics import CODES, Span
 from opspec.expr.expression import Expression
 from opspec.expr.pattern import Signature
-from opspec.spec.dtypes import BYTES, PLAN_DTYPES
+from opspec.spec.dtypes import PLAN_DTYPES, WEIGHT_BYTES
 from opspec.spec.forms import Form, Key, ListOf, Parsed, Record, Scalar, TableOf, key
 
 INT_MAX = 2**31 - 1
@@ -104,7 +105,17 @@ class Weight:
         EMPTY,
     )
     buffer: bool = key(FLAG, "A buffer: stored with the model, but not a parameter.", False)
-    dtype: str | None = key(Scalar(str, choices=tuple(BYTES)), "The plan's, unless given.", None)
+    dtype: str | None = key(
+        Scalar(str, choices=tuple(WEIGHT_BYTES)),
+        "The plan's, unless given. A complex one has the plan's precision, and at least float32's.",
+        None,
+    )
+    norm: bool | None = key(
+        FLAG,
+        "It is a norm's gain or offset, which a random `init=` for a whole layer leaves alone. "
+        "Unless given, that follows from its name, its torch layer and the op's category.",
+        None,
+    )
 
 
 @frozen
@@ -127,6 +138,9 @@ class Torch:
     parameters: Mapping[str, Code] = key(TableOf(CODE), "Parameters' first values, by name.", EMPTY)
     buffers: Mapping[str, Code] = key(TableOf(CODE), "Buffers' first values, by name.", EMPTY)
     setup: Code | None = key(CODE, "Statements run on the new module, `self`, once.", None)
+    after_init: Code | None = key(
+        CODE, "Statements run on `self` once `init=` or `tie=` has replaced a first value.", None
+    )
     forward: Code | None = key(
         CODE, "The outputs, from the inputs. Beside `module`, it calls that as `module(x)`.", None
     )
@@ -178,11 +192,52 @@ class Example:
 
 
 @frozen
+class Upgrade:
+    """An entry of `[[upgrades]]`: how a stored call and its weights reach the next version."""
+
+    owner: str = ""  # the spec whose file has it
+    counts: bool = True  # false if it is inherited by an op that numbers its own versions
+    version: int = key(WHOLE, "The version that it starts from.")
+    positional: tuple[str, ...] | None = key(
+        ListOf(TEXT), "That version's positional arguments, if they have changed.", None
+    )
+    defaults: Mapping[str, Any] = key(
+        TableOf(Form()), "That version's defaults, where they have changed.", EMPTY
+    )
+    args: Mapping[str, Expression] = key(
+        TableOf(FORMULA), "The next version's arguments, from that version's.", EMPTY
+    )
+    removed: tuple[str, ...] = key(ListOf(TEXT), "Arguments that the next version lacks.", ())
+    renamed_weights: Mapping[str, str] = key(
+        TableOf(TEXT), "The new key of a weight, or of a submodule, by its old one.", EMPTY
+    )
+    weights: str | None = key(
+        TEXT,
+        "Statements that change the dict `weights`, after the renaming. They see the call's "
+        "arguments and sizes, as the present version names them.",
+        None,
+    )
+
+    @property
+    def identity(self) -> str:
+        return f"{self.owner}@{self.version}"
+
+    @property
+    def new_names(self) -> frozenset[str]:
+        """The arguments that it sets and does not read."""
+        return frozenset(self.args).difference(*[value.names for value in self.args.values()])
+
+
+@frozen
 class File:
     """A spec file as it was read."""
 
     path: Path
     text: str
+
+    @property
+    def is_builtin(self) -> bool:
+        return self.path.is_relative_to(resources.OPS)
 
     def locate(self, where: Key) -> Span | None:
         """The line of a key, or of its nearest parent that is found. `tomllib` keeps no places."""
@@ -216,6 +271,7 @@ class Spec:
 
     name: str
     files: tuple[File, ...]
+    has_builtin_body: bool
     version: int = key(WHOLE, "Raise it when stored models would no longer mean the same.")
     category: str = key(TEXT, "The section of the index that lists the op.")
     summary: str = key(TEXT, "One line for the index, as plain text.")
@@ -255,6 +311,9 @@ class Spec:
     verify: Verify = key(Record(Verify), "Hints for generated cases.", Factory(Verify))
     unsupported: Mapping[str, str] = key(
         TableOf(TEXT), "What the op cannot do (`compile`, `export`, `onnx`...), with why.", EMPTY
+    )
+    upgrades: tuple[Upgrade, ...] = key(
+        ListOf(Record(Upgrade)), "How stored models of earlier versions are read.", ()
     )
     examples: tuple[Example, ...] = key(ListOf(Record(Example)), "Examples, which are tests.", ())
 

@@ -25,6 +25,7 @@ from opspec.spec.forms import BadKey
 from opspec.spec.loader import located
 from opspec.spec.model import Spec
 from opspec.spec.schedule import names_in, schedule
+from opspec.spec.upgrades import CallForm
 
 if TYPE_CHECKING:
     from opspec.spec.registry import Registry
@@ -33,8 +34,12 @@ if TYPE_CHECKING:
 class Op:
     """What a registry holds under a name. A call's arguments are a tuple in `names` order."""
 
-    def __init__(self, spec: Spec, registry: Registry) -> None:
-        self.spec, self.name, self.registry = spec, spec.name, registry
+    def __init__(
+        self, spec: Spec, registry: Registry, parts: Registry, written_as: CallForm | None = None
+    ) -> None:
+        """`parts` has the ops that a body calls. `written_as` is for a stored plan's calls."""
+        self.written_as, self.is_builtin = written_as, spec.files[0].is_builtin
+        self.spec, self.name, self.registry, self.parts = spec, spec.name, registry, parts
         try:
             check(spec)
             self.schedule = schedule(spec)
@@ -117,7 +122,9 @@ class Op:
         for weight in (spec.weights or {}).values():
             names |= names_in(weight.shape, weight.when, *weight.each.values())
         for _, code in python.snippets(spec.torch) if spec.torch else ():
-            names |= python.names(code.code)[0]
+            names |= python.names(code.code)[0] | names_in(code.when)
+        if spec.torch and spec.torch.forward:
+            names |= names_in(spec.torch.forward.when)
         behind = [order.depends[action.subject] for action in order.late if action.subject in names]
         return tuple(sorted(names.union(*behind) & self.value_names))
 

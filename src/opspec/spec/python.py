@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import ast
+import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 
 from opspec.expr.expression import QUIET, nodes
 from opspec.spec.forms import Key
-from opspec.spec.model import Code, Torch
+from opspec.spec.model import Code, Spec, Torch
 
 PROVIDED = frozenset({"torch", "nn", "F", "math"})
+# Methods that give a tensor's own values in another shape or dtype.
+_SAME_VALUES = re.compile(
+    r"(view|reshape|expand|type)(_as)?|(un)?(squeeze|flatten)|transpose|permute|movedim|narrow|t|T"
+    r"|to|float|double|half|bfloat16|contiguous|clone|detach|data|\w*[^_]_"
+)
+_NORM_NAME = re.compile(r"norm[\d_]*(weight|bias|gain|scale)?$")
+_TORCH_NORM = re.compile(r"(torch\.)?nn\.\w*Norm\w*")
 
 
 def snippets(torch: Torch) -> Iterator[tuple[Key, Code]]:
@@ -23,6 +31,8 @@ def snippets(torch: Torch) -> Iterator[tuple[Key, Code]]:
             yield ("torch", table, name), code
     if torch.setup:
         yield ("torch", "setup"), torch.setup
+    if torch.after_init:
+        yield ("torch", "after_init"), torch.after_init
 
 
 def parse(code: str) -> ast.Module:
@@ -57,3 +67,45 @@ def called(body: str) -> set[str]:
     calls = [node.func for node in parts if isinstance(node, ast.Call)]
     blocks = {node.name for node in parts if isinstance(node, ast.FunctionDef)}
     return {call.id for call in calls if isinstance(call, ast.Name)} - blocks
+
+
+def lost_updates(forward: str, buffers: Collection[str]) -> list[str]:
+    """The buffers whose names `forward` gives new values, which it then does not store."""
+    parts = nodes(parsed(forward))
+    kept: set[ast.AST] = {node.target for node in parts if isinstance(node, ast.AugAssign)}
+    stored = set()
+    for node in parts:
+        match node:
+            case ast.Assign([ast.Name(name) as target], value) if _is_view_of(value, name):
+                kept.add(target)
+            case ast.Attribute(ast.Name("self"), name, ast.Store()):
+                stored.add(name)
+            case ast.Attribute(ast.Attribute(ast.Name("self"), name), "copy_" | "data"):
+                stored.add(name)
+    assigned = [n for n in parts if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+    return sorted({n.id for n in assigned if n not in kept and n.id in buffers} - stored)
+
+
+def _is_view_of(value: ast.expr, name: str) -> bool:
+    match value:
+        case ast.Call(inner) | ast.Subscript(inner):
+            return _is_view_of(inner, name)
+        case ast.Attribute(inner, method):
+            return bool(_SAME_VALUES.fullmatch(method)) and _is_view_of(inner, name)
+    return isinstance(value, ast.Name) and value.id == name
+
+
+def is_norm_weight(spec: Spec, key: str, rank: int) -> bool:
+    """Whether a parameter is a norm's: by the op's category, its name or its torch layer."""
+    *path, name = key.split(".")
+    is_named_so = (rank <= 1 or not path) and _NORM_NAME.search(".".join(path) or name)
+    if is_named_so or (spec.category == "normalization" and not path):
+        return True
+    table = spec.torch or Torch()
+    code = table.modules[path.pop(0)] if path and path[0] in table.modules else table.module
+    last = parsed(code.code).body[-1] if code else None
+    layer = last.value if isinstance(last, ast.Expr | ast.Return) else None
+    for part in path:  # into nn.Sequential(...)
+        inner = layer.args if isinstance(layer, ast.Call) and part.isdecimal() else []
+        layer = inner[int(part)] if inner and int(part) < len(inner) else None
+    return isinstance(layer, ast.Call) and bool(_TORCH_NORM.fullmatch(ast.unparse(layer.func)))

@@ -8,105 +8,173 @@ import threading
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+
+from attrs import frozen
 
 from opspec import resources
-from opspec.diagnostics import did_you_mean, error, read_text
+from opspec.diagnostics import Error, did_you_mean, error, listing, read_text
 from opspec.spec import python
+from opspec.spec.folders import installed_packages, project_folders, spec_files
 from opspec.spec.forms import BadKey
 from opspec.spec.loader import load, located
 from opspec.spec.model import File
 from opspec.spec.op import Op
 
 _LOADING = threading.RLock()
-NOT_SPECS = ("pyproject.toml", "zensical.toml", "ruff.toml")
+
+
+@frozen
+class Offer:
+    """A spec that is not built in: in an installed package, in a named folder, or in both."""
+
+    path: Path
+    package: str = ""
+    named: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.path} (of {self.package})" if self.package else str(self.path)
 
 
 class Registry(Mapping[str, Op]):
-    """The built-in ops, plus the specs in `folders` and their subfolders.
+    """The built-in ops, those of installed packages, and the specs in and below `folders`.
 
-    A file whose name starts with `_` is a fragment for others to extend, and not an op.
+    Any other op wins over a built-in of its name. A name that two others have is an error where
+    it is used, and is not listed. A file whose name starts with `_` is a fragment for specs to
+    extend, and not an op.
     """
 
     def __init__(self, *folders: str | os.PathLike[str]) -> None:
         self.folders = tuple(Path(folder).absolute() for folder in folders)
-        self._paths = dict(_builtin_paths())
-        self._files: dict[str, File] = {}
-        self._ops: dict[str, Op] = {}
+        self._start(_offers(self.folders))
+        self.broken_packages = installed_packages().broken
+
+    def _start(self, offers: dict[str, list[Offer]]) -> None:
+        self.offers = offers
+        self._files: dict[Path, File] = {}
+        self._ops: dict[Path, Op] = {}
         self._loading: list[str] = []
-        for folder in self.folders:
-            _index(folder, self._paths)
 
     def __getitem__(self, name: str) -> Op:
-        if name not in self._ops:
-            if name not in self:
-                raise KeyError(name)
-            # Built-in ops are shared, so that every registry gains from the same cached work.
-            shared = self.is_builtin(name) and self is not builtin_registry()
-            with _LOADING:
-                if name not in self._ops:
-                    self._ops[name] = builtin_registry()[name] if shared else self._load(name)
-        return self._ops[name]
+        if name not in self:
+            raise KeyError(name)
+        return self.offered(self._offer(name)) if name in self.offers else builtin(name)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._paths and not str(name).startswith("_")
+        return (name in self.offers or name in _builtin_paths()) and not str(name).startswith("_")
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted(name for name in self._paths if name in self))
+        names = (_builtin_paths().keys() | self.offers.keys()) - self.clashes.keys()
+        return iter(sorted(name for name in names if name in self))
 
     def __len__(self) -> int:
-        return sum(name in self for name in self._paths)
+        return sum(1 for _ in self)
 
     def __repr__(self) -> str:
         return f"Registry({', '.join(repr(str(folder)) for folder in self.folders)})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # The specs in use travel too, so that a pickled model opens where their folder is not.
-        files = {name: file for name, file in self._files.items() if not self.is_builtin(name)}
-        return _with_files, (files,)
+        used = {
+            name: read
+            for name, offers in self.offers.items()
+            if (read := [offer for offer in offers if offer.path in self._files])
+        }
+        return _of_offers, (used, dict(self._files))
+
+    @property
+    def clashes(self) -> dict[str, str]:
+        """For each name that several specs have, a sentence that lists them."""
+        return {name: _clash(offers) for name, offers in self.offers.items() if len(offers) > 1}
 
     def path(self, name: str) -> Path:
-        return self._paths[name]
+        return self._offer(name).path if name in self.offers else _builtin_paths()[name]
 
     def is_builtin(self, name: str) -> bool:
-        return name in _builtin_paths()
+        return name in _builtin_paths() and name not in self.offers
+
+    def replaces_builtin(self, name: str) -> bool:
+        return name in _builtin_paths() and name in self.offers
+
+    def is_current(self) -> bool:
+        """Whether no spec has been added, removed or edited since it was read."""
+        try:
+            edited = (read_text(p, "E_SPEC") != f.text for p, f in tuple(self._files.items()))
+            same_packages = self.broken_packages == installed_packages().broken
+            return same_packages and self.offers == _offers(self.folders) and not any(edited)
+        except Error:
+            return False
 
     def wrapping(self, layer: str) -> str | None:
         """The built-in op whose spec speaks most of `nn.<layer>`, without loading any."""
         mention = re.compile(rf"`nn\.{re.escape(layer)}\b")
         ops = builtin_registry()
-        counts = {name: len(mention.findall(ops._file(name).text)) for name in ops}
+        counts = {name: len(mention.findall(ops._read(ops.path(name)).text)) for name in ops}
         best = max(counts, key=lambda name: (counts[name], -len(name)))
         return best if counts[best] else None
 
-    def _file(self, name: str) -> File:
-        if name not in self._paths:
-            helps = did_you_mean(name, self._paths)
-            raise BadKey(("extends",), f"there is no spec named `{name}`", *helps)
-        if name not in self._files:
-            self._files[name] = File(self._paths[name], read_text(self._paths[name], "E_SPEC"))
-        return self._files[name]
+    def offered(self, offer: Offer) -> Op:
+        """The op of one offer, whether or not another has its name."""
+        return self._op_at(offer.path)
 
-    def _load(self, name: str) -> Op:
-        op = Op(load(name, self._file(name), self._file), self)
-        self._loading.append(name)
+    def _offer(self, name: str) -> Offer:
+        first, *others = self.offers[name]
+        if others:
+            fix = "rename or uninstall one; or choose a package's by naming its folder with --specs"
+            raise error("E_SPEC", _clash([first, *others]), None, fix)
+        return first
+
+    def _op_at(self, path: Path) -> Op:
+        if path not in self._ops:
+            with _LOADING:
+                if path not in self._ops:
+                    self._ops[path] = self._load(path)
+        return self._ops[path]
+
+    def _read(self, path: Path) -> File:
+        if path not in self._files:
+            self._files[path] = File(path, read_text(path, "E_SPEC"))
+        return self._files[path]
+
+    def _base(self, name: str, extending: File) -> File:
+        """A built-in extends only built-ins, and so does a spec that extends its own name."""
+        is_own_name = extending.path.stem == name and name in _builtin_paths()
+        if name in self.offers and not (extending.is_builtin or is_own_name):
+            # Two packages may each have a fragment of one name.
+            offers = self.offers.get(extending.path.stem, ())
+            package = next((o.package for o in offers if o.path == extending.path), "")
+            own = [offer for offer in self.offers[name] if offer.package == package]
+            return self._read((own[0] if len(own) == 1 else self._offer(name)).path)
+        if name not in _builtin_paths():
+            helps = did_you_mean(name, [*self.offers, *_builtin_paths()])
+            raise BadKey(("extends",), f"there is no spec named `{name}`", *helps)
+        return builtin_registry()._read(_builtin_paths()[name])
+
+    def _load(self, path: Path) -> Op:
+        spec = load(path.stem, self._read(path), self._base)
+        op = Op(spec, self, builtin_registry() if spec.has_builtin_body else self)
+        self._loading.append(spec.name)
         try:
-            for part in sorted(python.called(op.spec.body or "") & self._paths.keys()):
+            # A built-in cannot lead back to another's op, so only those are followed.
+            for part in sorted(python.called(spec.body or "") & op.parts.offers.keys()):
                 if part in self._loading:
                     circle = " -> ".join([*self._loading[self._loading.index(part) :], part])
                     message = f"composites contain each other: {circle}"
                     problem = BadKey(("body",), message, "build one of them from other ops")
-                    raise located(problem, op.spec.files)
-                if not self.is_builtin(part):  # a built-in cannot lead back to a user's op
-                    self.get(part)
+                    raise located(problem, spec.files)
+                self.get(part)
         finally:
             self._loading.pop()
         return op
 
 
+def builtin(name: str) -> Op:
+    """A built-in op, whatever else has its name. Every registry shares these."""
+    return builtin_registry()._op_at(_builtin_paths()[name])
+
+
 @cache
 def builtin_registry() -> Registry:
-    return Registry()
+    return _of_offers({}, {})
 
 
 def forget_builtins() -> None:
@@ -115,33 +183,74 @@ def forget_builtins() -> None:
     _builtin_paths.cache_clear()
 
 
-def _with_files(files: dict[str, File]) -> Registry:
-    registry = Registry()
+def project_registry(*folders: str | os.PathLike[str]) -> Registry:
+    """The ops of `folders`, and of the project that holds the working directory."""
+    return Registry(*folders, *_folders_here())
+
+
+_latest: list[Registry] = []
+
+
+def default_registry() -> Registry:
+    """`project_registry()`. While no spec changes it is the same one, with its ops loaded."""
+    for registry in _latest:
+        if registry.folders == tuple(_folders_here()) and registry.is_current():
+            return registry
+    _latest[:] = [registry := project_registry()]
+    return registry
+
+
+def _folders_here() -> list[Path]:
+    try:
+        return project_folders(Path.cwd())
+    except FileNotFoundError:  # the working directory was removed
+        return []
+
+
+def _of_offers(offers: dict[str, list[Offer]], files: dict[Path, File]) -> Registry:
+    registry = Registry.__new__(Registry)
+    registry.folders, registry.broken_packages = (), ()
+    registry._start(offers)
     registry._files |= files
-    registry._paths |= {name: file.path for name, file in files.items()}
     return registry
 
 
 @cache
 def _builtin_paths() -> dict[str, Path]:
-    paths: dict[str, Path] = {}
-    _index(resources.OPS, paths)
-    return paths
+    return {path.stem: path for path in spec_files(resources.OPS)}
 
 
-def _index(folder: Path, paths: dict[str, Path]) -> None:
-    if not folder.is_dir():
-        reason = "is a file: name its folder" if folder.exists() else "does not exist"
-        raise error("E_SPEC", f"the spec folder {folder} {reason}")
-    for parent, folders, files in os.walk(folder):
-        if "pyvenv.cfg" in files:
-            folders.clear()
+def _offers(folders: tuple[Path, ...]) -> dict[str, list[Offer]]:
+    offers: dict[str, list[Offer]] = {}
+    for folder, package in installed_packages().folders:
+        for path in spec_files(folder) if folder.is_dir() else ():
+            known = offers.setdefault(path.stem, [])
+            if not any(_same_file(offer.path, path) for offer in known):
+                known.append(Offer(path, package))
+    named: dict[str, Path] = {}
+    for path in [path for folder in folders for path in spec_files(folder)]:
+        name = path.stem
+        if not _same_file(first := named.setdefault(name, path), path):
+            raise error("E_SPEC", _clash([Offer(first), Offer(path)]), None, f"rename {path}")
+        if first is not path or _same_file(_builtin_paths().get(name), path):
             continue
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for file in sorted(files):
-            if file.endswith(".toml") and file not in NOT_SPECS and not file.startswith("."):
-                name, path = file.removesuffix(".toml"), Path(parent, file)
-                first = paths.setdefault(name, path)
-                if first is not path and first.resolve() != path.resolve():
-                    message = f"two specs are named `{name}`: {first} and {path}"
-                    raise error("E_SPEC", message, None, f"rename {path}")
+        # Naming a package's folder, or its source, chooses that package's spec over any other's.
+        packaged = offers.get(name, [])
+        chosen = [offer.package for offer in packaged if _same_text(offer.path, path)]
+        offers[name] = (
+            [Offer(path, chosen[0], True)] if chosen else [Offer(path, "", True), *packaged]
+        )
+    return offers
+
+
+def _same_file(first: Path | None, second: Path) -> bool:
+    return first is second or (first is not None and first.resolve() == second.resolve())
+
+
+def _same_text(first: Path, second: Path) -> bool:
+    return _same_file(first, second) or read_text(first, "E_SPEC") == read_text(second, "E_SPEC")
+
+
+def _clash(offers: list[Offer]) -> str:
+    count = "two" if len(offers) == 2 else str(len(offers))
+    return f"{count} specs are named `{offers[0].path.stem}`: {listing(offers)}"

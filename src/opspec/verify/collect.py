@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from opspec.diagnostics import Error
-from opspec.spec.folders import discover
+from opspec.spec.folders import project_folders
 from opspec.spec.registry import Registry
 from opspec.verify.failure import Failure
 from opspec.verify.suite import OpTest, op_tests
@@ -21,7 +21,7 @@ def collector_for(path: Path, parent: pytest.Collector) -> pytest.Collector | No
     """A collector if `path` is an op in one of the spec folders of the project that holds it."""
     registries = parent.config.stash.setdefault(_REGISTRIES, {})
     try:
-        folders = tuple(discover(path.parent))
+        folders = tuple(project_folders(path.parent))
         if not any(path.resolve().is_relative_to(folder.resolve()) for folder in folders):
             return None
         if folders not in registries:

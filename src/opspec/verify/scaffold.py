@@ -14,7 +14,8 @@ from opspec import resources
 from opspec.diagnostics import error
 from opspec.language.constants import FUNCTIONS
 from opspec.language.options import INITIALIZERS
-from opspec.spec.registry import NOT_SPECS, Registry
+from opspec.spec.folders import NOT_SPECS
+from opspec.spec.registry import Registry
 from opspec.spec.schema import json_schema
 
 SCHEMA_FILE = "spec.schema.json"

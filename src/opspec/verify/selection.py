@@ -7,7 +7,7 @@ from pathlib import Path
 
 from opspec import resources
 from opspec.diagnostics import Error, did_you_mean, error
-from opspec.spec.registry import Registry
+from opspec.spec.registry import Offer, Registry
 
 
 def select(targets: Sequence[str], registry: Registry) -> tuple[Registry, list[str]]:
@@ -45,7 +45,7 @@ def _including(path: Path, registry: Registry) -> Registry:
         return Registry(*registry.folders, path.parent)
     except Error:
         # Its folder may be no spec folder at all, with unrelated TOML files whose names clash.
-        if path.stem in registry:
+        if path.stem in registry.offers:
             raise
         return _WithSiblings(path, *registry.folders)
 
@@ -54,7 +54,8 @@ class _WithSiblings(Registry):
     def __init__(self, path: Path, *folders: Path) -> None:
         super().__init__(*folders)
         for sibling in path.parent.glob("*.toml"):
-            self._paths.setdefault(sibling.stem, sibling)
+            if sibling == path or sibling.stem not in self:
+                self.offers.setdefault(sibling.stem, [Offer(sibling, named=True)])
 
 
 def _under(path: Path, registry: Registry) -> list[str]:
