@@ -126,16 +126,20 @@ def load_weights(
 
 
 def export_onnx(
-    model: torch.nn.Module, path: str | os.PathLike[str], *example_inputs: torch.Tensor
+    model: torch.nn.Module,
+    path: str | os.PathLike[str],
+    *example_inputs: torch.Tensor,
+    guard: bool = True,
 ) -> None:
     """Write a model as ONNX, once onnxruntime has been seen to give the model's own outputs.
 
-    Ports keep their names and run-time sizes stay dynamic. The check uses random inputs of several
-    sizes, and `example_inputs` too if they are given.
+    Ports keep their names and run-time sizes stay dynamic. The check uses random inputs of many
+    sizes, and `example_inputs` too if they are given. The file refuses sizes that break the plan's
+    conditions, unless `guard` is false.
     """
     from opspec.runtime import onnx_export
 
-    onnx_export.export_onnx(model, path, example_inputs)
+    onnx_export.export_onnx(model, path, example_inputs, guard)
 
 
 def freeze(

@@ -20,21 +20,48 @@ _NEARBY = 1024
 
 def test_source(plan: Plan) -> str:
     """A Python expression that is true when the inputs meet the contract."""
-    places = _places(plan)
-    code = {name: f"_shape_{port}[{axis}]" for name, (port, axis) in places.items()}
-    tests, sizes = [], []
+    tests = []
     for name, (shape, dtype) in plan.input_types.items():
         tests.append(f"_isinstance({name}, _Tensor)")
         if dtype == plan.dtype:
             tests.append(f"({name}.dtype is self.compute or _adapts(self, {name}))")
         else:
             tests.append(f"{name}.dtype is _torch.{dtype}")
-        tests.append(f"_len(_shape_{name} := {name}.shape) == {len(shape)}")
-        for axis, size in enumerate(shape):
-            wanted = ">= 1" if (name, axis) in places.values() else f"== {as_python(size, code)}"
-            sizes.append(f"_shape_{name}[{axis}] {wanted}")
-    conditions = [f"({as_python(entry.condition, code)})" for entry in plan.attempt.conditions]
-    return " and ".join([*tests, *sorted(sizes, key=lambda test: "==" in test), *conditions])
+        tests.append(f"_len({shape_name(name)} := {name}.shape) == {len(shape)}")
+        tests += [
+            f"{shape_name(name)}[{axis}] == {size}"
+            for axis, size in enumerate(shape)
+            if isinstance(size, int)
+        ]
+    tests += [f"{shape_name(port)}[{axis}] >= 1" for port, axis in _places(plan).values()]
+    return " and ".join([*tests, *(f"({source})" for source in size_needs(plan).values())])
+
+
+def shape_name(port: str) -> str:
+    return f"_shape_{port}"
+
+
+def size_needs(plan: Plan) -> dict[str, str]:
+    """What run-time axes must meet: the text of each need, and its Python on the `shape_name`s."""
+    places = _places(plan)
+    code = {name: f"{shape_name(port)}[{axis}]" for name, (port, axis) in places.items()}
+    needs = {str(entry): as_python(entry.condition, code) for entry in plan.attempt.conditions}
+    for port, axis in derived_axes(plan):
+        size = plan.input_types[port][0][axis]
+        source = f"{shape_name(port)}[{axis}] == {as_python(size, code)}"
+        needs[f"{port}.shape[{axis}] == {show(size)}"] = source
+    return needs
+
+
+def derived_axes(plan: Plan) -> list[tuple[str, int]]:
+    """The input axes that follow from others: a size's name met again, or a formula."""
+    places = _places(plan).values()
+    return [
+        (port, axis)
+        for port, (shape, _) in plan.input_types.items()
+        for axis, size in enumerate(shape)
+        if isinstance(size, Size) and (port, axis) not in places
+    ]
 
 
 def _places(plan: Plan) -> dict[str, tuple[str, int]]:
