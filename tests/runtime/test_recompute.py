@@ -86,15 +86,19 @@ def test_gradients_and_buffers_are_the_plain_models(model, patterns, step):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
-@pytest.mark.parametrize("patterns", [["outer"], ["outer", "inner"]])
-def test_they_are_when_compiled(model, patterns, backend):
+@pytest.mark.parametrize(
+    ("patterns", "whole"), [(["outer"], True), (["outer", "inner"], True), (["inner"], False)]
+)
+def test_they_are_when_compiled(model, patterns, whole, backend):
+    # torch cannot compile a checkpointed layer that replaces a buffer as one graph.
+    model["block.a.act"] = nn.BatchNorm1d(6, track_running_stats=False) if whole else Centres()
     for name in "ab":  # compiled code may draw other numbers
         model[f"block.{name}.drop"] = nn.Identity()
     other = copy.deepcopy(model)
     for pattern in patterns:
         other.checkpoint_blocks(pattern)
     torch.compiler.reset()
-    compiled = torch.compile(other, fullgraph=True, backend=backend)
+    compiled = torch.compile(other, fullgraph=whole, backend=backend)
     assert_close(
         trained(other, two_calls, compiled), trained(model, two_calls), rtol=1e-3, atol=1e-3
     )

@@ -38,6 +38,12 @@ def random_inputs(model: Network, sizes: Mapping[str, int], seed: int = 0) -> In
     )
 
 
+def outputs_of(model: Network, inputs: Inputs) -> list[Tensor]:
+    with torch.no_grad():
+        outputs = model(*inputs)
+    return [out.cpu() for out in (outputs if isinstance(outputs, tuple) else (outputs,))]
+
+
 def first_line(problem: BaseException) -> str:
     return str(problem).strip().partition("\n")[0][:400] or type(problem).__name__
 
@@ -61,13 +67,13 @@ class Check:
             raise Mismatch(message) from problem
 
     def agrees(self, inputs: Inputs) -> None:
-        self._compare(inputs, self._expected(inputs))
+        self._compare(inputs, outputs_of(self._model, inputs))
 
     def agrees_at_many_sizes(self) -> None:
         for sizes in trials.swept_sizes(self._model.plan):
             inputs, expected = random_inputs(self._model, sizes), None
             with suppress(Exception):  # a layer that a user put in may not take every size
-                expected = self._expected(inputs)
+                expected = outputs_of(self._model, inputs)
             if expected is None:
                 continue
             try:
@@ -86,11 +92,6 @@ class Check:
                     raise
             else:
                 raise Mismatch(f"the export takes {self._shapes(inputs)}, which the model refuses")
-
-    def _expected(self, inputs: Inputs) -> list[Tensor]:
-        with torch.no_grad():
-            outputs = self._model(*inputs)
-        return [out.cpu() for out in (outputs if isinstance(outputs, tuple) else (outputs,))]
 
     def _shapes(self, inputs: Inputs) -> str:
         pairs = zip(self._model.plan.input_types, inputs, strict=True)
@@ -119,7 +120,9 @@ class Check:
         """One of the model's outputs, for inputs that differ by rounding alone."""
         generator = torch.Generator().manual_seed(0)
         for _ in range(_NUDGES):
-            yield self._expected(tuple([_nudge(tensor, generator) for tensor in inputs]))[index]
+            yield outputs_of(self._model, tuple([_nudge(tensor, generator) for tensor in inputs]))[
+                index
+            ]
 
 
 def _nudge(tensor: Tensor, generator: torch.Generator) -> Tensor:

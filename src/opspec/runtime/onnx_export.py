@@ -20,7 +20,7 @@ from opspec.plan.plan import Plan
 from opspec.runtime import tensor_file
 from opspec.runtime.block import Network, network_in
 from opspec.runtime.extras import optional
-from opspec.runtime.onnx_check import Check, Mismatch, first_line, random_inputs
+from opspec.runtime.onnx_check import Check, Mismatch, first_line, outputs_of, random_inputs
 from opspec.runtime.trials import trial_sizes
 
 OPSET = 22  # earlier ones infer the wrong shape for pooling with `ceil_mode`
@@ -35,16 +35,15 @@ def export_onnx(
         optional(module, "onnx", "exporting to ONNX")
     _check_exportable(model)
     trials = [random_inputs(model, sizes) for sizes in trial_sizes(model.plan)]
+    trials += [tuple(example_inputs)] if example_inputs else []
     with (
         tensor_file.writing(target) as scratch,
         _evaluating(model),
         torch.autocast(trials[0][0].device.type, enabled=False),
     ):
-        if example_inputs:
-            with torch.no_grad():
-                model(*example_inputs)  # refuses wrong ones before the slow part
-            trials.append(tuple(example_inputs))
-        graph = _translate(model, trials[0], guard)
+        # This also refuses wrong examples, before the slow part.
+        halves = [out.dtype is torch.float16 for out in outputs_of(model, trials[-1])]
+        graph = _translate(model, trials[0], halves, guard)
         data = _write(graph, scratch, sum(t.nbytes for t in model.state_dict().values()))
         try:
             check = Check(scratch, model)
@@ -93,7 +92,7 @@ def _quietly() -> Iterator[None]:
         logging.disable(previous)
 
 
-def _translate(model: Network, inputs: tuple[Tensor, ...], guard: bool) -> Any:
+def _translate(model: Network, inputs: tuple[Tensor, ...], halves: list[bool], guard: bool) -> Any:
     from onnx_ir.passes import PassError
 
     from opspec.runtime.onnx_graph import finish
@@ -112,7 +111,7 @@ def _translate(model: Network, inputs: tuple[Tensor, ...], guard: bool) -> Any:
             cause = cause.__cause__
         raise _failed(plan, f"torch cannot export the model: {first_line(cause)}") from problem
     assert program
-    finish(program, plan, guard)
+    finish(program, plan, halves, guard)
     return program.model
 
 

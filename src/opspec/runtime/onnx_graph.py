@@ -15,7 +15,8 @@ from opspec.runtime.onnx_guard import add_guard
 from opspec.runtime.onnx_nodes import Nodes
 
 
-def finish(program: torch.onnx.ONNXProgram, plan: Plan, guard: bool) -> None:
+def finish(program: torch.onnx.ONNXProgram, plan: Plan, halves: list[bool], guard: bool) -> None:
+    """`halves` says which of the model's outputs are float16."""
     model = program.model
     assert program.exported_program
     calls = {call.name: call for call in program.exported_program.graph.nodes}
@@ -24,12 +25,23 @@ def finish(program: torch.onnx.ONNXProgram, plan: Plan, guard: bool) -> None:
             _remove_output_padding(node)
         elif _copies_nearest(node) and not _doubles(calls.get(node.outputs[0].name)):
             _gather_nearest(model.graph, node)
+    _restore_halves(model.graph, halves)
     _name_ports(model.graph, plan)
     if guard:
         add_guard(model.graph, plan)
     NameFixPass()(model)
     ClearMetadataAndDocStringPass()(model)  # each node records paths and lines on this machine
     model.metadata_props["opspec.conditions"] = json.dumps(list(entry.size_needs(plan)))
+
+
+def _restore_halves(graph: ir.Graph, halves: list[bool]) -> None:
+    """The exporter takes a maximum in float32, and does not cast it back if it is an output."""
+    for index, (value, half) in enumerate(zip(graph.outputs, halves, strict=True)):
+        if half and value.dtype is ir.DataType.FLOAT:
+            cast = ir.node("Cast", [value], {"to": int(ir.DataType.FLOAT16)})
+            cast.outputs[0].dtype, cast.outputs[0].shape = ir.DataType.FLOAT16, value.shape
+            graph.append(cast)
+            graph.outputs[index] = cast.outputs[0]
 
 
 def _name_ports(graph: ir.Graph, plan: Plan) -> None:

@@ -66,16 +66,24 @@ _snapshot.register_fake(torch.empty_like)
 
 def _traceable(layer: nn.Module, inputs: tuple[Any, ...]) -> Any:
     """The compiler cannot follow `_Rewound`, so here buffers go in and come out as values."""
-    buffers = dict(layer.named_buffers())
-    if not buffers:
+    before: dict[str, Any] = {name: _snapshot(t.detach()) for name, t in layer.named_buffers()}
+    for path, module in layer.named_modules():
+        unset = [name for name, buffer in module._buffers.items() if buffer is None]
+        before |= {f"{path}.{name}" if path else name: None for name in unset}
+    if not before:
         return checkpoint(layer, *inputs, use_reentrant=False)
-    before = {name: _snapshot(buffer.detach()) for name, buffer in buffers.items()}
 
     def run(*inputs: Any) -> Any:
-        after = {name: buffer.clone() for name, buffer in before.items()}
-        return torch.func.functional_call(layer, after, inputs), after
+        after: Any = {name: t if t is None else t.clone() for name, t in before.items()}
+        result = torch.func.functional_call(layer, after, inputs)
+        return result, {name: t for name, t in after.items() if t is not None}
 
     result, after = checkpoint(run, *inputs, use_reentrant=False)
-    for name, buffer in buffers.items():
-        buffer.copy_(after[name].detach())
+    for name, tensor in after.items():
+        path, _, key = name.rpartition(".")
+        module = layer.get_submodule(path)
+        if before[name] is not None and before[name].shape == tensor.shape:
+            module.get_buffer(key).copy_(tensor.detach())
+        else:
+            setattr(module, key, tensor.detach())
     return result
