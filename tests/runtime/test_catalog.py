@@ -10,6 +10,10 @@ import sys
 
 import pytest
 import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.func import functional_call
 from torch.testing import assert_close
 
 import opspec
@@ -32,10 +36,29 @@ CASES = [*EXAMPLES, *zoo_names()]
 # The checks that trace a model are slow, so the default run has them for these alone.
 QUICK = {"gpt2"}
 TRACED = [pytest.param(case, marks=() if case in QUICK else pytest.mark.slow) for case in CASES]
+# Ops with a tensor or a buffer of their own, which must meet weights in the weights' dtype.
+MAKERS = {
+    "constant": "x[B, 4] -> out\nlinear(x + constant(x, value=1), 3)",
+    "cast": "x[B, 4]:int64 -> out\ncast()\nlinear(3)",
+    "sinusoidal_embed": "x[B, 1]:int64 -> out\nsinusoidal_embed(8)\nlinear(3)",
+    "fourier_features": "x[B, 2] -> out\nfourier_features(4, scale=1.0)\nlinear(3)",
+    "coordinate_grid": "x[B, 2] -> out\ncoordinate_grid(3, 4)\nlinear(3)",
+    "spectral_norm": "x[B, 4] -> out\nlinear(3, spectral_norm=True)",
+    "in a block with no weights": """
+        x[B, 1]:int64 -> out
+        def waves(x):
+            sinusoidal_embed(8)
+            silu()
+        waves()
+        linear(3)
+    """,
+}
 
 
 @functools.cache
 def plan_of(case):
+    if case in MAKERS:
+        return opspec.resolve(MAKERS[case])
     if example := EXAMPLES.get(case):
         return opspec.resolve(example.network, shape=example.shape, dtype=example.dtype)
     path = opspec.zoo(case)
@@ -156,6 +179,73 @@ def test_autocast_and_casts(case):
     follows = [dtype == plan.dtype for dtype in plan.input_dtypes.values()]
     doubles = [x.double() if cast else x for x, cast in zip(inputs, follows, strict=True)]
     assert [out.shape for out in outputs(model.double()(*doubles))] == shapes
+
+
+@pytest.fixture
+def mesh(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    # oneDNN's bfloat16 convolutions give NaN gradients on some processors.
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        yield init_device_mesh("cpu", (1,))
+    dist.destroy_process_group()
+
+
+def halved(tensors):
+    return tuple(t.to(torch.bfloat16) if t.dtype is torch.float32 else t for t in tensors)
+
+
+def called_in_bfloat16(model, inputs):
+    state = dict([*model.named_parameters(), *model.named_buffers()])
+    return functional_call(
+        model, dict(zip(state, halved(state.values()), strict=True)), halved(inputs)
+    )
+
+
+@pytest.mark.parametrize("blocks", ["whole", "by block", "checkpointed"])
+@pytest.mark.parametrize("name", [*zoo_names(), *MAKERS])
+def test_fsdp_trains_with_bfloat16_parameters(name, blocks, mesh):
+    model, inputs = built(plan_of(name))
+    expected = outputs(copy.deepcopy(model).to(torch.bfloat16)(*halved(inputs)))
+    policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16)
+    tied = [key for weight in model.plan.weights.values() if (key := weight.tied_to)]
+    inner = [
+        block
+        for path, block in model.named_blocks()
+        if blocks != "whole" and not any(key.startswith(f"{path}.") for key in tied)
+    ]
+    if inner and blocks == "checkpointed":
+        model.checkpoint_blocks()
+    for norm in model.modules():
+        if hasattr(norm, "running_mean"):  # torch's batch norm needs weights of its buffers' dtype
+            fully_shard(norm, mesh=mesh)
+    for block in [*inner, model]:
+        fully_shard(block, mesh=mesh, mp_policy=policy)
+    for got, wanted in zip(outputs(model(*inputs)), expected, strict=True):
+        assert_close(got, wanted, rtol=0, atol=0.05 * wanted.abs().max().item())
+    for _ in range(2):
+        sum(out.float().square().mean() for out in outputs(model.train()(*inputs))).backward()
+    assert all(p.grad.to_local().isfinite().all() for p in model.parameters() if p.requires_grad)
+
+
+@pytest.mark.parametrize("name", [*zoo_names(), *MAKERS])
+def test_bfloat16_weights_for_one_call_act_as_a_cast_and_leave_no_trace(name, tmp_path):
+    model, inputs = built(plan_of(name))
+    before, expected = model(*inputs), copy.deepcopy(model).to(torch.bfloat16)(*halved(inputs))
+    assert_close(called_in_bfloat16(model, inputs), expected, rtol=0, atol=0)
+    opspec.save(model, tmp_path / "model")
+    for again in (opspec.load(tmp_path / "model"), model):
+        assert_close(again(*inputs), before, rtol=0, atol=0)
+
+
+def test_an_op_cast_apart_from_its_bfloat16_model_keeps_its_dtype():
+    text = "x[B, 2] -> grid, y\ngrid = coordinate_grid(x, 3, 4, name='grid')\ny = linear(x, 2)"
+    model = opspec.network(text).to(torch.bfloat16)
+    model["grid"].float()
+    assert [out.dtype for out in model(torch.ones(1, 2, dtype=torch.bfloat16))] == [
+        torch.float32,
+        torch.bfloat16,
+    ]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

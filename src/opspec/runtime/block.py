@@ -14,7 +14,7 @@ from opspec.diagnostics import did_you_mean, error
 from opspec.plan.nodes import Node
 from opspec.plan.plan import Plan
 from opspec.runtime import initial, tensors
-from opspec.runtime.generated import FollowsDtype, Generated, class_for
+from opspec.runtime.generated import FollowsDtype, Generated, class_for, follow_weights
 from opspec.runtime.wiring import Wiring
 
 
@@ -22,6 +22,7 @@ class Block(Generated):
     """Runs its submodules as wired. Index it by position, by name or with a slice."""
 
     _recipe: ClassVar[Wiring]
+    _makers: tuple[FollowsDtype, ...]
 
     def __len__(self) -> int:
         return len(self._recipe.links)
@@ -47,6 +48,9 @@ class Block(Generated):
 
     def __contains__(self, layer: object) -> bool:
         return layer in self._modules or layer in self._modules.values()
+
+    def _follow_weights(self) -> None:
+        follow_weights(self, self._makers)
 
     def _path(self, key: int | str) -> str:
         if not isinstance(key, str):
@@ -121,7 +125,10 @@ class Network(Block, FollowsDtype):
 
 
 def assemble(wiring: Wiring, layers: Mapping[str, nn.Module]) -> Any:
-    block = class_for(wiring)()
+    inner = [module for layer in layers.values() for module in layer.modules()]
+    makers = tuple([module for module in inner if isinstance(module, FollowsDtype)])
+    block = class_for(evolve(wiring, makes_tensors=True) if makers else wiring)()
+    block._makers = makers
     block._modules.update(layers)
     return block
 

@@ -196,7 +196,8 @@ def _recipe(step: Step, base: type | None) -> OpRecipe:
     assert op.spec.torch and op.spec.torch.forward
     code, ports = op.spec.torch.forward.code, op.spec.shape.inputs
     read = python.names(code)[0] - {port.name for port in ports}
-    attributes = {name: name for name in _members(op)} | {"training": "training", COMPUTE: COMPUTE}
+    attributes = {name: name for name in _members(op)} | {"training": "training"}
+    attributes[COMPUTE] = "_current_dtype"
     attributes |= {"module": "_module_forward"} if base else {}
     sizes = step.env
     if any(leaves(sizes.get(name)) for name in read):

@@ -33,6 +33,7 @@ class Wiring:
     outputs: tuple[int, ...]
     as_tuple: bool
     test: str | None
+    makes_tensors: bool = False
 
     @staticmethod
     def of(
@@ -70,6 +71,8 @@ class Wiring:
         lines = ["_layers = self._modules"]
         if self.test:
             lines += [f"if not ({self.test}):", f"    _refuse(self, {parameters})"]
+        if self.makes_tensors:
+            lines.append("self._follow_weights()")
         spare: list[str] = []
         for index, link in enumerate(self.links):
             layer, given = f"_layers[{link.name!r}]", ", ".join(names[t] for t in link.inputs)
