@@ -53,3 +53,21 @@ def test_the_seed_alone_sets_the_values_in_the_plans_dtype():
     assert not torch.equal(a, c)
     assert torch.equal(state, torch.get_rng_state())
     assert sample_inputs(plan, device="meta")["x"].is_meta
+
+
+@pytest.mark.parametrize(
+    ("samples", "rows", "drawn"),
+    [([2, 4], 9, [2, 3, 4]), ([2, 40], 4, [2, 3]), ([-3, 1.5], 9, [0, 1]), ([7, 8], 3, [2])],
+)
+def test_ids_keep_to_their_samples_as_far_as_below_allows(registry_of, samples, rows, drawn):
+    spec = f"""
+    version = 1
+    category = "test"
+    summary = "Reads ids."
+    shape = "ids[B]:index -> out[B]"
+    ports.ids.below = "{rows}"
+    torch.forward = "ids.to(compute)"
+    verify.samples.ids = {samples}
+    """
+    plan = opspec.resolve("ids[200]:int64 -> out\nread()", registry=registry_of(read=spec))
+    assert sample_inputs(plan)["ids"].unique().tolist() == drawn

@@ -208,7 +208,7 @@ def test_a_reference_with_a_missing_package_is_skipped_and_says_so(outcome_of):
 def test_only_a_built_in_op_must_have_a_reference_for_every_case(outcome_of, monkeypatch):
     text = plain("x", top="reference = { code = 'x', when = 'D % 2 == 0' }")
     assert outcome_of(text).failure is None
-    monkeypatch.setattr(opspec.Registry, "is_builtin", lambda self, name: self._ops.get(name))
+    monkeypatch.setattr(opspec.Registry, "is_builtin", lambda self, name: name == "planted")
     assert "no reference covers" in outcome_of(text).failure.message
 
 
@@ -225,6 +225,11 @@ def test_samples_bound_the_values_of_an_input(outcome_of):
         ("[args]\nn = { type = 'int', min = 1 }\n[verify]\nsamples.n = [0]", "verify.samples.n"),
         ("[args]\nword = { type = 'str' }", "args.word"),
         ("[verify]\npadding_mask = 'absent'", "verify.padding_mask"),
+        ("[verify]\ntime_axis = '1'", "verify.time_axis"),
+        ("[verify]\nsamples.D = [2.5]", "verify.samples.D"),
+        ("[verify]\nsamples.D = [0]", "verify.samples.D"),
+        ("[verify]\nsamples.x = [0, inf]", "verify.samples.x"),
+        ("[args]\nn = { type = 'int' }\n[verify]\nsamples.n = []", "verify.samples.n"),
     ],
 )
 def test_hints_that_cannot_work_are_reported(outcome_of, tables, key):
@@ -264,3 +269,72 @@ def test_cases_follow_the_seed_and_leave_the_random_state_alone(outcome_of, monk
         seen.clear()
     assert runs[0] == runs[1] != runs[2]
     assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(
+    ("shape", "hint", "key"),
+    [
+        ("x[B, D]:bool -> out[B]", "samples.x = [0, 1]", "verify.samples.x"),
+        ("x[B, D]:index -> out[B]", "samples.x = [0.2, 0.8]", "verify.samples.x"),
+        ("x[B, D] -> out[B]", "causal = true", "verify.causal"),
+    ],
+)
+def test_hints_that_do_not_suit_the_ports_are_reported(outcome_of, shape, hint, key):
+    text = plain("x.sum(1).to(compute)", shape, tables=f"[verify]\n{hint}")
+    assert outcome_of(text).failure.dotted_key == key
+
+
+def test_samples_bound_a_port_that_has_below(outcome_of):
+    ports = "[ports]\nx = { below = '9' }\n"
+    text = plain("x.to(compute).log()", "x[B, D]:index -> out[B, D]", tables=ports)
+    assert outcome_of(text).failure.check == "finite"
+    assert outcome_of(f"{text}[verify]\nsamples.x = [1, 8]").failure is None
+
+
+@pytest.mark.parametrize("name", ["D", "S"], ids=["size", "pack"])
+def test_every_sample_of_a_size_is_tried(outcome_of, name):
+    hint = f"[verify]\nsamples.{name} = {list(range(20, 40))}"
+    text = plain("x + (37 in x.shape)", "x[D, *S] -> out[D, *S]", "reference = 'x'", hint)
+    assert "37" in outcome_of(text).failure.network
+
+
+def test_a_sample_too_large_to_try_is_reported(outcome_of):
+    outcome = outcome_of(plain("x", tables="[verify]\nsamples.D = [3, 50000]"))
+    assert outcome.failure is None
+    assert outcome.skipped == {"the sample D = 50000 fits no small call"}
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        (
+            "without_autocast(torch.matmul, widened(x), widened(w) * 60).sin().to(x.dtype)",
+            "(x @ (w * 60)).sin()",
+        ),
+        (
+            "x @ w + torch.arange(B, device=x.device)[:, None].sin().to(x.dtype)",
+            "x @ w + torch.arange(B, device=x.device, dtype=x.dtype)[:, None].sin()",
+        ),
+        ("torch.lerp(x, (x @ w).to(x.dtype), 0.5)", "torch.lerp(x, x @ w, 0.5)"),
+    ],
+    ids=["angles", "late positions", "mixed dtypes"],
+)
+def test_what_autocast_spoils_is_caught(outcome_of, right, wrong):
+    text = plain(right, top="extends = '_precise'", tables="buffers.w = 'torch.randn(D, D)'\n")
+    assert outcome_of(text).failure is None
+    assert outcome_of(text, right, wrong).failure.message.startswith("under autocast")
+    excused = f"{text}[unsupported]\nautocast = 'It is spoilt.'"
+    assert outcome_of(excused, right, wrong).failure is None
+
+
+@pytest.mark.parametrize(
+    ("first", "wrong"), [("1", "turn.real"), ("1", "turn.conj()"), ("1j", "turn.conj()")]
+)
+def test_a_complex_weight_is_checked_with_its_imaginary_part(outcome_of, first, wrong):
+    reference = """reference = "x * (weights['turn'].real - weights['turn'].imag)" """
+    tables = f"""parameters.turn = "torch.full((D,), {first}, dtype=torch.complex64)"
+[weights]
+turn = {{ shape = "[D]", dtype = "complex64" }}"""
+    text = plain("(x * turn * (1 + 1j)).real.to(x.dtype)", top=reference, tables=tables)
+    assert outcome_of(text, thorough=True).failure is None
+    assert outcome_of(text, "x * turn", f"x * {wrong}").failure.check == "reference"

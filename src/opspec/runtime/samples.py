@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -82,7 +83,8 @@ def sample_inputs(
 ) -> dict[str, Tensor]:
     """A random tensor for each input, in the contract's order: call `model(*inputs.values())`.
 
-    Integers stay below every `below` that they reach. A padding mask keeps a prefix of each row.
+    Values keep to the `verify.samples` of the ports that they reach, and integers stay below every
+    `below`. A padding mask keeps a prefix of each row.
     Run-time sizes that `sizes` leaves out come from `sample_sizes`.
     """
     sizes = dict(sizes or {})
@@ -136,7 +138,10 @@ def sample_tensor(
         for step, port in uses
         if (detail := step.op.spec.ports.get(port)) and detail.below
     ]
-    low, high = (min(span), max(span) + 1) if span else (1, _DEFAULT_BOUND)
-    if bounds:
-        low, high = 0, min(*bounds, torch.iinfo(kind).max + 1)
-    return torch.randint(int(low), int(high), shape, generator=generator, device="cpu").to(kind)
+    limits = torch.iinfo(kind)
+    low, high = (0, min(bounds)) if bounds else (1, _DEFAULT_BOUND)
+    if span:
+        low, high = math.ceil(min(span)), math.floor(max(span)) + 1
+    high = min(high, *bounds, limits.max + 1)
+    low = min(max(low, 0 if bounds else limits.min), high - 1)
+    return torch.randint(low, high, shape, generator=generator, device="cpu").to(kind)

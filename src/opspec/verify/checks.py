@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import torch
 
@@ -13,8 +13,9 @@ from opspec.diagnostics import listing
 from opspec.plan.plan import Plan
 from opspec.runtime.samples import fix, sample_sizes
 from opspec.solve.weights import total_macs
+from opspec.verify.autocast import check_autocast
 from opspec.verify.case import Case
-from opspec.verify.failure import Failure, blaming, shown_with
+from opspec.verify.failure import blaming, noting, shown_with
 from opspec.verify.leaks import check_causal, check_mask
 from opspec.verify.macs import check_macs
 from opspec.verify.reference import check_reference
@@ -40,19 +41,23 @@ def laboratory() -> Iterator[None]:
         yield
 
 
+def _without_onednn() -> AbstractContextManager[None]:
+    """Its bfloat16 kernels differ by processor and have given NaN, which is no spec's fault."""
+    return torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
+
+
 def check_case(case: Case, dtypes: Sequence[str], skipped: set[str]) -> None:
     """All checks in float32, then those that need no precision in each of `dtypes`."""
     spec = case.op.spec
     with shown_with(case.text):
         plan = accepted_plan(case)
         for device in devices():
-            with _noting(f"on {device}" if device != "cpu" else ""):
+            with noting(f"on {device}" if device != "cpu" else ""):
                 _check_closely(case, Trial(spec, plan, case.sizes, device), skipped)
         for dtype in [dtype for dtype in dtypes if dtype not in spec.unsupported]:
             for device in devices():
                 setting = f"in {dtype}" + f" on {device}" * (device != "cpu")
-                # oneDNN's bfloat16 convolutions have given NaN with AMX, which is no spec's fault.
-                with _noting(setting), torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+                with noting(setting), _without_onednn():
                     check_runs(Trial(spec, accepted_plan(case, dtype), case.sizes, device))
 
 
@@ -89,14 +94,9 @@ def _check_closely(case: Case, trial: Trial, skipped: set[str]) -> None:
     check_mask(trial)
     if case.run_time:
         trial.resize(sample_sizes(trial.plan))
-        with _noting("at " + listing(f"{name} = {size}" for name, size in trial.sizes.items())):
+        with noting("at " + listing(f"{name} = {size}" for name, size in trial.sizes.items())):
             trial.run()
-
-
-@contextmanager
-def _noting(setting: str) -> Iterator[None]:
-    try:
-        yield
-    except Failure as failure:
-        failure.message = f"{setting}, {failure.message}" if setting else failure.message
-        raise
+    if "autocast" not in trial.spec.unsupported:
+        trial.resize(case.sizes)
+        with _without_onednn():
+            check_autocast(trial)

@@ -18,13 +18,13 @@ from hypothesis.errors import NoSuchExample
 from opspec.diagnostics import Error
 from opspec.expr.size import leaves
 from opspec.runtime.samples import fix
-from opspec.spec.arguments import BadValue
 from opspec.spec.op import Op
 from opspec.verify.case import Case
 from opspec.verify.checks import check_case, laboratory
-from opspec.verify.dice import BITS, Dice, options_of, values_of
+from opspec.verify.dice import BITS, Dice, options_of, sampled_sizes
 from opspec.verify.failure import Failure, blaming, shown_with
 from opspec.verify.generate import accepted_case
+from opspec.verify.hints import check_hints
 from opspec.verify.inference import Hidden, check_inference, hideable
 from opspec.verify.misses import near_misses
 from opspec.verify.refusals import check_refusal
@@ -58,7 +58,7 @@ class Draw:
 def check_op(op: Op, thorough: bool, seed: int, counts: dict[str, int], skipped: set[str]) -> None:
     """Raise the smallest failure found. `counts` gets the number of distinct cases of each kind."""
     spec, profile = op.spec, THOROUGH if thorough else QUICK
-    _check_hints(op)
+    check_hints(op)
     search = _Search(profile, counts, skipped)
     chance = random.Random(f"{op.name} {seed}")
     with laboratory(), blaming("cases", spec, ("relations",), "cannot generate calls"):
@@ -66,6 +66,10 @@ def check_op(op: Op, thorough: bool, seed: int, counts: dict[str, int], skipped:
         for name, value in options_of(op):
             if not (search.failures or (name, value) in search.tried):
                 search.explore(_draws(op, {name: value}), 2, chance)
+        for name, sizes in sampled_sizes(op).items():
+            for size in sizes:
+                if not search.failures and not search.explore(_draws(op, {name: size}), 2, chance):
+                    skipped.add(f"the sample {name} = {size} fits no small call")
     if search.failures:
         raise min(search.failures, key=_size)
     if not counts.get("accepted"):
@@ -78,31 +82,6 @@ def _size(failure: Failure) -> tuple[int, int]:
     """Fewer arguments first, then smaller numbers."""
     numbers = re.findall(r"(?<![\w.])\d+\b", failure.network)
     return failure.network.count("="), sum(map(int, numbers))
-
-
-def _check_hints(op: Op) -> None:
-    spec, ports = op.spec, op.spec.shape.inputs
-    if spec.verify.padding_mask not in [None, *(p.name for p in ports if p.dtype == "bool")]:
-        message = f"`{spec.verify.padding_mask}` is not a bool input"
-        raise Failure("cases", spec, ("verify", "padding_mask"), message)
-    for name, values in spec.verify.samples.items():
-        key = ("verify", "samples", name)
-        if name not in op.names:
-            if not any(name == port.name or name in port.variables for port in ports):
-                raise Failure("cases", spec, key, f"`{name}` is no argument, input or size")
-            if not values or any(type(value) not in (int, float) for value in values):
-                raise Failure("cases", spec, key, f"the samples of `{name}` must be numbers")
-        for value in values if name in op.names else ():
-            try:
-                op.validators[op.index[name]](value)
-            except BadValue as problem:
-                raise Failure("cases", spec, key, f"a sample of `{name}` {problem}") from None
-    for index in op.required:
-        name = op.names[index]
-        if not values_of(op, name):
-            helps = (f"list some under [verify]: `samples.{name} = [...]`",)
-            message = f"its type does not tell which values `{name}` takes"
-            raise Failure("cases", spec, ("args", name), message, helps=helps)
 
 
 @strategies.composite
@@ -128,9 +107,12 @@ class _Search:
         self.failures: list[Failure] = []
         self.tried: list[tuple[str, Any]] = []
         self._checked: dict[object, Failure | None] = {}
+        self._found = False
         self._shrinks = itertools.count()
 
-    def explore(self, draws: Any, count: int, chance: random.Random) -> None:
+    def explore(self, draws: Any, count: int, chance: random.Random) -> bool:
+        """Whether any draw gave a call."""
+        self._found = False
         options = hypothesis.settings(
             # A user's own profile must not change which cases these are.
             hypothesis.settings.get_profile("default"),
@@ -142,6 +124,7 @@ class _Search:
         )
         with suppress(NoSuchExample, _Enough):
             hypothesis.find(draws, self._fails, settings=options, random=chance)
+        return self._found
 
     def _fails(self, draw: Draw | Failure | None) -> bool:
         if self.failures and next(self._shrinks) > _SHRINKS:
@@ -150,6 +133,7 @@ class _Search:
             if isinstance(draw, Failure):
                 raise draw
             if draw:
+                self._found = True
                 self._check(draw)
         except Failure as failure:
             # While shrinking, stay with the fault that was found first.

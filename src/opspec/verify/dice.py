@@ -23,7 +23,7 @@ Option = TypeVar("Option")
 class Dice:
     """A choice keeps its value until it is rerolled. Its first roll comes from `roll`, and 0
     means the first option, so that hypothesis can shrink a case towards the simplest. The
-    arguments in `pinned` are not left to chance.
+    arguments and sizes in `pinned` are not left to chance.
     """
 
     def __init__(self, roll: Callable[[], int], pinned: Mapping[str, Any] | None = None) -> None:
@@ -108,6 +108,12 @@ def values_of(op: Op, name: str) -> tuple[Any, ...]:
             return False
 
     return tuple(filter(valid, dict.fromkeys([*choices(argument), *found])))
+
+
+def sampled_sizes(op: Op) -> dict[str, tuple[int, ...]]:
+    """The samples that are for sizes and packs, not for arguments or inputs."""
+    others = {*op.names, *op.input_dtypes}
+    return {name: sizes for name, sizes in op.spec.verify.samples.items() if name not in others}
 
 
 def options_of(op: Op) -> list[tuple[str, Any]]:

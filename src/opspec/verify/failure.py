@@ -107,3 +107,13 @@ def shown_with(network: str) -> Iterator[None]:
     except Failure as failure:
         failure.network = failure.network or network
         raise
+
+
+@contextmanager
+def noting(setting: str) -> Iterator[None]:
+    """Begin a failure's message with the setting that it was met in."""
+    try:
+        yield
+    except Failure as failure:
+        failure.message = f"{setting}, {failure.message}" if setting else failure.message
+        raise

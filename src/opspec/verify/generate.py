@@ -25,7 +25,7 @@ from opspec.spec.arguments import BadValue
 from opspec.spec.dtypes import COMPUTE, FAMILIES
 from opspec.spec.op import Op
 from opspec.verify.case import Case
-from opspec.verify.dice import LEFT_OUT, Dice, draw_argument
+from opspec.verify.dice import LEFT_OUT, Dice, draw_argument, sampled_sizes
 
 # Subjects of choices. They are no identifiers, so that no argument's name can be one.
 _RANKS, _SIZES, _DTYPES = "the ranks", "the sizes", "the dtypes"
@@ -134,9 +134,8 @@ def _fit(op: Op, ev: Evaluation, variables: list[Unknown], dice: Dice) -> dict[A
     at_boundary = dice.pick((False, False, True), _SIZES, "boundary")
     skips = (0, 0, 0, 1, 2) if at_boundary else (1, 2, 3, 4, 2, 9)
     pinned = {
-        atom: samples
-        for name, samples in op.spec.verify.samples.items()
-        if name not in op.names and not isinstance(ev.env.get(name), tuple)
+        atom: (dice.pinned[name],) if name in dice.pinned else samples
+        for name, samples in sampled_sizes(op).items()
         for atom in unknowns(ev.env.get(name))
     }
     sizes: dict[Atom, Dim] = {}

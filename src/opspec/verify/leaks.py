@@ -27,6 +27,9 @@ def check_causal(trial: Trial) -> None:
         axis = hints.time_axis.evaluate(env) if hints.time_axis else 1
         first, other = trial.inputs[0].movedim(axis, 0), _other_inputs(trial)[0].movedim(axis, 0)
     length, before = len(first), trial.run()
+    if all(output.ndim != first.ndim for output in before):
+        message = "it is declared causal, but no output has the axes of its first input"
+        raise Failure("causal", spec, ("verify", "causal"), message)
     for cut in sorted({1, length // 2, length - 1} - {0, length}):
         changed = torch.cat((first[:cut], other[cut:])).movedim(0, axis)
         for old, new in zip(before, trial.run([changed, *trial.inputs[1:]]), strict=True):

@@ -35,11 +35,12 @@ def sizes_of(trial: Trial) -> dict[str, Any]:
 
 def difference(actual: Tensor, wanted: Tensor) -> tuple[int, ...] | None:
     """The place where two tensors of one shape differ most, if by more than rounding would."""
-    a, b = actual.detach().cpu().double(), wanted.detach().cpu().double()
+    wide = torch.complex128 if actual.is_complex() or wanted.is_complex() else torch.float64
+    a, b = actual.detach().to("cpu", wide), wanted.detach().to("cpu", wide)
     allowed = torch.zeros(())
-    if actual.is_floating_point() and a.numel():
+    if (actual.is_floating_point() or actual.is_complex()) and a.numel():
         tolerance = _TOLERANCE.get(actual.dtype, _USUAL_TOLERANCE)
-        allowed = tolerance * (b.abs() + b.nan_to_num(0, 0, 0).abs().mean() + 1e-3)
+        allowed = tolerance * (b.abs() + b.abs().nan_to_num(0, 0, 0).mean() + 1e-3)
     excess = ((a - b).abs() - allowed).nan_to_num(torch.inf).where(a != b, 0)
     if not (excess > 0).any():
         return None

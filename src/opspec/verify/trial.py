@@ -59,7 +59,9 @@ class Trial:
         generator = torch.Generator().manual_seed(1)
         for weight in self.model.parameters():
             fan_in = weight[0].numel() if weight.ndim > 1 else 1
-            noise = torch.randn(weight.shape, generator=generator) * _NOISE / fan_in**0.5
+            kind = torch.complex64 if weight.is_complex() else torch.float32
+            noise = torch.randn(weight.shape, generator=generator, dtype=kind)
+            noise = noise * _NOISE / fan_in**0.5
             weight.detach().add_(noise.to(weight))
 
     def run(self, inputs: Iterable[Tensor] | None = None, training: bool = False) -> list[Tensor]:
@@ -101,7 +103,9 @@ class Trial:
                     message = f"its body gives `{port}` another shape than the spec does"
                     helps = (f"fix `{key}`, or `{'.'.join(map(str, body_key(spec)))}`",)
                     raise Failure("shape", spec, (key,), message, declared, actual, helps)
-                if dtype != (actual := dtype_name(tensor.dtype)):
+                actual = dtype_name(tensor.dtype)
+                lowered = torch.is_autocast_enabled(self.device) and tensor.is_floating_point()
+                if dtype != actual and not lowered:
                     message = f"its body gives `{port}` another dtype than the spec does"
                     raise Failure("dtype", spec, body_key(spec), message, dtype, actual)
 
