@@ -21,6 +21,7 @@ from opspec.runtime import tensor_file
 from opspec.runtime.block import Network, network_in
 from opspec.runtime.extras import optional
 from opspec.runtime.onnx_check import Check, Mismatch, first_line, outputs_of, random_inputs
+from opspec.runtime.onnx_pools import PoolsByBins
 from opspec.runtime.trials import trial_sizes
 
 OPSET = 22  # earlier ones infer the wrong shape for pooling with `ceil_mode`
@@ -100,7 +101,7 @@ def _translate(model: Network, inputs: tuple[Tensor, ...], halves: list[bool], g
     plan, dynamic = model.plan, tuple(model.dynamic_shapes().values())
     export = partial(torch.onnx.export, dynamo=True, opset_version=OPSET, verbose=False)
     try:
-        with _quietly():
+        with _quietly(), PoolsByBins():
             try:
                 program = export(model, inputs, dynamic_shapes=dynamic)
             except PassError:  # the optimiser fails on some valid graphs, such as a dynamic chunk

@@ -110,6 +110,9 @@ class _Entry(NamedTuple):
 def _fastest(layer: Layer, inputs: Sequence[Tensor]) -> tuple[_Entry, kernels.Run]:
     x = inputs[0]
     reference = kernels.default(layer, x)
+    fallback = _Entry(kernels.default.__name__, kernels.default), reference
+    if not all(tensor.numel() for tensor in inputs):  # nothing to check another kernel on
+        return fallback
     expected = reference(*inputs)
     probes = [(probe, reference(*probe)) for probe in _not_finite(layer, inputs)]
     entries: list[tuple[_Entry, kernels.Run]] = []
@@ -128,7 +131,7 @@ def _fastest(layer: Layer, inputs: Sequence[Tensor]) -> tuple[_Entry, kernels.Ru
                         times.append(seconds)
                         break
     if not entries:
-        return _Entry(kernels.default.__name__, kernels.default), reference
+        return fallback
     if len(entries) > 1 and min(times) < _LONG_LAYER:
         times = best_times(calls, times, _LAYER_BUDGET)
     return entries[times.index(min(times))]
