@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, cast
 from opspec import resources
 from opspec.diagnostics import did_you_mean, error, listing
 from opspec.plan.plan import Plan, Runtime
-from opspec.plan.request import make_request, read_source
+from opspec.plan.request import make_request
+from opspec.plan.sidecar import read_network
 from opspec.spec.registry import Registry, default_registry
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def resolve(
     output_shape: Any = None,
     shape: str | None = None,
     input_dtype: Any = None,
-    dtype: Any = "float32",
+    dtype: Any = None,
     constants: Mapping[str, Any] | None = None,
     registry: Registry | None = None,
 ) -> Plan:
@@ -41,9 +42,12 @@ def resolve(
     `input_shape` and `output_shape` are tuples, or dicts of them by name, in which a string is a
     run-time size and `None` a size to infer. They override the contract line, as does `shape`,
     which is a contract or its left side as text. `constants` override the network's own.
+    A file with no contract line takes it from the JSON file of the same name beside it.
+    `dtype` is float32 unless that file names another.
     Raises `opspec.Error` with every mistake found.
     """
-    text = read_source(source)
+    text, own_dtype = read_network(source)
+    dtype = own_dtype if dtype is None else dtype
     request = make_request(text, shape, input_shape, output_shape, input_dtype, dtype, constants)
     return Plan(request, _ops(registry), torch_runtime, text)
 

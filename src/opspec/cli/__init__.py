@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
+from opspec.cli import streams
 from opspec.diagnostics import Error, error
 
 COMMANDS = {
@@ -57,34 +58,45 @@ def parser(commands: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentParser
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0, 1 for a diagnostic, 2 for wrong usage, 130 for Ctrl-C."""
-    words = sys.argv[1:] if argv is None else list(argv)
+    streams.prepare()
     try:
-        args = parser(words[:1]).parse_args(words)
         try:
-            status: int = args.run(args)
+            return _run(sys.argv[1:] if argv is None else list(argv))
+        finally:
             sys.stdout.flush()
-            return status
-        except BrokenPipeError:
-            raise
-        except OSError as problem:
-            place = f"{problem.filename}: " if problem.filename else ""
-            return _report(error("E_ARGUMENT", f"{place}{problem.strerror or problem}"), args)
-        except Error as problem:
-            return _report(problem, args)
     except BrokenPipeError:
-        # Python flushes stdout again at exit, which would print a second error.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except OSError as problem:
+        with suppress(OSError):
+            print(_as_error(problem).render(), file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        streams.drop_unwritten()
 
 
-def _report(problem: Error, args: argparse.Namespace) -> int:
+def _run(words: list[str]) -> int:
+    args = parser(words[:1]).parse_args(words)
+    try:
+        status: int = args.run(args)
+    except BrokenPipeError:
+        raise
+    except (Error, OSError) as problem:
+        sys.stdout.flush()  # if it is standard output that failed, `main` says so, once
+        _report(problem if isinstance(problem, Error) else _as_error(problem), args)
+        return 1
+    return status
+
+
+def _as_error(problem: OSError) -> Error:
+    place = f"{problem.filename}: " if problem.filename else ""
+    return error("E_ARGUMENT", f"{place}{problem.strerror or problem}")
+
+
+def _report(problem: Error, args: argparse.Namespace) -> None:
     if getattr(args, "format", None) == "json":
         found = [diagnostic.to_json() for diagnostic in problem.diagnostics]
-        print(json.dumps({"ok": False, "diagnostics": found}, indent=2), flush=True)
+        print(json.dumps({"ok": False, "diagnostics": found}, indent=2))
     else:
-        print(
-            problem.render(sys.stderr.isatty() and not os.environ.get("NO_COLOR")), file=sys.stderr
-        )
-    return 1
+        print(problem.render(streams.has_color(sys.stderr)), file=sys.stderr)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import argparse
 import json
+import sys
 from typing import Any
 
 from opspec.cli.common import add_network_options, emit, plan_from
+from opspec.cli.streams import has_color
+from opspec.diagnostics import Error, counted
 from opspec.plan.nodes import Node
 from opspec.plan.plan import Plan
 from opspec.solve.blame import Inference
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_network_options(parser)
+    add_network_options(parser, "files, zoo names, or - for standard input", nargs="+")
     parser.add_argument(
         "--explain", action="store_true", help="tell which lines determined each inferred argument"
     )
@@ -21,18 +24,53 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    plan = plan_from(args)
-    inferred = plan.explain() if args.explain else []
-    if args.format == "json":
-        more = {"inferred": [_inference_json(each) for each in inferred]} if args.explain else {}
-        emit(json.dumps(_plan_json(plan) | more, indent=2))
-    elif args.explain:
-        emit("\n\n".join([str(plan), *map(_explanation, inferred)]))
-        if not inferred:
-            emit("\nNo argument is inferred.")
-    else:
-        emit(str(plan))
+    if len(args.network) > 1:
+        return _several_as_json(args) if args.format == "json" else _several_as_text(args)
+    (name,) = args.network
+    emit(json.dumps(_json(name, args), indent=2) if args.format == "json" else _text(name, args))
     return 0
+
+
+def _several_as_text(args: argparse.Namespace) -> int:
+    failed = []
+    for name in args.network:
+        try:
+            emit(f"{name}: ok\n{_text(name, args)}\n")
+        except Error as problem:
+            failed.append(name)
+            emit(f"{name}: FAILED")
+            print(problem.render(has_color(sys.stderr)), end="\n\n", file=sys.stderr)
+    passed = f"{counted(len(args.network) - len(failed), 'network')} passed"
+    emit(f"{passed}, {len(failed)} failed: {', '.join(failed)}" if failed else passed)
+    return int(bool(failed))
+
+
+def _several_as_json(args: argparse.Namespace) -> int:
+    results: list[dict[str, Any]] = []
+    for name in args.network:
+        try:
+            results.append({"network": name, **_json(name, args)})
+        except Error as problem:
+            found = [diagnostic.to_json() for diagnostic in problem.diagnostics]
+            results.append({"network": name, "ok": False, "diagnostics": found})
+    found = [diagnostic for result in results for diagnostic in result["diagnostics"]]
+    emit(json.dumps({"ok": not found, "diagnostics": found, "networks": results}, indent=2))
+    return int(bool(found))
+
+
+def _text(network: str, args: argparse.Namespace) -> str:
+    plan = plan_from(network, args)
+    if not args.explain:
+        return str(plan)
+    explanations = [_explanation(each) for each in plan.explain()] or ["No argument is inferred."]
+    return "\n\n".join([str(plan), *explanations])
+
+
+def _json(network: str, args: argparse.Namespace) -> dict[str, Any]:
+    plan = plan_from(network, args)
+    if not args.explain:
+        return _plan_json(plan)
+    return _plan_json(plan) | {"inferred": [_inference_json(each) for each in plan.explain()]}
 
 
 def _plan_json(plan: Plan) -> dict[str, Any]:

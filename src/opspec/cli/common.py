@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from opspec.diagnostics import MAX_TEXT_BYTES, error
-from opspec.files import replacing
 from opspec.spec.dtypes import PLAN_DTYPES
 from opspec.spec.registry import Registry, project_registry
 
@@ -25,10 +24,12 @@ def registry_from(args: argparse.Namespace) -> Registry:
 
 
 def add_network_options(
-    parser: argparse.ArgumentParser, what: str = "a file, a zoo name, or - for standard input"
+    parser: argparse.ArgumentParser,
+    what: str = "a file, a zoo name, or - for standard input",
+    nargs: str | None = None,
 ) -> None:
     """NETWORK, `--shape`, `--set` and `--dtype`, which `plan_from` reads."""
-    parser.add_argument("network", metavar="NETWORK", help=what)
+    parser.add_argument("network", nargs=nargs, metavar="NETWORK", help=what)
     parser.add_argument(
         "--shape", help="a contract, or its inputs alone, as in 'x[B, 3, 64, 64]' or 'B,3,64,64'"
     )
@@ -40,36 +41,29 @@ def add_network_options(
         metavar="NAME=VALUE",
         help="override a constant, or fix a run-time size",
     )
-    parser.add_argument("--dtype", choices=PLAN_DTYPES, default="float32", help="the plan's dtype")
+    parser.add_argument("--dtype", choices=PLAN_DTYPES, help="the plan's dtype; float32 by default")
 
 
-def plan_from(args: argparse.Namespace) -> Plan:
+def plan_from(network: str, args: argparse.Namespace) -> Plan:
     from attrs import evolve
 
     from opspec.api import torch_runtime
     from opspec.plan.plan import Plan
     from opspec.plan.request import fix_sizes, make_request
+    from opspec.plan.sidecar import read_network
 
-    source, values = _source(args.network), dict(args.set)
-    request = make_request(source, args.shape, dtype=args.dtype, constants=values)
+    source, dtype = (_typed(), "float32") if network == "-" else read_network(network_path(network))
+    values = dict(args.set)
+    request = make_request(source, args.shape, dtype=args.dtype or dtype, constants=values)
     sizes = {name: values[name] for name in request.sizes if name in values}
     constants = {name: value for name, value in request.constants.items() if name not in sizes}
     request = fix_sizes(evolve(request, constants=constants), sizes)
     return Plan(request, registry_from(args), torch_runtime, source)
 
 
-def add_output_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", metavar="FILE", help="write to a file, not the terminal")
-
-
-def emit(text: str, output: str | None = None) -> None:
-    """Print `text`, or write it to the file `output`."""
-    if output not in (None, "-"):
-        with replacing(str(output)) as scratch:
-            scratch.write_text(text + "\n", encoding="utf-8")
-    else:
-        encoding = sys.stdout.encoding or "utf-8"
-        print(text.encode(encoding, "backslashreplace").decode(encoding))
+def emit(text: str) -> None:
+    """Print at once, so that it keeps its order with what goes to standard error."""
+    print(text, flush=True)
 
 
 def whole_number(text: str) -> int:
@@ -79,23 +73,31 @@ def whole_number(text: str) -> int:
     return int(text)
 
 
-def _source(name: str) -> Source:
+def network_path(name: str) -> Path:
+    """The file that NETWORK means. A zoo name yields to a file, but not to a folder."""
     from opspec.api import zoo, zoo_names
-    from opspec.language.source import Source
-    from opspec.plan.request import read_source
 
-    if name == "-":
-        data = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)
-        try:
-            # Text that is cut short by the limit must be reported as too long.
-            too_long = len(data) > MAX_TEXT_BYTES
-            return Source(data.decode("latin-1" if too_long else "utf-8"), "<stdin>")
-        except UnicodeDecodeError:
-            raise error("E_SYNTAX", "standard input is not UTF-8 text") from None
     path = Path(name)
     if name in zoo_names():
-        return read_source(path if path.is_file() else zoo(name))
-    return read_source(zoo(name) if name.isidentifier() and not os.path.lexists(name) else path)
+        return path if path.is_file() else zoo(name)
+    return zoo(name) if name.isidentifier() and not os.path.lexists(name) else path
+
+
+def _typed() -> Source:
+    """The network on standard input."""
+    from opspec.language.source import Source
+
+    if sys.stdin is None:
+        raise error("E_SYNTAX", "cannot read standard input: it is closed")
+    try:
+        data = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)
+        # Text that is cut short by the limit must be reported as too long.
+        too_long = len(data) > MAX_TEXT_BYTES
+        return Source(data.decode("latin-1" if too_long else "utf-8"), "<stdin>")
+    except UnicodeDecodeError:
+        raise error("E_SYNTAX", "standard input is not UTF-8 text") from None
+    except OSError as problem:
+        raise error("E_SYNTAX", f"cannot read standard input: {problem.strerror}") from None
 
 
 def _assignment(text: str) -> tuple[str, Any]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import argparse
 import json
-from pathlib import Path
 
-from opspec.cli.common import add_network_options, add_output_option, emit, plan_from, whole_number
+from opspec.cli.common import add_network_options, plan_from, whole_number
+from opspec.cli.output import add_output_option, prepare_report, write_report
 from opspec.plan import diagram
 from opspec.plan.outline import Outline
 
-_SUFFIXES = {".mmd": "mermaid", ".mermaid": "mermaid", ".json": "json"}
+_SUFFIXES = {".svg": "svg", ".mmd": "mermaid", ".mermaid": "mermaid", ".json": "json"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,17 +20,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format",
         choices=("svg", "mermaid", "json"),
-        help="as the output file's suffix suggests (.mmd, .json), or else svg",
+        help="as the output file's suffix says, or else svg",
     )
     add_output_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    args.format = args.format or _SUFFIXES.get(Path(args.output or "").suffix.lower(), "svg")
-    options = plan_from(args), args.depth, not args.unfold
+    prepare_report(args, _SUFFIXES, "svg")
+    options = plan_from(args.network, args), args.depth, not args.unfold
     if args.format == "json":
         text = json.dumps({"ok": True, **Outline(*options).to_json()}, indent=2)
     else:
         text = diagram.svg(*options) if args.format == "svg" else diagram.mermaid(*options)
-    emit(text, args.output)
+    write_report(text, args)
     return 0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import sys
 from contextlib import redirect_stdout
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 from attrs import define, field
 
 from opspec.cli.common import registry_from
+from opspec.cli.streams import has_color
 from opspec.diagnostics import Diagnostic, Error, counted
 from opspec.spec.registry import Registry
 from opspec.verify.selection import select
@@ -79,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     registry, names = select(args.targets, registry_from(args))
-    color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    color = has_color(sys.stdout)
     reports = []
     # The bar goes to stderr, and only to a terminal.
     with tqdm(names, unit="op", leave=False, disable=None) as progress:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import math
+import warnings
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from opspec.diagnostics import error
 from opspec.plan.summary import readable_bytes
+from opspec.runtime import cgroups
 
 _ALWAYS_FITS = 64 << 20
 _LARGEST_TENSOR = 2**63 - 1
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 META_HELP = 'to inspect it or to shard it, build it without memory: device="meta"'
 
 
@@ -28,7 +29,7 @@ def device_of(device: Any) -> torch.device:
 
 
 def free_bytes(device: torch.device) -> int | None:
-    """The memory that could be had now, or `None` where torch does not tell."""
+    """The memory that could be had now, or `None` where nothing tells."""
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
@@ -36,11 +37,15 @@ def free_bytes(device: torch.device) -> int | None:
         return None
     import psutil
 
-    limits = [psutil.virtual_memory().available + psutil.swap_memory().free]
-    for file in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(file).read_text(encoding="ascii")))
-    return min(limits)
+    ram, swap = math.inf, 0
+    # In a sandbox, psutil fails or warns in as many ways as /proc can be incomplete.
+    with warnings.catch_warnings(action="ignore"):
+        with suppress(Exception):
+            ram = psutil.virtual_memory().available
+        with suppress(Exception):
+            swap = psutil.swap_memory().free
+    free = cgroups.within_limits(ram, swap)
+    return int(free) if math.isfinite(free) else None
 
 
 def require(size: int, device: torch.device) -> None:
