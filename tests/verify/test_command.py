@@ -60,7 +60,7 @@ def test_new_writes_to_the_named_folder_or_else_the_projects(opspec_):
 
 
 @pytest.mark.parametrize(
-    "name", ["squash", "linear", "range", "ruff", "for", "_part", "2x", "../up", "a-b", "", "é"]
+    "name", ["squash", "range", "ruff", "for", "_part", "2x", "../up", "a-b", "", "é"]
 )
 def test_new_refuses_a_name_and_writes_nothing(opspec_, edited, name):
     text = edited("One line", "My own line")

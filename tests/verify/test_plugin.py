@@ -50,3 +50,37 @@ def test_another_project_collects_and_imports_nothing(tmp_path):
     )
     done = run_pytest(tmp_path)
     assert (done.returncode, "collected 1 item" in done.stdout) == (0, True), done.stdout
+
+
+def test_nothing_of_another_project_is_loaded_however_broken(tmp_path):
+    (tmp_path / "pytest.ini").write_text("")
+    entry = tmp_path / "other-1.dist-info"
+    entry.mkdir()
+    (entry / "METADATA").write_text("Name: other\nVersion: 1\n")
+    (entry / "entry_points.txt").write_text("[opspec.specs]\nother = gone.ops\n")
+    (data := tmp_path / "data").mkdir()
+    (data / "pyproject.toml").write_text('# [tool.opspec]\ndependencies = ["opspec"\n')
+    for number in range(1000):
+        (data / f"{number}.toml").touch()
+    (tmp_path / "test_it.py").write_text(
+        "import sys\n"
+        "def test_it():\n"
+        "    loaded = {name for name in sys.modules if name.startswith('opspec.')}\n"
+        "    assert loaded == {'opspec.verify', 'opspec.verify.plugin'}\n"
+    )
+    done = run_pytest(tmp_path)
+    assert (done.returncode, "1 passed" in done.stdout) == (0, True), done.stdout
+
+
+def test_each_spelling_of_the_table_is_found(tmp_path):
+    (tmp_path / "pytest.ini").write_text("")
+    spellings = [
+        "[ tool . 'opspec' ]\nspecs = 'ops'",
+        "tool.opspec.specs = 'ops'",
+        "[tool]\nopspec = { specs = 'ops' }",
+        "[tool]\nopspec.specs = 'ops'",
+    ]
+    for number, text in enumerate(spellings):
+        create("good", tmp_path / str(number) / "ops", Registry())
+        (tmp_path / str(number) / "pyproject.toml").write_text(text)
+    assert run_pytest(tmp_path, "--collect-only", "-q").stdout.count("::generated") == 4

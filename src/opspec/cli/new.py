@@ -30,12 +30,16 @@ def run(args: argparse.Namespace) -> int:
     if args.schema:
         print(schema_text())
         return 0
-    known = project_folders(Path.cwd())
-    folder = [*map(Path, args.specs), *project_folders(Path.cwd()), _DEFAULT_FOLDER][0]
-    folders = [folder] * folder.exists() + args.specs[1:] + known
-    path = shlex.quote(os.path.relpath(create(args.name, folder, Registry(*folders))))
+    known = project_folders(Path.cwd(), missing_ok=True)
+    folder, *others = [*map(Path, args.specs), *known] or [_DEFAULT_FOLDER]
+    registry = Registry(*[each for each in (folder, *others) if each.exists()])
+    path = shlex.quote(os.path.relpath(create(args.name, folder, registry)))
+    for each in known:  # no other command runs until they all exist
+        each.mkdir(parents=True, exist_ok=True)
     print(f"Wrote {path}. Test it with: opspec test {path}")
-    if not args.specs and not project_folders(Path.cwd()):
+    if registry.is_builtin(args.name):
+        print(f"It takes the place of the built-in `{args.name}` in your networks and specs.")
+    if not args.specs and not known:
         print(
             f"To use it in networks, pass --specs {folder}, or add this to pyproject.toml:\n\n"
             f'[tool.opspec]\nspecs = ["{folder}"]'

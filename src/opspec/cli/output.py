@@ -75,8 +75,8 @@ def files_read(args: argparse.Namespace) -> Iterator[Path | int]:
         if sidecar := sidecar_of(network):
             yield sidecar
     yield from (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
-    for folder in (*registry_from(args).folders, resources.OPS):
-        yield from folder.rglob("*.toml")
+    yield from (offer.path for offers in registry_from(args).offers.values() for offer in offers)
+    yield from resources.OPS.rglob("*.toml")
 
 
 def _format_of(path: Path, given: str | None, formats: Mapping[str, str]) -> str | None:

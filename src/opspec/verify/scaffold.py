@@ -34,10 +34,10 @@ def create(name: str, folder: Path, registry: Registry) -> Path:
     if name in FUNCTIONS or name in INITIALIZERS or f"{name}.toml" in NOT_SPECS:
         message = f"`{name}` cannot name an op: the name means something else already"
         raise error("E_NAME", message, None, "choose another name")
-    if name in registry:
+    is_users = not folder.resolve().is_relative_to(resources.OPS.resolve())
+    if name in registry and not (is_users and registry.is_builtin(name)):
         message = f"there is already an op named `{name}`: {registry.path(name)}"
         raise error("E_NAME", message, None, "choose another name")
-    is_users = not folder.resolve().is_relative_to(resources.OPS.resolve())
     template = jinja2.Template(_TEMPLATE.read_text("utf-8"), keep_trailing_newline=True)
     text = template.render(name=name, schema=SCHEMA_FILE if is_users else None)
     folder.mkdir(parents=True, exist_ok=True)
