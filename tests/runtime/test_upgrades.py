@@ -214,6 +214,24 @@ def test_a_builtins_upgrade_reaches_into_a_users_composite(registry_of, tmp_path
     )
 
 
+@pytest.mark.parametrize(
+    "call",
+    ["rope(2, {})", "attention(2, rope=True, {})", "transformer_block(2, rope=True, {})"],
+)
+def test_a_stretch_that_was_ignored_is_refused_but_not_in_a_stored_plan(refused, call):
+    text = f"x[B, 5, 8] -> out\n{call}"
+    assert "does nothing without a rope_scaling" in str(refused(text.format("rope_scale=4.0")))
+    plan, x = opspec.resolve(text.format("rope_scale=1.0")), torch.randn(2, 5, 8)
+    old = {k: v for k, v in json.loads(plan.to_json()).items() if k not in ("origins", "calls")}
+    old |= {
+        "format": 1,
+        "ops": dict.fromkeys(old["ops"], 1),
+        "network": text.format("rope_scale=4"),
+    }
+    stored = opspec.plan_from_json(json.dumps(old))
+    assert torch.equal(stored.build(seed=0)(x), plan.build(seed=0)(x))
+
+
 def test_a_stored_override_keeps_the_meaning_that_it_had(tmp_path):
     text = "x[B, 3] -> out\nuse_head = True\nrelu()\nif use_head:\n    linear(2)"
     opspec.save(opspec.network(text), path := tmp_path / "m.safetensors")
