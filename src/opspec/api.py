@@ -112,21 +112,25 @@ def load(
 
 def load_weights(
     model: torch.nn.Module,
-    source: str | os.PathLike[str] | Mapping[str, torch.Tensor],
+    source: str | os.PathLike[str] | Mapping[str, object],
     keymap: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     *,
     skip: str | Iterable[str] = (),
     revision: str | None = None,
+    entry: str | None = None,
+    config: str | os.PathLike[str] | Mapping[str, object] | None = None,
 ) -> None:
     """Fill a model from a checkpoint: every weight, or on any mismatch none.
 
-    `source` is a safetensors file, a folder of shards, a Hugging Face model name (at `revision`)
-    or a dict of tensors. `keymap` is a shipped key map's name, a TOML file or a dict; a zoo
-    network finds its own. `skip` names parts of the model, or of the checkpoint, to leave out.
+    `source` is a file from safetensors or `torch.save`, a folder, a Hugging Face model name (at
+    `revision`) or a dict. `entry` chooses among the state dicts of a training checkpoint. `keymap`
+    is a shipped key map's name, a TOML file or a dict; a zoo network finds its own. `skip` names
+    parts of the model, or of the checkpoint, to leave out, and takes globs. `config` is a file or
+    a dict that takes the place of the config.json beside the weights.
     """
-    from opspec.runtime.checkpoints import matching
+    from opspec.runtime.checkpoints import loading
 
-    matching.load_weights(model, source, keymap, skip, revision)
+    loading.load_weights(model, source, keymap, skip, revision, entry, config)
 
 
 def export_onnx(

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterable, Mapping
-from difflib import SequenceMatcher
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from attrs import Factory, define
@@ -14,7 +14,6 @@ from opspec.spec.dtypes import dtype_name
 
 Shape = tuple[int, ...]
 _SHOWN = 6
-_PAIRED = 40
 
 
 @define
@@ -25,6 +24,10 @@ class Mismatch:
     left_over: dict[str, Shape] = Factory(dict)
     unfit: dict[str, str] = Factory(dict)
     sought: dict[str, str] = Factory(dict)  # the stored key of a missing one, if it differs
+    resized: set[str] = Factory(set)  # unfit ones that are stored with another number of values
+    reordered: set[str] = Factory(
+        set
+    )  # unfit ones that are stored with their axes in another order
 
     @staticmethod
     def between(wanted: Mapping[str, Any], stored: Mapping[str, Any]) -> Mismatch:
@@ -41,12 +44,16 @@ class Mismatch:
     def compare(self, key: str, wanted: Any, stored: Any, origin: str = "") -> None:
         shape, got = list(wanted.shape), list(stored.shape)
         where = f" (from `{origin}`)" if origin not in ("", key) else ""
-        if shape != got:
-            hint = ", its transpose" if len(shape) == 2 and shape == got[::-1] else ""
-            self.unfit[key] = f"is {shape}, but the stored one{where} is {got}{hint}"
-        elif _is_float(wanted) != _is_float(stored):
+        if _kind(wanted) != _kind(stored):
             kinds = dtype_name(wanted.dtype), dtype_name(stored.dtype)
             self.unfit[key] = f"is {kinds[0]}, but the stored one{where} is {kinds[1]}"
+        elif shape != got:
+            hint = ", its transpose" if len(shape) == 2 and shape == got[::-1] else ""
+            self.unfit[key] = f"is {shape}, but the stored one{where} is {got}{hint}"
+            if math.prod(shape) != math.prod(got):
+                self.resized.add(key)
+            elif sorted(shape) == sorted(got):
+                self.reordered.add(key)
 
     def raise_if_any(self, source: object, *helps: str) -> None:
         sizes = len(self.missing), len(self.left_over), len(self.unfit)
@@ -58,31 +65,34 @@ class Mismatch:
         notes += _lines("left over", {k: str(list(s)) for k, s in self.left_over.items()})
         notes += _lines("does not fit", self.unfit)
         message = f"the weights in {source} do not fit the model: {listing(counts)}"
-        pairs = [f"the model's `{a}` may be the stored `{b[:120]}`" for a, b in self._pairings()]
+        pairs = list(self._pairings())[:_SHOWN]
         raise Error(Diagnostic("E_WEIGHTS", message, notes=tuple(notes), helps=(*pairs, *helps)))
 
     def _wanted(self, key: str) -> str:
         sought = self.sought.get(key, key)
-        return f"{list(self.missing[key])}{f', sought as `{sought}`' * (sought != key)}"
+        shape = str(list(self.missing[key]))
+        return shape if sought == key else f"{shape}, sought as `{sought}`"
 
-    def _pairings(self) -> list[tuple[str, str]]:
-        """Missing and left-over keys of the same shape, or its transpose, that read most alike."""
-        missing, stored = (_firsts(keys)[:_PAIRED] for keys in (self.missing, self.left_over))
-        scored = [
-            (SequenceMatcher(None, a[:200], b[:200]).ratio(), a, b)
-            for a in missing
-            for b in stored
-            if self.left_over[b] in (self.missing[a], self.missing[a][::-1])
-        ]
-        pairs: dict[str, str] = {}
-        for _, a, b in sorted(scored, reverse=True):
-            if a not in pairs and b not in pairs.values():
-                pairs[a] = b
-        return list(pairs.items())[:_SHOWN]
+    def _pairings(self) -> Iterator[str]:
+        """A missing and a left-over key that are alone in having their last name and sizes."""
+        stored = _by_role(self.left_over)
+        for role, (ours, *rivals) in _by_role(self.missing).items():
+            if not rivals and len(stored.get(role, ())) == 1:
+                theirs = stored[role][0]
+                how = "" if self.missing[ours] == self.left_over[theirs] else ", reordered"
+                yield f"the model's `{ours}` may be the stored `{theirs[:120]}`{how}"
 
 
-def _is_float(weight: Any) -> bool:
-    return "float" in dtype_name(weight.dtype)
+def _by_role(shapes: Mapping[str, Shape]) -> dict[tuple[str, Shape], list[str]]:
+    roles: dict[tuple[str, Shape], list[str]] = {}
+    for key, shape in shapes.items():
+        roles.setdefault((key.rpartition(".")[2], tuple(sorted(shape))), []).append(key)
+    return roles
+
+
+def _kind(weight: Any) -> str:
+    name = dtype_name(weight.dtype)
+    return next((kind for kind in ("complex", "float") if kind in name), "whole")
 
 
 def _families(keys: Iterable[str]) -> list[list[str]]:
@@ -93,16 +103,12 @@ def _families(keys: Iterable[str]) -> list[list[str]]:
     return list(families.values())
 
 
-def _firsts(keys: Iterable[str]) -> list[str]:
-    return [family[0] for family in _families(keys)]
-
-
 def _lines(kind: str, details: Mapping[str, str]) -> list[str]:
     families = _families(details)
-    lines = [
-        f"{kind}: `{first[:120]}` {details[first]}" + f", and {len(others)} like it" * bool(others)
-        for first, *others in families[:_SHOWN]
-    ]
+    lines = []
+    for first, *others in families[:_SHOWN]:
+        line = f"{kind}: `{first[:120]}` {details[first]}"
+        lines.append(f"{line}, and {len(others)} like it" if others else line)
     if rest := sum(map(len, families[_SHOWN:])):
         lines.append(f"{kind}: {counted(rest, 'other')}")
     return lines

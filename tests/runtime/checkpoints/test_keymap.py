@@ -136,3 +136,63 @@ def test_a_mutated_key_map_loads_everything_or_nothing(edits, model, stored, fil
         assert not any(parameter.any() for parameter in model.parameters())
     else:
         assert all(parameter.all() for parameter in model.parameters())
+
+
+def test_a_keras_kernel_is_reordered_and_its_bias_left_alone():
+    model = opspec.network('x[B, 2, 5, 5] -> out\nconv(4, 3, name="conv")')
+    kernel, bias, x = torch.randn(3, 3, 2, 4), torch.randn(4), torch.randn(1, 2, 5, 5)
+    keymap = {
+        "suffixes": {"/kernel": ".weight", "/bias": ".bias"},
+        "weights": {"conv": {"source": "conv2d", "rearrange": "h w i o -> o i h w"}},
+    }
+    opspec.load_weights(model, {"conv2d/kernel": kernel.numpy(), "conv2d/bias": bias}, keymap)
+    corner = torch.einsum("ihw,hwio->o", x[0, :, :3, :3], kernel) + bias
+    torch.testing.assert_close(model(x)[0, :, 0, 0], corner)
+
+
+def test_blooms_projection_which_is_interleaved_by_head():
+    bloom = pytest.importorskip("transformers.models.bloom.modeling_bloom")
+    theirs = bloom.BloomAttention(bloom.BloomConfig(hidden_size=12, n_head=2), layer_idx=0).eval()
+    fused = {
+        "source": "query_key_value",
+        "rearrange": "(head qkv d) ... -> (qkv head d) ...",
+        "sizes": {"head": 2, "qkv": 3},
+        "split": 3,
+    }
+    keymap = {f"attn.{name}_proj": fused | {"part": part} for part, name in enumerate("qkv")}
+    model = opspec.network('x[B, T, 12] -> out\nattention(2, name="attn")')
+    opspec.load_weights(model, theirs.state_dict(), keymap | {"attn.o_proj": "dense"})
+    x = torch.randn(1, 5, 12)
+    no_bias = {"alibi": torch.zeros(2, 1, 5), "attention_mask": torch.zeros(1, 1, 5, 5)}
+    torch.testing.assert_close(model(x), theirs(x, torch.zeros_like(x), **no_bias)[0])
+
+
+def test_parts_in_another_order_and_reversed_axes():
+    model = torch.nn.ModuleDict({"gates": torch.nn.Linear(1, 4), "conv": torch.nn.Conv1d(1, 2, 3)})
+    stored = {"g.weight": torch.arange(4.0)[:, None], "g.bias": torch.arange(4.0)}
+    stored |= {"c.weight": torch.arange(6.0).view(2, 1, 3), "c.bias": torch.arange(2.0)}
+    keymap = {
+        "gates": {"source": "g", "split": 4, "part": [0, 2, 3, 1]},
+        "conv": {"source": "c", "flip": -1},
+    }
+    opspec.load_weights(model, stored, keymap)
+    assert model.gates.weight.flatten().tolist() == model.gates.bias.tolist() == [0, 2, 3, 1]
+    assert model.conv.weight.flatten().tolist() == [2, 1, 0, 5, 4, 3]
+    assert model.conv.bias.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("steps", "words"),
+    [
+        ({"rearrange": "a b c -> c b a"}, "[2, 2] does not fit"),
+        ({"rearrange": "(a b) c -> a b c"}, "does not fit"),
+        ({"rearrange": "a $ -> a"}, "does not fit"),
+        ({"rearrange": "a b -> b a", "sizes": {"tensor": 2}}, "does not fit"),
+        ({"rearrange": "a b"}, "needs a pattern"),
+        ({"rearrange": "(a b) c -> (b a) c", "sizes": {"a": 0}}, "`sizes`"),
+        ({"flip": 2}, "cannot be reversed"),
+    ],
+)
+def test_reorderings_that_do_not_fit(steps, words, fails):
+    model, keymap = torch.nn.Linear(2, 2), {"weight": {"source": "weight", **steps}}
+    assert words in fails("E_WEIGHTS", opspec.load_weights, model, model.state_dict(), keymap)

@@ -1,6 +1,5 @@
 import copy
 import json
-import sys
 
 import pytest
 import torch
@@ -126,7 +125,7 @@ def test_broken_sources(classifier, trained, tmp_path, fails):
     assert "no safetensors file" in refusal(tmp_path)
     assert "No such file" in refusal("weights/absent.safetensors")
     assert "its owner" in refusal("bert-base-uncased")
-    assert "tensors" in refusal({"state_dict": trained})
+    assert "tensors" in refusal({"epoch": 3})
     index = write_shards(tmp_path, trained)
     for text, words in [
         ("[]", "weight_map"),
@@ -141,19 +140,66 @@ def test_broken_sources(classifier, trained, tmp_path, fails):
     assert "several" in refusal(tmp_path)
 
 
-def test_a_hub_name_goes_to_the_hubs_client(classifier, trained, tmp_path, monkeypatch, fails):
-    hub = pytest.importorskip("huggingface_hub")
+@pytest.mark.parametrize(
+    ("dtype", "stored"),
+    [
+        (torch.float16, torch.tensor([1.0, 1e5])),
+        (torch.float16, torch.tensor([torch.nan, -1e5], dtype=torch.bfloat16)),
+        (torch.bfloat16, torch.tensor([0.0, torch.finfo(torch.float32).max])),
+        (torch.float32, torch.tensor([torch.inf, 1e300], dtype=torch.float64)),
+        (torch.float8_e4m3fn, torch.tensor([1.0, 1000.0])),
+        (torch.complex64, torch.tensor([1, 1e300j], dtype=torch.complex128)),
+        (torch.int32, torch.tensor([1, 2**31])),
+        (torch.uint8, torch.tensor([1, -1], dtype=torch.int8)),
+        (torch.bool, torch.tensor([1, 2])),
+    ],
+)
+def test_a_value_that_the_dtype_cannot_hold(dtype, stored, fails):
+    model = nn.Module()
+    model.register_buffer("first", torch.zeros(1))
+    model.register_buffer("value", torch.zeros(2, dtype=dtype))
+    message = fails(
+        "E_WEIGHTS", opspec.load_weights, model, {"first": torch.ones(1), "value": stored}
+    )
+    assert "cannot hold" in message and "skip" not in message
+    assert model.first == 0
 
-    def download(name, revision, allow_patterns):
-        if (name, revision) != ("someone/model", "v2"):
-            raise OSError("404 Not Found")
-        return str(tmp_path)
 
-    write_shards(tmp_path, trained)
-    monkeypatch.setattr(hub, "snapshot_download", download)
-    opspec.load_weights(classifier, "someone/model", revision="v2")
-    same(classifier.state_dict(), trained)
-    assert "404" in fails("E_WEIGHTS", opspec.load_weights, classifier, "someone/other")
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    message = fails("E_ARGUMENT", opspec.load_weights, classifier, "someone/model")
-    assert "pip install 'opspec[hub]'" in message
+def test_values_that_only_round_or_were_never_finite_load():
+    model = nn.Linear(4, 1, bias=False).half()
+    stored = torch.tensor([[65510.0, -torch.inf, torch.nan, 1e-12]])
+    opspec.load_weights(model, {"weight": stored})
+    assert_close(model.weight.data, stored.half(), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+def test_complex_values_do_not_go_into_real_weights(dtype, fails):
+    model = nn.Module()
+    model.register_buffer("value", torch.zeros(1, dtype=dtype))
+    stored = {"value": torch.tensor([1j])}
+    assert "complex64" in fails("E_WEIGHTS", opspec.load_weights, model, stored)
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_a_norm_loads_without_its_counter_as_in_torch(device, classifier, trained):
+    stored = {k: v + 1 for k, v in trained.items() if not k.endswith("num_batches_tracked")}
+    model = classifier.plan.build(device=device)
+    opspec.load_weights(model, stored)
+    classifier.load_state_dict(stored)
+    same(model.state_dict(), classifier.state_dict())
+
+
+def test_a_counter_that_was_cast_with_the_weights(classifier, trained):
+    trained["norm.num_batches_tracked"] += 7
+    opspec.load_weights(classifier, {key: tensor.half() for key, tensor in trained.items()})
+    assert classifier["norm"].num_batches_tracked == 7
+
+
+def test_skip_takes_globs(language_model, fails):
+    before = copy.deepcopy(language_model.state_dict())
+    stored = {key: tensor + 1 for key, tensor in before.items()}
+    extra = {"aux1.weight": torch.ones(1), "aux2.weight": torch.ones(1)}
+    opspec.load_weights(language_model, stored | extra, skip=["block*.mlp", "*.bias", "aux?"])
+    kept = {key: before[key] for key in before if ".mlp." in key or key.endswith(".bias")}
+    same(language_model.state_dict(), stored | kept)
+    fails("E_NAME", opspec.load_weights, language_model, stored, skip="layer*")

@@ -1,97 +1,87 @@
-"""Finds a checkpoint's tensors: in a file, in a folder of shards or on the Hugging Face Hub."""
+"""Reads a checkpoint: a dict, a file, a folder of shards or a model on the Hugging Face Hub."""
 
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
+from attrs import define
 from torch import Tensor
 
-from opspec.diagnostics import error, listing
+from opspec.diagnostics import error, read_text
 from opspec.runtime import saved, tensor_file
-from opspec.runtime.extras import optional
+from opspec.runtime.checkpoints import hub, layout
 
-_SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_FILE_SUFFIXES = (".safetensors", ".json", ".bin", ".pt", ".pth", ".ckpt")
+Source = str | os.PathLike[str] | Mapping[str, object]
 
 
-def read_checkpoint(source: Any, revision: str | None) -> tuple[str, dict[str, Tensor]]:
-    """A name for messages, and the tensors. Those of files are mapped, not yet read."""
+@define(slots=False)
+class Checkpoint:
+    """`content` may be nested. The tensors of files are mapped, not yet read."""
+
+    label: str
+    content: object
+    config_source: Source
+
+    @cached_property
+    def config(self) -> Mapping[str, object]:
+        """Read only when needed, since the config.json beside a file may be anything."""
+        if isinstance(self.config_source, Mapping):
+            return self.config_source
+        path = tensor_file.as_path(self.config_source)
+        try:
+            config = json.loads(read_text(path, "E_WEIGHTS"))
+        except (RecursionError, ValueError) as problem:
+            raise error("E_WEIGHTS", f"{path} is not valid JSON: {problem}") from None
+        if not isinstance(config, dict):
+            raise error("E_WEIGHTS", f"{path} is not a table of settings")
+        return config
+
+
+def read_checkpoint(source: Source, revision: str | None, config: Source | None) -> Checkpoint:
     if isinstance(source, Mapping):
-        for key, value in source.items():
-            if not (isinstance(key, str) and isinstance(value, Tensor) and not value.is_meta):
-                message = f"a checkpoint maps names to tensors with values, and {key!r} does not"
-                raise error("E_WEIGHTS", message)
-        return "the given dict", {key: value.detach() for key, value in source.items()}
+        return Checkpoint("the given dict", source, {} if config is None else config)
+    path = _located(source, revision)
+    if config is None:
+        beside = path.parent / layout.CONFIG
+        config = beside if beside.exists() else {}
+    content = _read_shards(path) if path.suffix == ".json" else _read_file(path)
+    return Checkpoint(str(source), content, config)
+
+
+def _located(source: str | os.PathLike[str], revision: str | None) -> Path:
     path = tensor_file.as_path(source)
-    if isinstance(source, str) and _names_a_hub_model(source):
-        path = _download(source, revision)
-    elif revision is not None:
+    if isinstance(source, str) and hub.names_a_model(source):
+        return hub.download(source, revision)
+    if revision is not None:
         raise error("E_ARGUMENT", f"`revision` is for a Hub model, and {source} is a path")
     if isinstance(source, str) and re.fullmatch(r"[\w-]{1,200}", source) and not path.exists():
         fix = "a Hub model is named with its owner, as in openai-community/gpt2"
         raise error("E_WEIGHTS", f"there is no file or folder named {source}", None, fix)
     if path.is_dir():
-        path = _main_file(path)
-    return str(source), _read_shards(path) if path.suffix == ".json" else _read_file(path)
+        return path / layout.main_file([file.name for file in path.glob("*")], str(path))
+    return path
 
 
-def _names_a_hub_model(text: str) -> bool:
-    named = _HUB_NAME.fullmatch(text) and not text.endswith(_FILE_SUFFIXES)
-    return bool(named) and len(text) < 200 and not Path(text).exists()
-
-
-def _download(name: str, revision: str | None) -> Path:
-    hub = optional("huggingface_hub", "hub", f"downloading {name}")
-    wanted = [_SINGLE, _INDEX, "model-*.safetensors"]
-    try:
-        folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=wanted))
-    except Exception as problem:  # the client raises its own errors and its HTTP library's
-        reason = str(problem).strip().partition("\n")[0][:300]
-        message = f"{name} is not a path here, and could not be downloaded: {reason}"
-        raise error("E_WEIGHTS", message) from problem
-    if not any(folder.glob("*.safetensors")):
-        raise error("E_WEIGHTS", f"the Hub model {name} has no {_SINGLE}")
-    return folder
-
-
-def _main_file(folder: Path) -> Path:
-    for pattern in (_SINGLE, _INDEX, "*.safetensors.index.json", "*.safetensors"):
-        if len(found := sorted(folder.glob(pattern))) == 1:
-            return found[0]
-    if found:
-        names = listing(path.name for path in found[:3])
-        message = f"{folder} has several safetensors files, such as {names}, and no index of them"
-        raise error("E_WEIGHTS", message, None, "name the file to read")
-    raise error("E_WEIGHTS", f"{folder} has no safetensors file")
-
-
-def _read_file(path: Path) -> dict[str, Tensor]:
+def _read_file(path: Path) -> object:
+    if tensor_file.is_pickled(path):
+        return tensor_file.read_pickled(path)
     views, metadata = tensor_file.read(path)
     state = saved.read_state(path, metadata)
     return saved.with_ties(path, views, state) if state else views
 
 
 def _read_shards(index: Path) -> dict[str, Tensor]:
-    try:
-        places = json.loads(index.read_bytes())["weight_map"].items()
-    except OSError as problem:
-        raise error("E_WEIGHTS", f"cannot read {index}: {problem.strerror}") from None
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
-        message = f"{index} is not an index of shards: it needs a `weight_map` table"
-        raise error("E_WEIGHTS", message) from None
-    shards: dict[str, dict[str, Tensor]] = {}
+    places = layout.shards_of(index)
+    shards = {name: _read_file(index.parent / name) for name in dict.fromkeys(places.values())}
     found = {}
-    for key, name in places:
-        if not isinstance(name, str) or Path(name).name != name:
-            raise error("E_WEIGHTS", f"{index} names a shard outside its folder: {name!r:.80}")
-        if name not in shards:
-            shards[name] = tensor_file.read(index.parent / name)[0]
-        if key not in shards[name]:
+    for key, name in places.items():
+        shard = shards[name]
+        if not isinstance(shard, Mapping) or key not in shard:
             raise error("E_WEIGHTS", f"{index} puts `{key:.120}` in {name}, which lacks it")
-        found[key] = shards[name][key]
+        found[key] = shard[key]
     return found
