@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import opspec
-from opspec.runtime.samples import sample_inputs
+from opspec.backend.model.samples import sample_inputs
 
 PAGE = (Path(__file__).parents[1] / "docs" / "coming-from.md").read_text(encoding="utf-8")
 DIFFERING = set(re.findall(r"^\| `(\w+)` \|", PAGE, re.M))

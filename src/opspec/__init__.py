@@ -15,7 +15,7 @@ if TYPE_CHECKING:
         save,
         zoo,
     )
-    from opspec.diagnostics import Diagnostic, Error
+    from opspec.base.diagnostics import Diagnostic, Error
     from opspec.plan.plan import Plan
     from opspec.spec.registry import Registry
 
@@ -35,8 +35,8 @@ __all__ = [
     "zoo",
 ]
 _HOMES = {
-    "Diagnostic": "diagnostics",
-    "Error": "diagnostics",
+    "Diagnostic": "base.diagnostics",
+    "Error": "base.diagnostics",
     "Plan": "plan.plan",
     "Registry": "spec.registry",
 }
@@ -46,7 +46,7 @@ def __getattr__(name: str) -> object:
     # Loaded on first use: pytest imports this package in every project that has it installed.
     if name not in __all__:
         raise AttributeError(f"module 'opspec' has no attribute {name!r}")
-    from opspec.language.memory import collector_paused
+    from opspec.base.collector import collector_paused
 
     with collector_paused():
         home = import_module(f"opspec.{_HOMES.get(name, 'api')}")

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from opspec import resources
-from opspec.diagnostics import did_you_mean, error, listing
+from opspec.base import resources
+from opspec.base.diagnostics import did_you_mean, error, listing
 from opspec.plan.plan import Plan, Runtime
 from opspec.plan.request import make_request
 from opspec.plan.sidecar import read_network
@@ -17,11 +17,11 @@ from opspec.spec.registry import Registry, default_registry
 if TYPE_CHECKING:
     import torch
 
-    from opspec.runtime.block import Network
+    from opspec.backend.model.block import Network
 
 
 def torch_runtime() -> Runtime:
-    from opspec.runtime import build
+    from opspec.backend.model import build
 
     return build
 
@@ -88,7 +88,7 @@ def zoo(name: str) -> Path:
 
 def save(model: torch.nn.Module, path: str | os.PathLike[str]) -> None:
     """Write a model's weights and plan as one safetensors file. An old file is replaced whole."""
-    from opspec.runtime import saved
+    from opspec.backend.weights import saved
 
     saved.save(model, path)
 
@@ -105,7 +105,7 @@ def load(
     `registry` must hold any of your own ops that it uses. If layers had been replaced, `edit` is
     called on the rebuilt model to replace them again, before the weights go in.
     """
-    from opspec.runtime import saved
+    from opspec.backend.weights import saved
 
     return saved.load(path, _ops(registry), torch_runtime, device, edit)
 
@@ -128,7 +128,7 @@ def load_weights(
     parts of the model, or of the checkpoint, to leave out, and takes globs. `config` is a file or
     a dict that takes the place of the config.json beside the weights.
     """
-    from opspec.runtime.checkpoints import loading
+    from opspec.backend.checkpoints import loading
 
     loading.load_weights(model, source, keymap, skip, revision, entry, config)
 
@@ -145,15 +145,15 @@ def export_onnx(
     sizes, and `example_inputs` too if they are given. The file refuses sizes that break the plan's
     conditions, unless `guard` is false.
     """
-    from opspec.runtime import onnx_export
+    from opspec.backend.onnx import export
 
-    onnx_export.export_onnx(model, path, example_inputs, guard)
+    export.export_onnx(model, path, example_inputs, guard)
 
 
 def freeze(
     model: torch.nn.Module, *example_inputs: torch.Tensor, **named_inputs: torch.Tensor
 ) -> torch.nn.Module:
     """A faster copy of a model, for inference only, tuned on the example inputs."""
-    from opspec.runtime.freeze import freeze as frozen_copy
+    from opspec.backend.freeze import freeze as frozen_copy
 
     return frozen_copy(model, *example_inputs, **named_inputs)

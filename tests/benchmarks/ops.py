@@ -19,14 +19,14 @@ from torch import nn
 from torch.nn import functional as F
 
 import opspec
-from opspec.expr.expression import environment
-from opspec.expr.scope import Scope, truth
-from opspec.expr.show import plain
-from opspec.runtime.samples import sample_inputs, sample_sizes
-from opspec.runtime.snippets import Snippet, function
-from opspec.spec import python
-from opspec.verify.case import Case
-from opspec.verify.trial import as_tensors
+from opspec.backend.emit.snippets import Snippet, function
+from opspec.backend.model.samples import sample_inputs, sample_sizes
+from opspec.spec.format import python
+from opspec.symbolic.expression import environment
+from opspec.symbolic.scope import Scope, truth
+from opspec.symbolic.show import plain
+from opspec.verify.cases.case import Case
+from opspec.verify.checks.watched_model import as_tensors
 
 LIMIT = 1.1
 TOKENS, LONG = "x[4, 256, 512]", "x[1, 1024, 512]"

@@ -82,7 +82,7 @@ def summary():
 
 def errors():
     """A new process reports an ordinary mistake in a zoo network, with suggestions."""
-    from opspec.resources import NETWORKS
+    from opspec.base.resources import NETWORKS
 
     mistakes = [
         ("heads that do not divide the width", "vit_base", r"heads = 12", "heads = {}", (7, 5, 11)),

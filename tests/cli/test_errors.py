@@ -3,7 +3,7 @@ import re
 import pytest
 
 from opspec import cli
-from opspec.diagnostics import CODES
+from opspec.base.diagnostics import CODES
 
 
 def test_the_list_has_every_code(capsys):

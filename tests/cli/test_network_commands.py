@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import opspec
+from opspec.base.diagnostics import MAX_TEXT_BYTES
 from opspec.cli import main
-from opspec.diagnostics import MAX_TEXT_BYTES
 
 NETWORK = """\
 x[B, T, 6] -> out[B, T, 3]

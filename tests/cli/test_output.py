@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import opspec
-from opspec.files import replacing
+from opspec.base.files import replacing
 
 
 def shell(line, **settings):

@@ -15,10 +15,10 @@ import atheris
 
 with atheris.instrument_imports(include=["opspec"]):
     import opspec.api
-    from opspec import resources
+    from opspec.base import resources
 
     if "keymap" in sys.argv[1:2]:
-        from opspec.runtime.checkpoints.keymap import read_keymap
+        from opspec.backend.checkpoints.keymap import read_keymap
 
 TARGET, FOLDER = sys.argv[1], Path(sys.argv[2])
 SCRATCH = FOLDER / "scratch" / "mine.toml"

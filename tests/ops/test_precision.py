@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import opspec
-from opspec.runtime.samples import sample_inputs
+from opspec.backend.model.samples import sample_inputs
 
 LONG = "x[1, 3000, 16]"
 

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 import opspec
-from opspec import resources
+from opspec.base import resources
 from opspec.site.op_page import OpPage
 from opspec.site.reference import op_files
 from opspec.site.render import Templates

@@ -5,11 +5,11 @@ import re
 import pytest
 
 import opspec
-from opspec.diagnostics import CODES
-from opspec.expr.functions import FUNCTIONS, SCOPED_FUNCTIONS
+from opspec.base.diagnostics import CODES
 from opspec.site.reference import reference
 from opspec.site.render import Templates, page_name
-from opspec.spec.schema import json_schema
+from opspec.spec.format.schema import json_schema
+from opspec.symbolic.functions import FUNCTIONS, SCOPED_FUNCTIONS
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,8 @@ import jsonschema
 import pytest
 
 import opspec
-from opspec import resources
-from opspec.spec.schema import json_schema
+from opspec.base import resources
+from opspec.spec.format.schema import json_schema
 
 VALIDATOR = jsonschema.Draft7Validator(json_schema())
 HEAD = 'version = 1\ncategory = "test"\nsummary = "A test."\nshape = "x[B] -> out[B]"\n'

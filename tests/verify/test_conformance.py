@@ -169,7 +169,7 @@ def test_a_stricter_rule_passes_once_it_says_so(outcome_of):
 
 
 def test_a_solver_that_guesses_is_caught(outcome_of, monkeypatch):
-    monkeypatch.setattr("opspec.verify.inference._inferred", lambda hidden, plan: 1000)
+    monkeypatch.setattr("opspec.verify.checks.inference._inferred", lambda hidden, plan: 1000)
     assert outcome_of(WINDOW).failure.check == "inference"
 
 

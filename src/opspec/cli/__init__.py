@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 
+from opspec.base.diagnostics import Error, error
 from opspec.cli import streams
-from opspec.diagnostics import Error, error
 
 COMMANDS = {
     "check": "Resolve a network and print its shapes, or what is wrong with it.",
@@ -66,9 +66,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
     except BrokenPipeError:
         return 141
-    except OSError as problem:
+    except OSError as caught:
         with suppress(OSError):
-            print(_as_error(problem).render(), file=sys.stderr)
+            print(_as_error(caught).render(), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
@@ -82,21 +82,21 @@ def _run(words: list[str]) -> int:
         status: int = args.run(args)
     except BrokenPipeError:
         raise
-    except (Error, OSError) as problem:
+    except (Error, OSError) as caught:
         sys.stdout.flush()  # if it is standard output that failed, `main` says so, once
-        _report(problem if isinstance(problem, Error) else _as_error(problem), args)
+        _report(caught if isinstance(caught, Error) else _as_error(caught), args)
         return 1
     return status
 
 
-def _as_error(problem: OSError) -> Error:
-    place = f"{problem.filename}: " if problem.filename else ""
-    return error("E_ARGUMENT", f"{place}{problem.strerror or problem}")
+def _as_error(caught: OSError) -> Error:
+    place = f"{caught.filename}: " if caught.filename else ""
+    return error("E_ARGUMENT", f"{place}{caught.strerror or caught}")
 
 
-def _report(problem: Error, args: argparse.Namespace) -> None:
+def _report(caught: Error, args: argparse.Namespace) -> None:
     if getattr(args, "format", None) == "json":
-        found = [diagnostic.to_json() for diagnostic in problem.diagnostics]
+        found = [diagnostic.to_json() for diagnostic in caught.diagnostics]
         print(json.dumps({"ok": False, "diagnostics": found}, indent=2))
     else:
-        print(problem.render(streams.has_color(sys.stderr)), file=sys.stderr)
+        print(caught.render(streams.has_color(sys.stderr)), file=sys.stderr)

@@ -7,12 +7,12 @@ import json
 import sys
 from typing import Any
 
+from opspec.base.diagnostics import Error, counted
 from opspec.cli.common import add_network_options, emit, plan_from
 from opspec.cli.streams import has_color
-from opspec.diagnostics import Error, counted
-from opspec.plan.nodes import Node
+from opspec.explain.blame import Inference
+from opspec.ir.nodes import Node
 from opspec.plan.plan import Plan
-from opspec.solve.blame import Inference
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,10 +36,10 @@ def _several_as_text(args: argparse.Namespace) -> int:
     for name in args.network:
         try:
             emit(f"{name}: ok\n{_text(name, args)}\n")
-        except Error as problem:
+        except Error as caught:
             failed.append(name)
             emit(f"{name}: FAILED")
-            print(problem.render(has_color(sys.stderr)), end="\n\n", file=sys.stderr)
+            print(caught.render(has_color(sys.stderr)), end="\n\n", file=sys.stderr)
     passed = f"{counted(len(args.network) - len(failed), 'network')} passed"
     emit(f"{passed}, {len(failed)} failed: {', '.join(failed)}" if failed else passed)
     return int(bool(failed))
@@ -50,8 +50,8 @@ def _several_as_json(args: argparse.Namespace) -> int:
     for name in args.network:
         try:
             results.append({"network": name, **_json(name, args)})
-        except Error as problem:
-            found = [diagnostic.to_json() for diagnostic in problem.diagnostics]
+        except Error as caught:
+            found = [diagnostic.to_json() for diagnostic in caught.diagnostics]
             results.append({"network": name, "ok": False, "diagnostics": found})
     found = [diagnostic for result in results for diagnostic in result["diagnostics"]]
     emit(json.dumps({"ok": not found, "diagnostics": found, "networks": results}, indent=2))

@@ -9,12 +9,12 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from opspec.diagnostics import MAX_TEXT_BYTES, error
-from opspec.spec.dtypes import PLAN_DTYPES
+from opspec.base.diagnostics import MAX_TEXT_BYTES, error
+from opspec.base.dtypes import PLAN_DTYPES
 from opspec.spec.registry import Registry, project_registry
 
 if TYPE_CHECKING:
-    from opspec.language.source import Source
+    from opspec.frontend.source import Source
     from opspec.plan.plan import Plan
 
 
@@ -85,7 +85,7 @@ def network_path(name: str) -> Path:
 
 def _typed() -> Source:
     """The network on standard input."""
-    from opspec.language.source import Source
+    from opspec.frontend.source import Source
 
     if sys.stdin is None:
         raise error("E_SYNTAX", "cannot read standard input: it is closed")
@@ -96,8 +96,8 @@ def _typed() -> Source:
         return Source(data.decode("latin-1" if too_long else "utf-8"), "<stdin>")
     except UnicodeDecodeError:
         raise error("E_SYNTAX", "standard input is not UTF-8 text") from None
-    except OSError as problem:
-        raise error("E_SYNTAX", f"cannot read standard input: {problem.strerror}") from None
+    except OSError as caught:
+        raise error("E_SYNTAX", f"cannot read standard input: {caught.strerror}") from None
 
 
 def _assignment(text: str) -> tuple[str, Any]:

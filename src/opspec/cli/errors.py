@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 
+from opspec.base.diagnostics import CODES, did_you_mean, error
 from opspec.cli.common import emit
-from opspec.diagnostics import CODES, did_you_mean, error
-from opspec.plan.table import aligned
+from opspec.report.table import aligned
 from opspec.site.render import Templates, for_terminal
 
 

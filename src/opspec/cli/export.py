@@ -10,11 +10,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from opspec.base.diagnostics import error
+from opspec.base.files import is_stream
 from opspec.cli.common import add_network_options, plan_from, registry_from
 from opspec.cli.output import files_read, protect, same_file
-from opspec.diagnostics import error
-from opspec.files import is_stream
-from opspec.plan.table import ports_text
+from opspec.report.table import ports_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

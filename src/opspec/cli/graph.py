@@ -7,8 +7,8 @@ import json
 
 from opspec.cli.common import add_network_options, plan_from, whole_number
 from opspec.cli.output import add_output_option, prepare_report, write_report
-from opspec.plan import diagram
-from opspec.plan.outline import Outline
+from opspec.report import diagram
+from opspec.report.outline import Outline
 
 _SUFFIXES = {".svg": "svg", ".mmd": "mermaid", ".mermaid": "mermaid", ".json": "json"}
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import argparse
 import json
 
+from opspec.base.diagnostics import did_you_mean, error, listing
 from opspec.cli.common import emit, registry_from
-from opspec.diagnostics import did_you_mean, error, listing
 from opspec.site.markup import printable
 from opspec.site.op_page import OpPage
 from opspec.site.render import Templates
 from opspec.site.signature import call_form
-from opspec.spec.model import Spec
+from opspec.spec.format.model import Spec
 from opspec.spec.registry import Registry
 
 
@@ -29,16 +29,16 @@ def run(args: argparse.Namespace) -> int:
     name = " ".join(args.words)
     one = name in registry and not (args.search or args.category)
     specs = [registry[name].spec] if one else _matching(registry, name, args.category)
-    problems = [*registry.clashes.values(), *registry.broken_packages]
+    diagnostics = [*registry.clashes.values(), *registry.broken_packages]
     if args.format == "json":
         ops = [_as_json(spec, registry) for spec in specs]
-        emit(json.dumps({"ok": True, "ops": ops, "unavailable": problems}, indent=2))
+        emit(json.dumps({"ok": True, "ops": ops, "unavailable": diagnostics}, indent=2))
     elif one:
         page = OpPage(name, registry)
         emit(templates.render("terminal/op.txt.jinja", op=page, spec=page.spec).rstrip())
     else:
         replacing = list(filter(registry.replaces_builtin, registry))
-        values = {"specs": specs, "replacing": replacing, "problems": problems}
+        values = {"specs": specs, "replacing": replacing, "problems": diagnostics}
         emit(templates.render("terminal/ops.txt.jinja", **values).strip())
     return 0
 

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from opspec import resources
+from opspec.base import resources
+from opspec.base.diagnostics import error, listing
+from opspec.base.files import is_stream, replacing, require_writable
 from opspec.cli.common import emit, network_path, registry_from
-from opspec.diagnostics import error, listing
-from opspec.files import is_stream, replacing, require_writable
 from opspec.plan.sidecar import sidecar_of
 
 # These promise a kind of content, so no `--format` may put another kind in them.

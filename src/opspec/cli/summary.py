@@ -7,7 +7,7 @@ import sys
 
 from opspec.cli.common import add_network_options, plan_from, whole_number
 from opspec.cli.output import add_output_option, prepare_report, write_report
-from opspec.plan.summary import Summary
+from opspec.report.summary import Summary
 
 _FORMATS = {"markdown": Summary.to_markdown, "csv": Summary.to_csv, "json": Summary.to_json}
 _SUFFIXES = {

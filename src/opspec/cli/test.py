@@ -10,9 +10,9 @@ from typing import Any
 
 from attrs import define, field
 
+from opspec.base.diagnostics import Diagnostic, Error, counted
 from opspec.cli.common import registry_from
 from opspec.cli.streams import has_color
-from opspec.diagnostics import Diagnostic, Error, counted
 from opspec.spec.registry import Registry
 from opspec.verify.selection import select
 from opspec.verify.suite import GENERATED, Outcome, op_tests
@@ -88,8 +88,8 @@ def run(args: argparse.Namespace) -> int:
             try:
                 with redirect_stdout(sys.stderr):  # a spec's own prints are no part of the report
                     _test(report, registry, args, progress)
-            except Error as problem:
-                report.errors = problem.diagnostics
+            except Error as caught:
+                report.errors = caught.diagnostics
             if args.format == "text":
                 progress.write(report.text(max(map(len, names)), color))
                 sys.stdout.flush()

@@ -7,23 +7,23 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from opspec.diagnostics import error
-from opspec.expr.show import plain
-from opspec.expr.size import Atom, Dim, Symbol, substitute
-from opspec.language.source import Source
-from opspec.plan.nodes import Node, PlainShape, count_parameters, nodes_of
+from opspec.base.diagnostics import error
+from opspec.explain.analysis import solve_network
+from opspec.explain.blame import Inference, inferences
+from opspec.frontend.source import Source
+from opspec.ir.instance import Measure, Step, Type, Weight
+from opspec.ir.nodes import Node, PlainShape, count_parameters, nodes_of
+from opspec.ir.weights import solution_weights, total_macs
 from opspec.plan.request import Request, fix_sizes, whole_number
-from opspec.plan.table import shape_html, shape_table
-from opspec.solve.blame import Inference, inferences
-from opspec.solve.network import solve_network
-from opspec.solve.step import Measure, Step, Type, Weight
-from opspec.solve.weights import solution_weights, total_macs
+from opspec.report.table import shape_html, shape_table
 from opspec.spec.registry import Registry, builtin_registry
+from opspec.symbolic.show import plain
+from opspec.symbolic.size import Atom, Dim, Symbol, substitute
 
 if TYPE_CHECKING:
     import torch
 
-    from opspec.plan.summary import Summary
+    from opspec.report.summary import Summary
 
 _Formula = TypeVar("_Formula", Dim, Dim | None)
 
@@ -158,7 +158,7 @@ class Plan:
         Costs are for a batch of one unless `batch` is given. `sizes` fix run-time sizes, as in
         `T=128`. `fold` shows a run of equal layers once.
         """
-        from opspec.plan.summary import Summary
+        from opspec.report.summary import Summary
 
         if batch is not None:
             if self.batch is None or self.batch in sizes:

@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve, field, frozen
 
-from opspec import resources
-from opspec.diagnostics import Error, did_you_mean, error, listing, read_text
-from opspec.expr.expression import NotationError
-from opspec.expr.pattern import Port, Signature, parse_axes
-from opspec.language.source import Source
-from opspec.language.values import MAX_DEPTH, MAX_ITEMS
-from opspec.solve.contract import run_time_names
-from opspec.spec.arguments import brief
-from opspec.spec.dtypes import PLAN_DTYPES, dtype_name
+from opspec.base import resources
+from opspec.base.diagnostics import Error, did_you_mean, error, listing, read_text
+from opspec.base.dtypes import PLAN_DTYPES, dtype_name
+from opspec.frontend.source import Source
+from opspec.frontend.values import MAX_DEPTH, MAX_ITEMS
+from opspec.infer.contract import run_time_names
+from opspec.spec.format.arguments import brief
+from opspec.symbolic.expression import NotationError
+from opspec.symbolic.pattern import Port, Signature, parse_axes
 
 if TYPE_CHECKING:
     from opspec.plan.stored_ops import StoredOps
@@ -98,11 +98,11 @@ def make_request(
             raise error("E_ARGUMENT", message, None, "pass a tuple as `input_shape`")
         inputs = _reshaped(signature.inputs, input_shape, "input_shape")
         outputs = _reshaped(signature.outputs, output_shape, "output_shape")
-    except NotationError as problem:
-        raise error("E_SYNTAX", f"in the given shape: {problem}", None, *problem.helps) from None
+    except NotationError as caught:
+        raise error("E_SYNTAX", f"in the given shape: {caught}", None, *caught.helps) from None
     if source.contract is None and inputs[0].axes is None:
-        if source.problems:
-            raise Error(*source.problems)
+        if source.diagnostics:
+            raise Error(*source.diagnostics)
         start = source.span(source.statements[0]) if source.statements else None
         help_text = "start with a line such as `x[B, 3, 32, 32] -> out[B, 10]`, or pass a shape"
         raise error("E_SYNTAX", "the network has no contract", start, help_text)

@@ -9,8 +9,8 @@ from typing import Any
 
 from attrs import evolve
 
-from opspec.diagnostics import MAX_TEXT_BYTES, Error, error, read_text
-from opspec.language.source import Source
+from opspec.base.diagnostics import MAX_TEXT_BYTES, Error, error, read_text
+from opspec.frontend.source import Source
 from opspec.plan.request import make_request, read_source
 
 _DEFAULT_DTYPE = "float32"
@@ -31,10 +31,10 @@ def read_network(network: str | os.PathLike[str]) -> tuple[Source, str]:
             input_dtype=stated.get("input_dtype"),
             dtype=stated.get("dtype") or _DEFAULT_DTYPE,
         )
-    except Error as problem:
+    except Error as caught:
         found = [
             each if each.span else evolve(each, message=f"in {path}: {each.message}")
-            for each in problem.diagnostics
+            for each in caught.diagnostics
         ]
         raise Error(*found) from None
     source.contract = request.shape
@@ -50,16 +50,16 @@ def sidecar_of(network: Path) -> Path | None:
         with path.open("rb") as file:
             # Without its zero bytes UTF-16 is found too, and can be refused as such.
             text = file.read(MAX_TEXT_BYTES).replace(b"\0", b"")
-    except OSError as problem:
-        raise error("E_SYNTAX", f"cannot read {path}: {problem.strerror}") from None
+    except OSError as caught:
+        raise error("E_SYNTAX", f"cannot read {path}: {caught.strerror}") from None
     return path if b"input_shape" in text or b"output_shape" in text else None
 
 
 def _read(path: Path) -> dict[str, Any]:
     try:
         stated = json.loads(read_text(path, "E_SYNTAX"))
-    except (ValueError, RecursionError) as problem:
-        raise error("E_SYNTAX", f"{path} is not JSON: {problem}", None, _EXAMPLE) from None
+    except (ValueError, RecursionError) as caught:
+        raise error("E_SYNTAX", f"{path} is not JSON: {caught}", None, _EXAMPLE) from None
     if not (isinstance(stated, dict) and stated.get("input_shape")):
         raise error("E_SYNTAX", f"{path} has no `input_shape`", None, _EXAMPLE)
     return stated

@@ -14,17 +14,17 @@ from typing import Any
 
 from attrs import asdict, evolve, frozen
 
-from opspec.diagnostics import MAX_TEXT_BYTES, Error, error
-from opspec.expr.pattern import Port, Signature
-from opspec.language.source import Source
+from opspec.base.diagnostics import MAX_TEXT_BYTES, Error, error
+from opspec.frontend.source import Source
 from opspec.plan.plan import Plan, Runtime
 from opspec.plan.request import fix_sizes, make_request
 from opspec.plan.stored_ops import Origin, StoredOps, digest, first_release
-from opspec.spec.arguments import brief
-from opspec.spec.forms import BadKey, Form, Parsed, Record, TableOf, key
-from opspec.spec.model import EMPTY, TEXT, WHOLE
+from opspec.spec.format.arguments import brief
+from opspec.spec.format.forms import Form, Parsed, Record, TableError, TableOf, key
+from opspec.spec.format.model import EMPTY, TEXT, WHOLE
 from opspec.spec.registry import Registry
 from opspec.spec.upgrades import CallForm
+from opspec.symbolic.pattern import Port, Signature
 
 FORMAT = 2
 MAX_JSON_BYTES = 2 * MAX_TEXT_BYTES  # escapes make a network's text longer
@@ -113,11 +113,11 @@ def parse(text: str) -> Stored:
         stored: Stored = Record(Stored).read(data, ())
     except RecursionError:
         raise error("E_LIMIT", "the stored plan is nested too deeply") from None
-    except ValueError as problem:
-        raise _malformed(f"it is not JSON: {problem}") from None
-    except BadKey as problem:
-        place = ".".join(map(str, problem.key))
-        raise _malformed(f"`{place[:80]}` {str(problem)[:1000]}") from None
+    except ValueError as caught:
+        raise _malformed(f"it is not JSON: {caught}") from None
+    except TableError as caught:
+        place = ".".join(map(str, caught.key))
+        raise _malformed(f"`{place[:80]}` {str(caught)[:1000]}") from None
     if stored.format < 1:
         raise _malformed(f"there is no format {brief(stored.format)}")
     return stored

@@ -10,13 +10,13 @@ from functools import cache
 
 from attrs import frozen
 
-from opspec import resources
-from opspec.diagnostics import Diagnostic, Error, listing
-from opspec.solve.step import Solution
-from opspec.spec.arguments import brief
+from opspec.base import resources
+from opspec.base.diagnostics import Diagnostic, Error, listing
+from opspec.ir.instance import Solution
 from opspec.spec.folders import project_name
-from opspec.spec.forms import ListOf, key
-from opspec.spec.model import TEXT, Spec, Upgrade
+from opspec.spec.format.arguments import brief
+from opspec.spec.format.forms import ListOf, key
+from opspec.spec.format.model import TEXT, Spec, Upgrade
 from opspec.spec.op import Op
 from opspec.spec.registry import Offer, Registry, builtin, builtin_registry
 from opspec.spec.upgrades import CallForm, pending, reaches_present
@@ -78,16 +78,16 @@ class StoredOps:
     def registry(self, available: Registry) -> Registry:
         """The stored ops under their names, reading calls as they were written."""
         found: dict[str, Op] = {}
-        problems: list[Diagnostic] = []
+        diagnostics: list[Diagnostic] = []
         for name in self.versions:
             try:
                 found[name] = self._checked(name, self._find(name, available))
-            except Error as problem:
-                problems += problem.diagnostics
-                if len(problems) >= _MAX_REPORTED:
+            except Error as caught:
+                diagnostics += caught.diagnostics
+                if len(diagnostics) >= _MAX_REPORTED:
                     break
-        if problems:
-            raise Error(*problems)
+        if diagnostics:
+            raise Error(*diagnostics)
         return _AsStored(self, found, available, self.forms(None))
 
     def forms(self, composite: Spec | None) -> Mapping[str, CallForm]:

@@ -12,12 +12,12 @@ from pathlib import Path
 from attrs import frozen
 
 from opspec import api
-from opspec.diagnostics import Error, error
-from opspec.files import replacing
+from opspec.base.diagnostics import Error, error
+from opspec.base.files import replacing
 from opspec.plan.plan import Plan
-from opspec.spec.arguments import is_required
-from opspec.spec.model import Spec
-from opspec.spec.python import called
+from opspec.spec.format.arguments import is_required
+from opspec.spec.format.model import Spec
+from opspec.spec.format.python import called
 from opspec.spec.registry import Registry
 
 CATEGORY = "activation"
@@ -93,10 +93,10 @@ def _sample(name: str, registry: Registry) -> Samples:
             continue
         try:
             return _run(plan, (*ones, len(XS)))
-        except Exception as problem:  # a spec's code can raise anything
-            message = f"cannot draw the curve of {registry.path(name)}: {problem}"
+        except Exception as caught:  # a spec's code can raise anything
+            message = f"cannot draw the curve of {registry.path(name)}: {caught}"
             helps = (f"run `opspec test {name}`, or leave curves out with --no-plots",)
-            raise error("E_SPEC", message, None, *helps) from problem
+            raise error("E_SPEC", message, None, *helps) from caught
     return []
 
 

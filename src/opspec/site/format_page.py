@@ -9,13 +9,13 @@ from typing import Any
 
 import attrs
 
-from opspec.expr.expression import Expression, environment
-from opspec.expr.functions import FUNCTIONS, SCOPED_FUNCTIONS
-from opspec.expr.scope import Scope
-from opspec.expr.show import show
 from opspec.site.markup import Markup, code, joined
-from opspec.spec.forms import Form, ListOf, Parsed, Record, Scalar, TableOf, keys_of
-from opspec.spec.model import FORMULA, Spec
+from opspec.spec.format.forms import Form, ListOf, Parsed, Record, Scalar, TableOf, keys_of
+from opspec.spec.format.model import FORMULA, Spec
+from opspec.symbolic.expression import Expression, environment
+from opspec.symbolic.functions import FUNCTIONS, SCOPED_FUNCTIONS
+from opspec.symbolic.scope import Scope
+from opspec.symbolic.show import show
 
 _SCALARS = {str: "text", int: "integer", float: "number", bool: "boolean"}
 

@@ -6,7 +6,7 @@ from attrs import frozen
 
 from opspec import api
 from opspec.plan.plan import Plan
-from opspec.plan.summary import Summary
+from opspec.report.summary import Summary
 
 
 @frozen

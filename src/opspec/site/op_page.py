@@ -10,14 +10,14 @@ from functools import cached_property
 from attrs import frozen
 
 from opspec import api
-from opspec.diagnostics import Diagnostic, Error
-from opspec.plan.nodes import Node, PlainShape
+from opspec.base.diagnostics import Diagnostic, Error
+from opspec.ir.instance import Weight
+from opspec.ir.nodes import Node, PlainShape
 from opspec.plan.plan import Plan
 from opspec.site import signature
 from opspec.site.markup import Markup, code, joined
-from opspec.solve.step import Weight
-from opspec.spec import python
-from opspec.spec.model import Example
+from opspec.spec.format import python
+from opspec.spec.format.model import Example
 from opspec.spec.registry import Registry
 
 
@@ -103,10 +103,10 @@ class OpPage:
         text = f"{example.shape}\n{network}"
         try:
             plan = api.resolve(text, dtype=example.dtype, registry=self.registry)
-        except Error as problem:
-            if problem.code == example.error:
-                return Worked(number, example, text, None, problem)
-            raise Error(self._wrong(number, problem.code), *problem.diagnostics) from None
+        except Error as caught:
+            if caught.code == example.error:
+                return Worked(number, example, text, None, caught)
+            raise Error(self._wrong(number, caught.code), *caught.diagnostics) from None
         if example.error:
             raise Error(self._wrong(number, "no error"))
         return Worked(number, example, network, plan, None)

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from opspec.diagnostics import error, listing
-from opspec.files import replacing
+from opspec.base.diagnostics import error, listing
+from opspec.base.files import replacing
 
 MANIFEST = ".opspec-files.json"
 _BEING_WRITTEN = "unfinished"

@@ -12,8 +12,8 @@ from mkdocs.livereload import LiveReloadServer
 from mkdocs.plugins import BasePlugin
 from mkdocs.structure.files import File, Files
 
-from opspec import resources
-from opspec.diagnostics import Error
+from opspec.base import resources
+from opspec.base.diagnostics import Error
 from opspec.site.output import written_files
 from opspec.site.reference import FOLDER
 from opspec.site.settings import Settings
@@ -41,8 +41,8 @@ class ReferencePlugin(BasePlugin[Options]):  # type: ignore[no-untyped-call]
         self.settings = settings.plus(self.config.specs, self.config.templates, self.config.plots)
         try:
             self.reference = self.settings.generate()
-        except Error as problem:
-            raise PluginError(f"\n{problem}") from None
+        except Error as caught:
+            raise PluginError(f"\n{caught}") from None
         if config.nav:
             config.nav = self._expanded(config.nav)
 

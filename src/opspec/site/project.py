@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 from attrs import frozen
 
-from opspec.diagnostics import error, read_text
+from opspec.base.diagnostics import error, read_text
 from opspec.site.output import MANIFEST, write_files
 from opspec.site.reference import FOLDER
 from opspec.site.render import Templates
@@ -90,8 +90,8 @@ class Project:
         ReferencePlugin.command_line = self.settings if self.config else None
         try:
             yield str(self.settings.root / CONFIG)
-        except MkDocsException as problem:
-            raise error("E_ARGUMENT", f"mkdocs stopped: {problem.message.strip()}") from None
+        except MkDocsException as caught:
+            raise error("E_ARGUMENT", f"mkdocs stopped: {caught.message.strip()}") from None
         finally:
             ReferencePlugin.command_line = None
             log.removeHandler(handler)
@@ -117,8 +117,8 @@ def _own_config(folder: Path) -> dict[str, Any] | None:
     try:
         # The base loader reads every value as text, and so passes over mkdocs' own tags.
         config = yaml.load(read_text(path, "E_ARGUMENT"), yaml.BaseLoader)
-    except yaml.YAMLError as problem:
-        raise error("E_ARGUMENT", f"{path} is not valid YAML: {problem}") from None
+    except yaml.YAMLError as caught:
+        raise error("E_ARGUMENT", f"{path} is not valid YAML: {caught}") from None
     return config if isinstance(config, dict) and _plugin_options(config) is not None else None
 
 

@@ -10,18 +10,18 @@ from typing import Any, TypeVar
 from attrs import frozen
 
 from opspec import api
-from opspec.diagnostics import CODES, Diagnostic, Error
-from opspec.plan.diagram import svg
+from opspec.base.diagnostics import CODES, Diagnostic, Error
+from opspec.base.dtypes import BYTES, FAMILIES
 from opspec.plan.plan import Plan
+from opspec.report.diagram import svg
 from opspec.site import format_page
 from opspec.site.curves import Curve, curves
 from opspec.site.markup import Markup, escaped
 from opspec.site.network_page import NetworkPage, network_page
 from opspec.site.op_page import OpPage
 from opspec.site.render import Templates, page_name
-from opspec.spec.dtypes import BYTES, FAMILIES
+from opspec.spec.format.schema import json_schema
 from opspec.spec.registry import Registry
-from opspec.spec.schema import json_schema
 
 FOLDER = "reference"
 ASSETS = ("assets/opspec.css", "assets/opspec.js")
@@ -142,12 +142,12 @@ def _worked_page(name: str, registry: Registry) -> OpPage:
 def _each(names: Iterable[str], make: Callable[[str], T]) -> dict[str, T]:
     """A page for each name, or one error with everything that is wrong."""
     pages: dict[str, T] = {}
-    problems: list[Diagnostic] = []
+    diagnostics: list[Diagnostic] = []
     for name in names:
         try:
             pages[name] = make(name)
-        except Error as problem:
-            problems += problem.diagnostics
-    if problems:
-        raise Error(*dict.fromkeys(problems))
+        except Error as caught:
+            diagnostics += caught.diagnostics
+    if diagnostics:
+        raise Error(*dict.fromkeys(diagnostics))
     return pages

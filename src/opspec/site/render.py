@@ -11,8 +11,8 @@ from typing import Any
 
 import jinja2
 
-from opspec import resources
-from opspec.diagnostics import Diagnostic, Error, error, read_text
+from opspec.base import resources
+from opspec.base.diagnostics import Diagnostic, Error, error, read_text
 from opspec.site import markup
 
 
@@ -58,12 +58,12 @@ class Templates:
             return self.environment.get_template(template).render(**values)
         except Error:
             raise
-        except Exception as problem:  # a user's template can raise anything
+        except Exception as caught:  # a user's template can raise anything
             # Jinja rewrites a traceback so that it names the template's file and line.
-            frames = traceback.extract_tb(problem.__traceback__)
+            frames = traceback.extract_tb(caught.__traceback__)
             places = [f"{f.filename}:{f.lineno}" for f in frames if f.filename.endswith(".jinja")]
             place = places[-1] if places else template
-            raise error("E_ARGUMENT", f"in the template {place}: {problem}") from problem
+            raise error("E_ARGUMENT", f"in the template {place}: {caught}") from caught
 
     def read(self, name: str) -> str:
         """A file that is used as it is."""

@@ -8,14 +8,14 @@ from typing import Any
 
 from attrs import frozen
 
-from opspec.diagnostics import listing
-from opspec.expr.expression import Expression
-from opspec.expr.pattern import Port
+from opspec.base.diagnostics import listing
+from opspec.base.dtypes import COMPUTE
 from opspec.site.markup import Markup, code, joined
-from opspec.spec import python
-from opspec.spec.arguments import choices, is_required, limits
-from opspec.spec.dtypes import COMPUTE
-from opspec.spec.model import Argument, PortDetail, Spec
+from opspec.spec.format import python
+from opspec.spec.format.arguments import choices, is_required, limits
+from opspec.spec.format.model import Argument, PortDetail, Spec
+from opspec.symbolic.expression import Expression
+from opspec.symbolic.pattern import Port
 
 
 @frozen

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from attrs import frozen
 
-from opspec.diagnostics import Error, did_you_mean, error, read_text
-from opspec.spec.loader import parse_toml
-from opspec.spec.model import File
+from opspec.base.diagnostics import Error, did_you_mean, error, read_text
+from opspec.spec.format.loader import parse_toml
+from opspec.spec.format.model import File
 
 ENTRY_POINTS = "opspec.specs"
 NOT_SPECS = ("pyproject.toml", "zensical.toml", "ruff.toml")

@@ -7,25 +7,25 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from opspec.diagnostics import error
-from opspec.expr.expression import environment
-from opspec.expr.pack import Pack
-from opspec.expr.scope import Scope
-from opspec.spec import python
-from opspec.spec.arguments import (
+from opspec.base.diagnostics import error
+from opspec.spec.format import python
+from opspec.spec.format.arguments import (
+    ArgumentError,
     Arguments,
-    BadValue,
     argument_class,
     is_required,
     limits,
     validator,
 )
-from opspec.spec.checks import check
-from opspec.spec.forms import BadKey
-from opspec.spec.loader import located
-from opspec.spec.model import Spec
-from opspec.spec.schedule import names_in, schedule
+from opspec.spec.format.checks import check
+from opspec.spec.format.forms import TableError
+from opspec.spec.format.loader import located
+from opspec.spec.format.model import Spec
+from opspec.spec.format.schedule import names_in, schedule
 from opspec.spec.upgrades import CallForm
+from opspec.symbolic.expression import environment
+from opspec.symbolic.pack import Pack
+from opspec.symbolic.scope import Scope
 
 if TYPE_CHECKING:
     from opspec.spec.registry import Registry
@@ -43,8 +43,8 @@ class Op:
         try:
             check(spec)
             self.schedule = schedule(spec)
-        except BadKey as problem:
-            raise located(problem, spec.files) from None
+        except TableError as caught:
+            raise located(caught, spec.files) from None
         self.compiled: Any = None  # the solver keeps its work on this op here
         args = spec.args
         self.names = tuple(args)
@@ -94,9 +94,9 @@ class Op:
         def convert(name: str, value: Any) -> Any:
             try:
                 return self.validators[self.index[name]](value)
-            except BadValue as problem:
-                message = f"{self.name}: `{name}` {problem}"
-                raise error("E_ARGUMENT", message, None, *problem.helps) from None
+            except ArgumentError as caught:
+                message = f"{self.name}: `{name}` {caught}"
+                raise error("E_ARGUMENT", message, None, *caught.helps) from None
 
         return argument_class(self.name, self.spec.args, convert)
 

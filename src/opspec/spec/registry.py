@@ -11,13 +11,13 @@ from pathlib import Path
 
 from attrs import frozen
 
-from opspec import resources
-from opspec.diagnostics import Error, did_you_mean, error, listing, read_text
-from opspec.spec import python
+from opspec.base import resources
+from opspec.base.diagnostics import Error, did_you_mean, error, listing, read_text
 from opspec.spec.folders import installed_packages, project_folders, spec_files
-from opspec.spec.forms import BadKey
-from opspec.spec.loader import load, located
-from opspec.spec.model import File
+from opspec.spec.format import python
+from opspec.spec.format.forms import TableError
+from opspec.spec.format.loader import load, located
+from opspec.spec.format.model import File
 from opspec.spec.op import Op
 
 _LOADING = threading.RLock()
@@ -146,7 +146,7 @@ class Registry(Mapping[str, Op]):
             return self._read((own[0] if len(own) == 1 else self._offer(name)).path)
         if name not in _builtin_paths():
             helps = did_you_mean(name, [*self.offers, *_builtin_paths()])
-            raise BadKey(("extends",), f"there is no spec named `{name}`", *helps)
+            raise TableError(("extends",), f"there is no spec named `{name}`", *helps)
         return builtin_registry()._read(_builtin_paths()[name])
 
     def _load(self, path: Path) -> Op:
@@ -159,8 +159,8 @@ class Registry(Mapping[str, Op]):
                 if part in self._loading:
                     circle = " -> ".join([*self._loading[self._loading.index(part) :], part])
                     message = f"composites contain each other: {circle}"
-                    problem = BadKey(("body",), message, "build one of them from other ops")
-                    raise located(problem, spec.files)
+                    caught = TableError(("body",), message, "build one of them from other ops")
+                    raise located(caught, spec.files)
                 self.get(part)
         finally:
             self._loading.pop()

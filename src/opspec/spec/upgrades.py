@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 
 from attrs import frozen
 
-from opspec.expr.expression import environment
-from opspec.expr.pack import Mismatch, Pack
-from opspec.expr.scope import Scope
-from opspec.spec.arguments import PRESET_KEYWORD, is_required
-from opspec.spec.forms import Form, ListOf, TableOf, key
-from opspec.spec.model import EMPTY, FLAG, TEXT, WHOLE, Spec, Upgrade
+from opspec.spec.format.arguments import PRESET_KEYWORD, is_required
+from opspec.spec.format.forms import Form, ListOf, TableOf, key
+from opspec.spec.format.model import EMPTY, FLAG, TEXT, WHOLE, Spec, Upgrade
+from opspec.symbolic.expression import environment
+from opspec.symbolic.pack import Pack, RankError
+from opspec.symbolic.scope import Scope
 
 Arguments = dict[str, object]
 
 
-class CannotUpgrade(Exception):
+class UpgradeError(Exception):
     """The spec has changed in a way that it does not describe."""
 
 
@@ -131,7 +131,7 @@ def _by_keyword(
     if rest := tuple(values[len(order) :]):
         variadic = next((name for name, arg in spec.args.items() if arg.variadic), None)
         if variadic is None:
-            raise CannotUpgrade(f"the call has more than {len(order)} positional arguments")
+            raise UpgradeError(f"the call has more than {len(order)} positional arguments")
         call[variadic] = rest[0] if len(rest) == 1 else rest
     return call | {aliases.get(name, name): value for name, value in named.items()}
 
@@ -141,12 +141,12 @@ def _check_unchanged(spec: Spec, form: CallForm, call: Arguments) -> None:
     now = CallForm.of(spec)
     for name in [*form.defaults, *form.derived]:
         if name not in spec.args:
-            raise CannotUpgrade(f"the argument `{name[:80]}` is gone")
+            raise UpgradeError(f"the argument `{name[:80]}` is gone")
         value = call.get(name, form.defaults.get(name))
         left_out = value is None or value == spec.args[name].unset
         if left_out and form.derived.get(name) != now.derived.get(name):
             old, new = (each.derived.get(name, each.defaults.get(name)) for each in (form, now))
-            raise CannotUpgrade(f"the default of `{name}` was `{old!s:.80}`, and is now `{new}`")
+            raise UpgradeError(f"the default of `{name}` was `{old!s:.80}`, and is now `{new}`")
 
 
 def _next_version(upgrade: Upgrade, call: Arguments, fallbacks: Arguments) -> Arguments:
@@ -157,9 +157,9 @@ def _next_version(upgrade: Upgrade, call: Arguments, fallbacks: Arguments) -> Ar
         scope = Scope()
         try:
             value = formula.evaluate(environment(scope) | values)
-        except (TypeError, ValueError, ArithmeticError, LookupError, Mismatch) as problem:
-            raise CannotUpgrade(f"`{formula}` cannot be computed from {read}: {problem}") from None
+        except (TypeError, ValueError, ArithmeticError, LookupError, RankError) as caught:
+            raise UpgradeError(f"`{formula}` cannot be computed from {read}: {caught}") from None
         if scope.needs:
-            raise CannotUpgrade(f"`{formula}` is not a whole number for {read}")
+            raise UpgradeError(f"`{formula}` is not a whole number for {read}")
         changed[name] = tuple(value) if isinstance(value, tuple) else value
     return changed

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from opspec.diagnostics import Error
+from opspec.base.diagnostics import Error
 from opspec.spec.folders import project_folders
 from opspec.spec.registry import Registry
 from opspec.verify.failure import Failure
@@ -26,8 +26,8 @@ def collector_for(path: Path, parent: pytest.Collector) -> pytest.Collector | No
             return None
         if folders not in registries:
             registries[folders] = Registry(*folders)
-    except Error as problem:
-        raise pytest.Collector.CollectError(str(problem)) from None
+    except Error as caught:
+        raise pytest.Collector.CollectError(str(caught)) from None
     registry = registries[folders]
     if path.stem not in registry or not registry.path(path.stem).samefile(path):
         return None
@@ -42,8 +42,8 @@ class SpecFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         try:
             op = self.registry[self.path.stem]
-        except Error as problem:
-            raise self.CollectError(str(problem)) from None
+        except Error as caught:
+            raise self.CollectError(str(caught)) from None
         for test in op_tests(op, op.spec.examples):
             yield SpecItem.from_parent(self, name=test.name, test=test)
 

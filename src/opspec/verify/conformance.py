@@ -15,19 +15,19 @@ from attrs import evolve, frozen
 from hypothesis import strategies
 from hypothesis.errors import NoSuchExample
 
-from opspec.diagnostics import Error
-from opspec.expr.size import leaves
-from opspec.runtime.samples import fix
+from opspec.backend.model.samples import fix
+from opspec.base.diagnostics import Error
 from opspec.spec.op import Op
-from opspec.verify.case import Case
-from opspec.verify.checks import check_case, laboratory
-from opspec.verify.dice import BITS, Dice, options_of, sampled_sizes
+from opspec.symbolic.size import leaves
+from opspec.verify.cases.case import Case
+from opspec.verify.cases.choices import BITS, Chooser, options_of, sampled_sizes
+from opspec.verify.cases.generate import accepted_case
+from opspec.verify.cases.hints import check_hints
+from opspec.verify.cases.neighbours import refused_neighbours
+from opspec.verify.checks.accepted import check_case, laboratory
+from opspec.verify.checks.inference import Hidden, check_inference, hideable
+from opspec.verify.checks.refusals import check_refusal
 from opspec.verify.failure import Failure, blaming, shown_with
-from opspec.verify.generate import accepted_case
-from opspec.verify.hints import check_hints
-from opspec.verify.inference import Hidden, check_inference, hideable
-from opspec.verify.misses import near_misses
-from opspec.verify.refusals import check_refusal
 
 _SIZE_NAMES = "BNMKJIHGFEDCA"
 _SHRINKS = 150
@@ -88,15 +88,15 @@ def _size(failure: Failure) -> tuple[int, int]:
 def _draws(draw: strategies.DrawFn, op: Op, pinned: dict[str, Any]) -> Draw | Failure | None:
     # Bits, because hypothesis favours small integers, and these should be even.
     bit = strategies.booleans()
-    dice = Dice(lambda: sum(draw(bit) << place for place in reversed(range(BITS))), pinned)
+    chooser = Chooser(lambda: sum(draw(bit) << place for place in reversed(range(BITS))), pinned)
     try:
-        case = accepted_case(op, dice)
+        case = accepted_case(op, chooser)
     except Failure as failure:
         return failure
     if case is None:
         return None
-    open_sizes = dice.pick((0, len(_SIZE_NAMES), 1, len(_SIZE_NAMES)), "run-time sizes")
-    return Draw(case, open_sizes, dice.pick(hideable(case) or [None], "a hidden size"))
+    open_sizes = chooser.pick((0, len(_SIZE_NAMES), 1, len(_SIZE_NAMES)), "run-time sizes")
+    return Draw(case, open_sizes, chooser.pick(hideable(case) or [None], "a hidden size"))
 
 
 class _Search:
@@ -152,7 +152,7 @@ class _Search:
                 lambda: check_case(_opened(case, draw.open_sizes), dtypes, self.skipped),
             )
         if fault in (None, "refusal", "relations"):
-            for index, miss in enumerate(near_misses(case)):
+            for index, miss in enumerate(refused_neighbours(case)):
                 self._once(("refused", miss.text), partial(check_refusal, miss, index == 0))
         if hidden and fault in (None, "inference", "relations"):
             key = "inferred", case.text, hidden.owner, hidden.place
@@ -185,8 +185,8 @@ def _opened(case: Case, most: int) -> Case:
         with shown_with(wider.text), blaming("run time", case.op.spec, ("relations",), what):
             try:
                 plan = wider.resolve()
-            except Error as problem:
-                if problem.code == "E_SPEC":
+            except Error as caught:
+                if caught.code == "E_SPEC":
                     raise
                 continue
         conditions = [entry.condition for entry in plan.attempt.conditions]

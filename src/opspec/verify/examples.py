@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from opspec.api import resolve
-from opspec.diagnostics import Error
-from opspec.expr.show import show
+from opspec.backend.model.samples import sample_sizes
+from opspec.base.diagnostics import Error
 from opspec.plan.plan import Plan
-from opspec.runtime.samples import sample_sizes
-from opspec.spec.model import Example
+from opspec.spec.format.model import Example
 from opspec.spec.op import Op
-from opspec.verify.case import Case
-from opspec.verify.checks import check_case, check_runs, devices, laboratory
+from opspec.symbolic.show import show
+from opspec.verify.cases.case import Case
+from opspec.verify.checks.accepted import check_case, check_runs, devices, laboratory
+from opspec.verify.checks.watched_model import WatchedModel
 from opspec.verify.failure import Failure, blaming, from_error, shown_with
-from opspec.verify.trial import Trial
 
 _UPDATE = "if the actual value is right, `opspec test --update` writes it"
 
@@ -43,7 +43,7 @@ def check_example(op: Op, index: int, example: Example, skipped: set[str]) -> No
                 return
             found, sizes = figures(plan), sample_sizes(plan)
         for device in devices():
-            check_runs(Trial(spec, plan, sizes, device))
+            check_runs(WatchedModel(spec, plan, sizes, device))
         cases = [Case.of(n.step, sizes) for n in plan.walk() if n.step and n.step.op is op]
         if not cases:
             message = f"example {index + 1} never calls `{op.name}`"
@@ -64,15 +64,15 @@ def _expected_plan(op: Op, index: int, example: Example) -> Plan | None:
     spec = op.spec
     try:
         plan = resolve_example(op, example)
-    except Error as problem:
+    except Error as caught:
         if example.error is None:
             what = f"example {index + 1} does not resolve"
             raise from_error(
-                "example", spec, ("examples", index, "network"), what, problem
+                "example", spec, ("examples", index, "network"), what, caught
             ) from None
-        if problem.code == example.error:
+        if caught.code == example.error:
             return None
-        actual = f"{problem.code}: {problem.diagnostics[0].message}"
+        actual = f"{caught.code}: {caught.diagnostics[0].message}"
     else:
         if example.error is None:
             return plan

@@ -9,10 +9,10 @@ from typing import Any
 
 from attrs import define
 
-from opspec.diagnostics import Diagnostic, Error, Span
-from opspec.spec.forms import BadKey, Key
-from opspec.spec.loader import located
-from opspec.spec.model import Spec
+from opspec.base.diagnostics import Diagnostic, Error, Span
+from opspec.spec.format.forms import Key, TableError
+from opspec.spec.format.loader import located
+from opspec.spec.format.model import Spec
 
 
 @define(eq=False)
@@ -40,7 +40,7 @@ class Failure(Exception):
     @property
     def span(self) -> Span | None:
         """The key's line, in the op's own file or in one that it extends."""
-        return self.place or located(BadKey(self.key, ""), self.spec.files).diagnostics[0].span
+        return self.place or located(TableError(self.key, ""), self.spec.files).diagnostics[0].span
 
     def diagnostic(self) -> Diagnostic:
         values = {"declared": self.declared, "actual": self.actual}
@@ -72,9 +72,9 @@ def body_key(spec: Spec) -> Key:
     return ("torch", "forward" if spec.torch.forward else "module")
 
 
-def from_error(check: str, spec: Spec, key: Key, what: str, problem: Error) -> Failure:
+def from_error(check: str, spec: Spec, key: Key, what: str, caught: Error) -> Failure:
     """A failure for a diagnostic that should not have been given."""
-    first = problem.diagnostics[0]
+    first = caught.diagnostics[0]
     files = {str(file.path) for file in spec.files}
     spans = [first.span, *(label.span for label in first.labels)]
     place = next((span for span in spans if span and span.file in files), None)
@@ -88,15 +88,15 @@ def blaming(check: str, spec: Spec, key: Key, what: str) -> Iterator[None]:
         yield
     except Failure:
         raise
-    except Error as problem:
-        raise from_error(check, spec, key, what, problem) from problem
-    except Exception as problem:
+    except Error as caught:
+        raise from_error(check, spec, key, what, caught) from caught
+    except Exception as caught:
         files = {str(file.path): file for file in spec.files}
-        frames = [f for f in traceback.extract_tb(problem.__traceback__) if f.filename in files]
+        frames = [f for f in traceback.extract_tb(caught.__traceback__) if f.filename in files]
         place = files[frames[-1].filename].line_span(frames[-1].lineno or 1) if frames else None
-        reason = str(problem).strip()[:600]
-        message = f"{what}: {type(problem).__name__}: {reason}"
-        raise Failure(check, spec, key, message, place=place) from problem
+        reason = str(caught).strip()[:600]
+        message = f"{what}: {type(caught).__name__}: {reason}"
+        raise Failure(check, spec, key, message, place=place) from caught
 
 
 @contextmanager

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import jinja2
 
-from opspec import resources
-from opspec.diagnostics import error
-from opspec.language.constants import FUNCTIONS
-from opspec.language.options import INITIALIZERS
+from opspec.base import resources
+from opspec.base.diagnostics import error
+from opspec.frontend.calls.options import INITIALIZERS
+from opspec.frontend.constants import FUNCTIONS
 from opspec.spec.folders import NOT_SPECS
+from opspec.spec.format.schema import json_schema
 from opspec.spec.registry import Registry
-from opspec.spec.schema import json_schema
 
 SCHEMA_FILE = "spec.schema.json"
 _TEMPLATE = resources.TEMPLATES / "new_spec.toml.jinja"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from opspec import resources
-from opspec.diagnostics import Error, did_you_mean, error
+from opspec.base import resources
+from opspec.base.diagnostics import Error, did_you_mean, error
 from opspec.spec.registry import Offer, Registry
 
 

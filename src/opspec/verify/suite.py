@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import define, field, frozen
 
-from opspec.spec.model import Example
+from opspec.spec.format.model import Example
 from opspec.spec.op import Op
 from opspec.verify.failure import Failure
 

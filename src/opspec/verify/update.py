@@ -8,9 +8,9 @@ import tomlkit
 from attrs import evolve
 from tomlkit.items import InlineTable
 
-from opspec.diagnostics import Error, error
-from opspec.files import replacing
-from opspec.spec.model import Example
+from opspec.base.diagnostics import Error, error
+from opspec.base.files import replacing
+from opspec.spec.format.model import Example
 from opspec.spec.op import Op
 from opspec.verify.examples import agree, figures, resolve_example
 
@@ -47,9 +47,9 @@ def _changes(op: Op, example: Example) -> dict[str, Any]:
     """Wrong values, and missing ones that say something. No example starts or stops failing."""
     try:
         plan = resolve_example(op, example)
-    except Error as problem:
-        is_other = example.error not in (None, problem.code) and problem.code != "E_SPEC"
-        return {"error": problem.code} if is_other else {}
+    except Error as caught:
+        is_other = example.error not in (None, caught.code) and caught.code != "E_SPEC"
+        return {"error": caught.code} if is_other else {}
     if example.error:
         return {}
     contract = plan.request.shape.outputs[0]

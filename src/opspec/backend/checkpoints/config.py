@@ -1,0 +1,220 @@
+"""Holds a model's layers to the values in config.json that its key map relies on."""
+
+from __future__ import annotations
+
+import ast
+import json
+import math
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
+
+from attrs import frozen
+
+from opspec.backend.checkpoints.keymap import KeyMap, Setting, matcher
+from opspec.backend.checkpoints.wrappers import Bare
+from opspec.backend.model.block import Network
+from opspec.base.diagnostics import Diagnostic, Error, did_you_mean, error, listing
+from opspec.ir.nodes import Node
+
+_ABSENT = object()
+_PLAIN = (bool, int, float, str, tuple)
+_ON_PURPOSE = "if the network is meant to differ, or computes this another way, pass config={}"
+
+
+def value_at(config: Mapping[str, object], key: str) -> object:
+    """A dot in `key` goes into a table."""
+    value: object = config
+    for part in key.split("."):
+        value = value.get(part, _ABSENT) if isinstance(value, Mapping) else _ABSENT
+    return value
+
+
+@frozen
+class _Difference:
+    """`wanted` is what `argument` must be in `layers`, or `None` if nothing would do."""
+
+    note: str
+    wanted: object = None
+    argument: str = ""
+    constant: str = ""
+    layers: str = ""
+
+
+class _Layers:
+    """The arguments of a model's layers."""
+
+    def __init__(self, model: Bare, skipped: Collection[str]) -> None:
+        self._modules = model.layers
+        self._networks = {p: m for p, m in model.layers.items() if isinstance(m, Network)}
+        self._nodes = {
+            f"{path}.{node.path}" if path else node.path: node
+            for path, network in self._networks.items()
+            for node in network.plan.walk()
+        }
+        loaded = {path for key in model.slots if key not in skipped for path in _above(key)}
+        self._left_out = {path for key in skipped for path in _above(key)} - loaded
+
+    @cached_property
+    def constants(self) -> set[str]:
+        """The names that `constants=` can set."""
+        return {
+            target.id
+            for network in self._networks.values()
+            for statement in network.plan.solution.graph.source.statements
+            if isinstance(statement, ast.Assign)
+            for target in statement.targets
+            if isinstance(target, ast.Name)
+        }
+
+    def is_skipped(self, path: str) -> bool:
+        return any(part in self._left_out for part in (path, *_above(path)))
+
+    def values(self, target: str) -> Iterator[tuple[str, object]]:
+        """The path and the value, for each layer that has the argument `layer.argument`."""
+        pattern, _, argument = target.rpartition(".")
+        for path in self._paths(pattern):
+            node, live = self._nodes.get(path), vars(self._modules[path]).get(argument)
+            if node and node.step and argument in node.args:
+                planned = node.args[argument]
+                if planned is None:
+                    yield path, node.step.op.spec.args[argument].unset
+                else:  # a torch layer's own attribute may have been set since it was built
+                    yield path, live if type(live) is type(planned) else planned
+            elif isinstance(live, _PLAIN):
+                yield path, live
+            elif node:
+                yield from ((path, name) for name in _ops_of_category(node, argument))
+
+    def advice_for(self, target: str) -> tuple[str, ...]:
+        pattern, _, argument = target.rpartition(".")
+        if not (paths := self._paths(pattern)):
+            return did_you_mean(pattern, list(self._modules)[:2000])
+        return did_you_mean(argument, self._nodes[paths[0]].args if paths[0] in self._nodes else ())
+
+    def _paths(self, pattern: str) -> list[str]:
+        matches = map(matcher(pattern).fullmatch, self._modules)
+        return [match[0] for match in matches if match and not match.groups()[-1]]
+
+
+def _above(key: str) -> list[str]:
+    return [key[:end] for end, char in enumerate(key) if char == "."]
+
+
+def _ops_of_category(node: Node, category: str) -> Iterator[str]:
+    """Each by its name and then its options that are not the default, as in `gelu_tanh`."""
+    if node.step and node.step.op.spec.category == category:
+        op = node.step.op
+        options = [
+            (node.args[n], default) for n, default in zip(op.names, op.defaults, strict=True)
+        ]
+        yield "_".join([op.name, *[v for v, default in options if type(v) is str and v != default]])
+    else:
+        for child in node.children:
+            yield from _ops_of_category(child, category)
+
+
+def check_targets(keymap: KeyMap, model: Bare) -> None:
+    """A misspelt layer or argument would otherwise compare nothing."""
+    layers = _Layers(model, ())
+    targets = [target for setting in keymap.config.values() for target in setting.sets]
+    if idle := next((target for target in targets if not list(layers.values(target))), None):
+        message = f"the key map's `[config]` sets `{idle}`, which no layer of the model has"
+        raise error("E_WEIGHTS", message, None, *layers.advice_for(idle))
+
+
+def compare(
+    keymap: KeyMap, config: Mapping[str, object], model: Bare, skipped: Collection[str], label: str
+) -> None:
+    """Raises if the model, with the right weights, would still compute something else."""
+    keys = [key for name, setting in keymap.config.items() for key in setting.keys or (name,)]
+    if all(value_at(config, key) is _ABSENT for key in keys):  # it is another program's file
+        return
+    layers = _Layers(model, skipped)
+    read = {name: _read(config, name, setting) for name, setting in keymap.config.items()}
+    found = [
+        difference
+        for name, setting in keymap.config.items()
+        if all(read[other][0] in values for other, values in setting.when.items())
+        for difference in _differences(setting, *read[name], layers)
+    ]
+    if found:
+        message = f"the weights in {label} are for a network that is set up differently"
+        notes = tuple(difference.note for difference in found)
+        helps = (*_advice(found, layers.constants), _ON_PURPOSE)
+        raise Error(Diagnostic("E_WEIGHTS", message, notes=notes, helps=helps))
+
+
+def _read(config: Mapping[str, object], name: str, setting: Setting) -> tuple[object, str]:
+    """The value, and where it comes from."""
+    keys = setting.keys or (name,)
+    for key in keys:
+        value = value_at(config, key)
+        if value is None and setting.null is not None:
+            return setting.null, f"config.json has {key} = null"
+        if value is not _ABSENT and value is not None:
+            return value, f"config.json has {key} = {_as_json(value):.80}"
+    if setting.default is None:
+        return _ABSENT, ""
+    return setting.default, f"config.json has no {name}, which means {_as_json(setting.default)}"
+
+
+def _differences(
+    setting: Setting, value: object, origin: str, layers: _Layers
+) -> Iterator[_Difference]:
+    if value is _ABSENT:
+        return
+    if setting.only is not None and not any(_same(value, known) for known in setting.only):
+        known = listing(map(_as_json, setting.only), "or") or "a config without it"
+        yield _Difference(f"{origin}, but the key map is for {known}")
+        return
+    spelt = value if isinstance(value, str) else _as_json(value)
+    wanted = setting.means.get(spelt, value)
+    wrong = [
+        (path, target.rpartition(".")[2], actual)
+        for target in setting.sets
+        for path, actual in layers.values(target)
+        if not layers.is_skipped(path) and not _same(actual, wanted)
+    ]
+    if not wrong:
+        return
+    (path, argument, actual), others = wrong[0], len({path for path, _, _ in wrong}) - 1
+    note = f"{origin}, but `{path}` has {argument}={actual!r}"
+    if setting.means and spelt not in setting.means:
+        yield _Difference(f"{note}, and the key map knows no {argument} that is the same")
+    else:
+        where = f"`{path}` and {others} like it" if others else f"`{path}`"
+        yield _Difference(note, wanted, argument, setting.constant or argument, where)
+
+
+def _advice(found: list[_Difference], constants: Collection[str]) -> Iterator[str]:
+    fixable = [difference for difference in found if difference.wanted is not None]
+    overrides = {
+        d.constant: d.wanted
+        for d in fixable
+        if d.constant in constants
+        if all(other.wanted == d.wanted for other in fixable if other.constant == d.constant)
+    }
+    if overrides:
+        entries = ", ".join(f'"{name}": {_as_python(value)}' for name, value in overrides.items())
+        yield f"build the network with these among its constants: {{{entries}}}"
+    for d in fixable:
+        if d.constant not in overrides:
+            yield f"in the network's text, set {d.argument}={_as_python(d.wanted)} for {d.layers}"
+
+
+def _same(actual: object, wanted: object) -> bool:
+    if isinstance(actual, tuple) and isinstance(wanted, list | tuple):
+        return len(actual) == len(wanted) and all(map(_same, actual, wanted))
+    if isinstance(actual, tuple):
+        return all(_same(item, wanted) for item in actual)
+    if isinstance(actual, float) and isinstance(wanted, float):
+        return math.isclose(actual, wanted, rel_tol=1e-6)  # one may have been through float32
+    return actual == wanted
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, default=str)
+
+
+def _as_python(value: object) -> str:
+    return f"{_as_json(value) if isinstance(value, str) else repr(value):.80}"

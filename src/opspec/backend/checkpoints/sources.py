@@ -1,0 +1,87 @@
+"""Reads a checkpoint: a dict, a file, a folder of shards or a model on the Hugging Face Hub."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from attrs import define
+from torch import Tensor
+
+from opspec.backend.checkpoints import hub, layout
+from opspec.backend.weights import saved, tensor_file
+from opspec.base.diagnostics import error, read_text
+
+Source = str | os.PathLike[str] | Mapping[str, object]
+
+
+@define(slots=False)
+class Checkpoint:
+    """`content` may be nested. The tensors of files are mapped, not yet read."""
+
+    label: str
+    content: object
+    config_source: Source
+
+    @cached_property
+    def config(self) -> Mapping[str, object]:
+        """Read only when needed, since the config.json beside a file may be anything."""
+        if isinstance(self.config_source, Mapping):
+            return self.config_source
+        path = tensor_file.as_path(self.config_source)
+        try:
+            config = json.loads(read_text(path, "E_WEIGHTS"))
+        except (RecursionError, ValueError) as caught:
+            raise error("E_WEIGHTS", f"{path} is not valid JSON: {caught}") from None
+        if not isinstance(config, dict):
+            raise error("E_WEIGHTS", f"{path} is not a table of settings")
+        return config
+
+
+def read_checkpoint(source: Source, revision: str | None, config: Source | None) -> Checkpoint:
+    if isinstance(source, Mapping):
+        return Checkpoint("the given dict", source, {} if config is None else config)
+    path = _located(source, revision)
+    if config is None:
+        beside = path.parent / layout.CONFIG
+        config = beside if beside.exists() else {}
+    content = _read_shards(path) if path.suffix == ".json" else _read_file(path)
+    return Checkpoint(str(source), content, config)
+
+
+def _located(source: str | os.PathLike[str], revision: str | None) -> Path:
+    path = tensor_file.as_path(source)
+    if isinstance(source, str) and hub.names_a_model(source):
+        return hub.download(source, revision)
+    if revision is not None:
+        raise error("E_ARGUMENT", f"`revision` is for a Hub model, and {source} is a path")
+    if isinstance(source, str) and re.fullmatch(r"[\w-]{1,200}", source) and not path.exists():
+        fix = "a Hub model is named with its owner, as in openai-community/gpt2"
+        raise error("E_WEIGHTS", f"there is no file or folder named {source}", None, fix)
+    if path.is_dir():
+        return path / layout.main_file([file.name for file in path.glob("*")], str(path))
+    return path
+
+
+def _read_file(path: Path) -> object:
+    if tensor_file.is_pickled(path):
+        return tensor_file.read_pickled(path)
+    views, metadata = tensor_file.read(path)
+    state = saved.read_state(path, metadata)
+    return saved.with_ties(path, views, state) if state else views
+
+
+def _read_shards(index: Path) -> dict[str, Tensor]:
+    places = layout.shards_of(index)
+    shards = {name: _read_file(index.parent / name) for name in dict.fromkeys(places.values())}
+    found = {}
+    for key, name in places.items():
+        shard = shards[name]
+        if not isinstance(shard, Mapping) or key not in shard:
+            raise error("E_WEIGHTS", f"{index} puts `{key:.120}` in {name}, which lacks it")
+        found[key] = shard[key]
+    return found

@@ -1,0 +1,137 @@
+"""Traces, rewrites and tunes a copy of a model, and keeps the result if it is right and faster."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.fx.node import map_arg
+
+from opspec.backend.freeze import cuda
+from opspec.backend.freeze.draws import same_draws
+from opspec.backend.freeze.frozen import Frozen
+from opspec.backend.freeze.layers import gather_layers
+from opspec.backend.freeze.rewriting import simplify, skip_unused_rows
+from opspec.backend.freeze.tracing import trace
+from opspec.backend.freeze.tuning import agrees, best_times, timed, tune
+from opspec.backend.model.block import Network, unwrapped
+from opspec.base.diagnostics import error, listing
+
+_BUDGET = 0.5  # seconds for each race between whole models
+_TIE = 1.02  # a tuned graph does no more work than its model, so a gap this small is noise
+_LONG_RUN = 0.05  # seconds; first calls of this length are mostly arithmetic, and comparable
+
+
+def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor) -> Frozen:
+    if isinstance(model := unwrapped(model), Frozen):
+        return model
+    examples = _examples(model, example_inputs, named_inputs)
+    device = examples[0].device
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast(device.type, enabled=False),
+    ):
+        eager = copy.deepcopy(model).eval().requires_grad_(False)
+        for layer in eager.modules():
+            if isinstance(layer, nn.RNNBase):  # a copy has lost the one block that cuDNN reads
+                layer.flatten_parameters()
+        inputs = [tensor.detach().clone() for tensor in examples]
+        contest = _Contest(eager, inputs)
+        with _warning("runs its layers as they are"):
+            with same_draws(device):
+                graph = rewritten_graph(eager, inputs)
+                kernels = tune(graph, inputs)
+            contest.enter(as_function(graph), kernels)
+        if device.type == "cuda" and not cuda.has_hooks(eager):
+            with _warning("uses no CUDA graph"):
+                with same_draws(device):
+                    replay = cuda.replayed(contest.winner, inputs)
+                if replay:
+                    contest.enter(replay, contest.kernels | {"cuda_graph": 1})
+        return Frozen(eager, contest.winner, inputs, contest.kernels)
+
+
+@contextmanager
+def _warning(outcome: str) -> Iterator[None]:
+    """A step that fails costs speed alone: the winner so far stands."""
+    try:
+        yield
+    except Exception as caught:
+        warnings.warn(f"the frozen model {outcome}: {caught}", RuntimeWarning, stacklevel=5)
+
+
+class _Contest:
+    """Holds the fastest function so far that gives the model's outputs on the example."""
+
+    def __init__(self, model: nn.Module, inputs: Sequence[Tensor]) -> None:
+        self.winner: Callable[..., Any] = model
+        self.kernels: dict[str, int] = {}
+        self._inputs = inputs
+        self._seconds, self._expected = self._first_run(model)
+
+    def enter(self, run: Callable[..., Any], kernels: dict[str, int]) -> None:
+        seconds, result = self._first_run(run)
+        if not agrees(result, self._expected):
+            raise RuntimeError("the rewritten model's outputs differ on the example")
+        times = [self._seconds, seconds]
+        if not _LONG_RUN < seconds < self._seconds:
+            calls = [partial(each, *self._inputs) for each in (self.winner, run)]
+            with same_draws(self._inputs[0].device):
+                times = best_times(calls, times, _BUDGET)
+        if times[1] <= _TIE * times[0]:
+            self.winner, self.kernels, self._seconds = run, kernels, times[1]
+
+    def _first_run(self, run: Callable[..., Any]) -> tuple[float, Any]:
+        with same_draws(self._inputs[0].device):
+            return timed(partial(run, *[tensor.clone() for tensor in self._inputs]))
+
+
+def rewritten_graph(model: nn.Module, inputs: Sequence[Tensor]) -> fx.Graph:
+    graph = trace(model, inputs)
+    simplify(graph)
+    skip_unused_rows(graph)
+    gather_layers(graph)
+    output = graph.output_node()
+    with graph.inserting_before(output):  # kernels may leave an image with its channels last
+        output.args = map_arg(
+            output.args,
+            lambda n: graph.call_method("contiguous", (n,)) if n.meta.get("rank", 0) > 2 else n,
+        )
+    return graph
+
+
+def as_function(graph: fx.Graph) -> Callable[..., Any]:
+    """The graph as a plain function, which holds only the weights that it still reads."""
+    code = graph.python_code("self")
+    scope = dict(code.globals)
+    exec(compile(code.src, "<opspec frozen graph>", "exec"), scope)
+    constants = {str(n.target): n.meta["tensor"] for n in graph.find_nodes(op="get_attr")}
+    return partial(scope["forward"], SimpleNamespace(**constants))
+
+
+def _examples(model: Any, given: Sequence[Tensor], named: Mapping[str, Tensor]) -> list[Tensor]:
+    """The example inputs in the model's order."""
+    if not isinstance(model, nn.Module):
+        helps = ["build it first: plan.build()"] * hasattr(model, "build")
+        raise error("E_ARGUMENT", f"freeze takes a model, not {type(model).__name__}", None, *helps)
+    names = list(model.plan.input_types) if isinstance(model, Network) else []
+    rest = names[len(given) :]
+    inputs = [*given, *(named[name] for name in rest if name in named)]
+    if not inputs or named.keys() != set(rest) or (names and len(inputs) != len(names)):
+        wanted = listing(f"`{name}`" for name in names) or "each input, in order,"
+        message = f"freeze needs one example of {wanted} to tune on"
+        raise error("E_ARGUMENT", message, None, "as in opspec.freeze(model, x)")
+    for value in inputs:
+        if not isinstance(value, Tensor):
+            raise error("E_ARGUMENT", f"an example input is a tensor, not {type(value).__name__}")
+    if any(tensor.is_meta for tensor in (*model.parameters(), *inputs)):
+        raise error("E_ARGUMENT", "freeze needs real weights and inputs, not the meta device's")
+    return inputs

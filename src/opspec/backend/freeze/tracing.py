@@ -1,0 +1,200 @@
+"""Records a model as one graph of torch calls, in which sizes stay symbolic.
+
+Each proxy also carries its value for the example, so code that asks for a rank or a dtype can be
+followed, and whatever depends on weights alone is computed once, here. A module whose path depends
+on a size or on data, or that has hooks or side effects, stays in the graph as a single call.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.fx.node import map_aggregate
+
+from opspec.backend.freeze.draws import generators, same_draws
+
+# These are the same for every input that the entry check lets in.
+_STATIC = {"dim", "ndim", "ndimension", "dtype", "device", "is_floating_point", "is_complex"}
+_STATIC |= {"is_cpu", "is_cuda", "is_meta", "is_nested", "requires_grad"}
+
+
+class Untraceable(Exception):
+    """A graph would not do what the code does."""
+
+
+class Value(fx.Proxy):
+    """`example` is its value in this run. `count` is its length, where no size can change that."""
+
+    tracer: Tracer
+    example: Any
+    count: int | None
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self.example, name)
+        if name in _STATIC:
+            return found
+        if callable(found):
+            return lambda *args, **kwargs: self.tracer.create_proxy(
+                "call_method", name, (self, *args), kwargs
+            )
+        return self.tracer.create_proxy("call_function", getattr, (self, name), {})
+
+    def __len__(self) -> int:
+        if self.count is None:
+            raise Untraceable("the length may depend on a run-time size")
+        return self.count
+
+
+class Tracer(fx.proxy.GraphAppendingTracer):
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(fx.Graph())
+        self._device = device
+        self._constants: dict[int, Value] = {}
+        self.hooked: list[fx.Node] = []
+
+    def value(self, node: fx.Node, example: Any, count: int | None = None) -> Value:
+        value = Value(node, self)
+        value.example, value.count = example, count
+        if isinstance(example, Tensor):
+            node.meta.update(rank=example.ndim, dtype=example.dtype)
+        return value
+
+    def constant(self, tensor: Tensor) -> Any:
+        if id(tensor) not in self._constants:
+            node = self.graph.create_node("get_attr", f"tensor{len(self._constants)}")
+            node.meta["tensor"] = tensor
+            self._constants[id(tensor)] = self.value(node, tensor)
+        return self._constants[id(tensor)]
+
+    def create_arg(self, a: Any) -> Any:
+        return self.constant(a).node if isinstance(a, Tensor) else super().create_arg(a)
+
+    def create_proxy(  # type: ignore[override]
+        self, kind: str, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], **_: Any
+    ) -> Any:
+        given = _flat((args, kwargs))
+        tensors = [t for t in _examples(given) if isinstance(t, Tensor)]
+        state = self._state(tensors)
+        plain, named = _examples(args), _examples(kwargs)
+        if kind == "call_method":
+            result = getattr(plain[0], target)(*plain[1:], **named)
+        else:
+            result = target(*plain, **named)
+        if self._state(tensors) != state:
+            raise Untraceable("it changes a tensor in place, or draws random numbers")
+        if all(item.node.op == "get_attr" for item in given if isinstance(item, Value)):
+            return map_aggregate(result, lambda r: self.constant(r) if isinstance(r, Tensor) else r)
+        node = self.graph.create_node(kind, target, self.create_arg(args), self.create_arg(kwargs))
+        return self.value(node, result, _stated_length(target, plain, result))
+
+    def iter(self, obj: Any) -> Iterator[Any]:
+        return (obj[index] for index in range(len(obj)))
+
+    def shadow(self, module: nn.Module) -> nn.Module:
+        """A stand-in for `module` whose weights are proxies. The module itself stays as it is."""
+        twin = object.__new__(type(module))
+        state = vars(twin)
+        state.update(vars(module))
+        for table in ("_parameters", "_buffers"):
+            state[table] = {
+                k: t if t is None else self.constant(t) for k, t in state[table].items()
+            }
+        state["_modules"] = {
+            k: m if m is None else self.shadow(m) for k, m in module._modules.items()
+        }
+        hooks = [table for table in state if table.endswith("_hooks") and "forward" in table]
+        hooked = any(state[table] for table in hooks)
+        state.update({table: {} for table in hooks})
+        inner = twin.forward
+
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            before, earlier = generators(self._device), len(self.hooked)
+            # Whatever a proxy makes it raise, the real module is run below.
+            with suppress(Exception), same_draws(self._device):
+                if not hooked:
+                    result = inner(*args, **kwargs)
+                    if generators(self._device) == before:
+                        return result
+            hooks_ran = hooked or self.hooked[earlier:]
+            del self.hooked[earlier:]
+            return self._whole(module, args, kwargs, bool(hooks_ran))
+
+        state["forward"] = forward
+        return twin
+
+    def _state(self, tensors: Sequence[Tensor]) -> tuple[list[int], list[bytes]]:
+        return [tensor._version for tensor in tensors], generators(self._device)
+
+    def _whole(
+        self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], hooked: bool
+    ) -> Any:
+        def layer(*args: Any, **kwargs: Any) -> Any:
+            return module(*args, **kwargs)
+
+        plain, named = _examples(args), _examples(kwargs)
+        tensors = [t for t in _flat((plain, named)) if isinstance(t, Tensor)]
+        state = self._state(tensors)
+        with same_draws(self._device):
+            result = module(*plain, **named)
+        if self._state(tensors) != state:
+            raise Untraceable("it changes its input, which its caller may also hold")
+        node = self.graph.call_function(layer, self.create_arg(args), self.create_arg(kwargs))
+        self.hooked += [node] * hooked
+        value: Any = self.value(node, result)
+        return tuple([value[i] for i in range(len(result))]) if type(result) is tuple else value
+
+
+def trace(model: nn.Module, inputs: Sequence[Tensor]) -> fx.Graph:
+    """A graph in which no node changes its arguments. Constants are in their nodes' `meta`."""
+    tracer = Tracer(inputs[0].device)
+    values = [
+        tracer.value(tracer.graph.placeholder(f"input{index}"), tensor.clone())
+        for index, tensor in enumerate(inputs)
+    ]
+    tracer.graph.output(tracer.create_arg(tracer.shadow(model)(*values)))
+    for node in tracer.hooked:
+        node.meta["hooked"] = True
+    prune(tracer.graph)
+    return tracer.graph
+
+
+def prune(graph: fx.Graph) -> None:
+    """Drop what no output needs. A module with hooks stays, since they may record what they see."""
+    graph.eliminate_dead_code(lambda n: n.op in ("placeholder", "output") or "hooked" in n.meta)
+
+
+def function_of(node: Any) -> Callable[..., Any] | None:
+    """What a node calls, with a method given as the attribute of `Tensor`."""
+    if isinstance(node, fx.Node) and node.op == "call_method":
+        return getattr(Tensor, str(node.target), None)
+    return node.target if isinstance(node, fx.Node) and callable(node.target) else None
+
+
+def arguments(node: fx.Node, *names: str, **defaults: Any) -> dict[str, Any]:
+    """A call's arguments by name. `names`, then the keys of `defaults`, are its parameters."""
+    return defaults | dict(zip([*names, *defaults], node.args, strict=False)) | dict(node.kwargs)
+
+
+def _examples(values: Any) -> Any:
+    return map_aggregate(values, lambda item: item.example if isinstance(item, Value) else item)
+
+
+def _flat(values: Any) -> list[Any]:
+    items: list[Any] = []
+    map_aggregate(values, items.append)
+    return items
+
+
+def _stated_length(target: Any, args: tuple[Any, ...], result: Any) -> int | None:
+    """The length of a shape, or of a split into as many parts as the call lists."""
+    if not isinstance(result, tuple):
+        return None
+    listed = len(args) > 1 and isinstance(args[1], list | tuple) and len(args[1]) == len(result)
+    counted = target in (torch.chunk, "chunk") and args[1:2] == (len(result),)
+    is_shape = isinstance(result, torch.Size) or target is operator.add
+    return len(result) if is_shape or listed or counted else None

@@ -1,0 +1,155 @@
+"""Chooses between ways to compute the same thing: each must agree with the first, and be faster."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, fx
+from torch.utils._pytree import tree_flatten
+
+from opspec.backend.freeze import kernels
+from opspec.backend.freeze.layers import Layer
+
+_SHORTEST_SAMPLE = 2e-4  # seconds
+_LEAST_ROUNDS, _MOST_ROUNDS = 2, 9
+_LAYER_BUDGET = 0.04  # seconds for each form of layer, once it has had its least rounds
+_LONG_LAYER = 0.2  # seconds; one run of this length is sample enough
+
+
+def timed(call: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+    """The seconds that a call takes, and its result."""
+    on_gpu = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    # A lone thread's own clock does not count the time that other programs take.
+    alone = sys.platform == "linux" and torch.get_num_threads() == 1 and not on_gpu
+    clock = time.thread_time if alone else time.perf_counter
+    wait = torch.cuda.synchronize if on_gpu else int
+    wait()
+    start = clock()
+    for _ in range(repeats):
+        result = call()
+    wait()
+    return (clock() - start) / repeats, result
+
+
+def best_times(
+    calls: Sequence[Callable[[], Any]], times: list[float], budget: float
+) -> list[float]:
+    """Improve on `times` by running the calls in turn. Noise only adds, so the least counts."""
+    spent = 0.0
+    for number in range(_MOST_ROUNDS):
+        if number >= _LEAST_ROUNDS and spent > budget:
+            break
+        repeats = 1 + int(_SHORTEST_SAMPLE / max(min(times), 1e-6))
+        found = [timed(call, repeats)[0] for call in calls]
+        spent += sum(found) * repeats
+        times = list(map(min, times, found))
+    return times
+
+
+def agrees(found: Any, expected: Any) -> bool:
+    """Whether two results are equal but for rounding, which for float32 is 7e-5 of the largest."""
+    (ours, layout), (theirs, wanted) = tree_flatten(found), tree_flatten(expected)
+    return layout == wanted and all(map(_close, ours, theirs))
+
+
+def _close(found: Any, expected: Any) -> bool:
+    if not (isinstance(found, Tensor) and isinstance(expected, Tensor)):
+        return type(found) is type(expected) and found == expected
+    if (found.shape, found.dtype) != (expected.shape, expected.dtype):
+        return False
+    if not (expected.is_floating_point() and expected.numel()):
+        return found.equal(expected)
+    # cuDNN convolves float32 in TF32 by default, which has the digits of float16.
+    coarse = expected.is_cuda and expected.dtype is torch.float32
+    share = torch.finfo(torch.float16 if coarse else expected.dtype).eps ** 0.6
+    largest = float(torch.linalg.vector_norm(expected, torch.inf))
+    if float(torch.dist(found, expected, torch.inf)) <= share * largest < torch.inf:
+        return True
+    largest = float(expected.nan_to_num(0, 0, 0).abs().max())
+    return torch.allclose(found, expected, rtol=0, atol=share * largest, equal_nan=True)
+
+
+def tune(graph: fx.Graph, inputs: Sequence[Tensor]) -> dict[str, int]:
+    """Give each layer the kernel that is fastest on the example. Counts the layers of each."""
+    _Tuner(graph).run(*[tensor.clone() for tensor in inputs])
+    return dict(Counter(sorted(n.meta["kernel"] for n in graph.nodes if "kernel" in n.meta)))
+
+
+class _Tuner(fx.Interpreter):
+    def __init__(self, graph: fx.Graph) -> None:
+        super().__init__(torch.nn.Module(), graph=graph)
+        self.extra_traceback = False
+        self._winners: dict[Any, _Entry] = {}
+
+    def run_node(self, n: fx.Node) -> Any:
+        if "tensor" in n.meta:
+            return n.meta["tensor"]
+        if layer := n.meta.pop("layer", None):
+            inputs: Any = self.fetch_args_kwargs_from_env(n)[0]
+            form = layer.form, *[(tensor.shape, tensor.stride()) for tensor in inputs]
+            if form in self._winners:
+                run: Any = self._winners[form].kernel(layer, inputs[0])
+            else:
+                self._winners[form], run = _fastest(layer, inputs)
+            n.target, n.meta["kernel"] = run, self._winners[form].name
+        return super().run_node(n)
+
+
+class _Entry(NamedTuple):
+    name: str
+    kernel: kernels.Kernel
+
+
+def _fastest(layer: Layer, inputs: Sequence[Tensor]) -> tuple[_Entry, kernels.Run]:
+    x = inputs[0]
+    reference = kernels.default(layer, x)
+    fallback = _Entry(kernels.default.__name__, kernels.default), reference
+    if not all(tensor.numel() for tensor in inputs):  # nothing to check another kernel on
+        return fallback
+    expected = reference(*inputs)
+    probes = [(probe, reference(*probe)) for probe in _not_finite(layer, inputs)]
+    entries: list[tuple[_Entry, kernels.Run]] = []
+    calls, times = [], []
+    for kernel in kernels.KERNELS:
+        # A kernel's own activation may turn NaN into a number, as oneDNN's ReLU does.
+        for variant in (kernel, partial(kernels.activating_apart, kernel)):
+            # A private operator may be gone, or refuse this case, in any way that it likes.
+            with suppress(Exception):
+                run = variant(layer, x)
+                if run and all(agrees(_on_copies(run, p)(), wanted) for p, wanted in probes):
+                    seconds, result = timed(call := _on_copies(run, inputs))
+                    if agrees(result, expected):
+                        entries.append((_Entry(kernel.__name__, variant), run))
+                        calls.append(call)
+                        times.append(seconds)
+                        break
+    if not entries:
+        return fallback
+    if len(entries) > 1 and min(times) < _LONG_LAYER:
+        times = best_times(calls, times, _LAYER_BUDGET)
+    return entries[times.index(min(times))]
+
+
+def _on_copies(run: kernels.Run, inputs: Sequence[Tensor]) -> Callable[[], Tensor]:
+    """A kernel may write its result over the residual."""
+    return partial(run, inputs[0], *[tensor.clone() for tensor in inputs[1:]])
+
+
+def _not_finite(layer: Layer, inputs: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+    """The first sample of the inputs, with NaN or infinity in the middle of one of them.
+
+    Weights have both signs, so one infinity brings both to the activation.
+    """
+    batched = inputs[0].ndim >= layer.weight.ndim and len({t.ndim for t in inputs}) == 1
+    for index in range(len(inputs)):
+        for value in (torch.nan, torch.inf):
+            probe = [(tensor[:1] if batched else tensor).clone() for tensor in inputs]
+            probe[index][tuple([size // 2 for size in probe[index].shape])] = value
+            yield probe

@@ -1,0 +1,1 @@
+"""A built model, and its first weights."""

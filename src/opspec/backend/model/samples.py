@@ -1,0 +1,147 @@
+"""Made-up inputs that a plan's model accepts."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opspec.base.diagnostics import error, listing
+from opspec.base.dtypes import PLAN_DTYPES
+from opspec.ir.instance import Solution, Step
+from opspec.plan.plan import Plan
+from opspec.symbolic.expression import environment
+from opspec.symbolic.scope import Scope
+from opspec.symbolic.search import UndecidedError, connected, solutions
+from opspec.symbolic.show import predicate
+from opspec.symbolic.size import Atom, Dim, Symbol, leaves, substitute
+
+_SOLUTIONS_TRIED = 256
+_DEFAULT_BOUND = 10
+
+
+def sample_sizes(plan: Plan) -> dict[str, int]:
+    """Small values for the run-time sizes that meet the plan's conditions.
+
+    Where the conditions allow, the values differ from each other and from 1, because tracing
+    takes equal sizes for one size, and a 1 for a constant.
+    """
+    conditions = [entry.condition for entry in plan.attempt.conditions]
+    shapes = tuple([shape for shape, _ in plan.input_types.values()])
+    symbols = {leaf.name: leaf for leaf in leaves(shapes) if isinstance(leaf, Symbol)}
+    # A size that is a known multiple stands in the shapes as one, so that condition is met.
+    own = [c for c in conditions if leaves(c) <= set(symbols.values())]
+    items: list[Any] = [*[symbols[name].size for name in plan.sizes if name in symbols], *own]
+    sizes: dict[str, int] = {}
+    for group in connected(items, leaves):
+        members = [symbol for symbol in symbols.values() if symbol.size in group]
+        members.sort(key=lambda symbol: plan.sizes.index(symbol.name))
+        sizes |= _choose([item for item in group if item in own], members, set(sizes.values()))
+    return {name: sizes[name] for name in plan.sizes}
+
+
+def _choose(conditions: list[Any], symbols: list[Symbol], taken: set[int]) -> dict[str, int]:
+    def scaled(values: tuple[int, ...]) -> list[int]:
+        return [symbol.step * value for symbol, value in zip(symbols, values, strict=True)]
+
+    def flaws(values: tuple[int, ...]) -> tuple[int, int]:
+        return values.count(1), len(values) - len(set(scaled(values)) - taken)
+
+    holds = predicate(conditions, symbols)
+    small = itertools.product(range(2, 4 + len(taken) + len(symbols)), repeat=len(symbols))
+    best = next((v for v in itertools.islice(small, 4096) if holds(*v) and not any(flaws(v))), None)
+    try:
+        for values in itertools.islice(
+            solutions(conditions, symbols), _SOLUTIONS_TRIED * (not best)
+        ):
+            best = min(best or values, values, key=flaws)
+            if not any(flaws(best)):
+                break
+    except UndecidedError:
+        pass
+    if best is None:
+        names = listing(symbol.name for symbol in symbols)
+        message = f"found no values for {names} that meet the network's conditions"
+        raise error("E_UNDECIDED", message, None, "write numbers for them in the contract")
+    return {symbol.name: size for symbol, size in zip(symbols, scaled(best), strict=True)}
+
+
+def fix(value: Any, sizes: Mapping[str, int]) -> Any:
+    """A size, a shape or a condition, with numbers in place of its run-time sizes."""
+    values: dict[Atom, Dim] = {
+        leaf: sizes[leaf.name] // leaf.step for leaf in leaves(value) if isinstance(leaf, Symbol)
+    }
+    return substitute(value, values) if values else value
+
+
+def sample_inputs(
+    plan: Plan, sizes: Mapping[str, int] | None = None, device: Any = "cpu", seed: int = 0
+) -> dict[str, Tensor]:
+    """A random tensor for each input, in the contract's order: call `model(*inputs.values())`.
+
+    Values keep to the `verify.samples` of the ports that they reach, and integers stay below every
+    `below`. A padding mask keeps a prefix of each row.
+    Run-time sizes that `sizes` leaves out come from `sample_sizes`.
+    """
+    sizes = dict(sizes or {})
+    if not sizes.keys() >= set(plan.sizes):
+        given = {name: size for name, size in sizes.items() if name in plan.sizes}
+        sizes |= sample_sizes(plan.at(**given) if given else plan)
+    generator = torch.Generator().manual_seed(seed)
+    inputs = {}
+    for name, tensor in plan.solution.graph.root.inputs.items():
+        shape, dtype = plan.solution.types[tensor]
+        uses = list(_uses(plan.solution, tensor))
+        inputs[name] = sample_tensor(fix(shape, sizes), dtype, uses, sizes, generator).to(device)
+    return inputs
+
+
+def _uses(solution: Solution, tensor: int) -> Iterator[tuple[Step, str]]:
+    """Each port that a tensor reaches, directly or through ops that keep its dtype."""
+    reached, dtype = {tensor}, solution.types[tensor][1]
+    for call, step in zip(solution.graph.calls, solution.steps, strict=True):
+        for position in [i for i, given in enumerate(call.inputs) if given in reached]:
+            yield step, call.ports[position]
+            if dtype not in PLAN_DTYPES:
+                reached |= {made for made in call.outputs if solution.types[made][1] == dtype}
+            if step.body:
+                yield from _uses(step.body, list(step.body.graph.root.inputs.values())[position])
+
+
+def sample_tensor(
+    shape: tuple[int, ...],
+    dtype: str,
+    uses: list[tuple[Step, str]],
+    sizes: Mapping[str, int],
+    generator: torch.Generator,
+) -> Tensor:
+    """A tensor on the CPU that suits the ports in `uses`."""
+    kind, drawn = getattr(torch, dtype), torch.empty(shape, dtype=torch.float32, device="cpu")
+    span = next(
+        (found for step, port in uses if (found := step.op.spec.verify.samples.get(port))), ()
+    )
+    if dtype in PLAN_DTYPES:
+        if span:
+            return drawn.uniform_(min(span), max(span), generator=generator).to(kind)
+        return drawn.normal_(generator=generator).to(kind)
+    if dtype == "bool":
+        if shape and any(step.op.spec.verify.padding_mask == port for step, port in uses):
+            last = torch.randint(shape[-1], (*shape[:-1], 1), generator=generator, device="cpu")
+            return torch.arange(shape[-1], device="cpu") <= last
+        return drawn.uniform_(generator=generator) < 0.5
+    bounds = [
+        fix(detail.below.evaluate(step.env | environment(Scope())), sizes)
+        for step, port in uses
+        if (detail := step.op.spec.ports.get(port)) and detail.below
+    ]
+    limits = torch.iinfo(kind)
+    low, high = (0, min(bounds)) if bounds else (1, _DEFAULT_BOUND)
+    if span:
+        low, high = math.ceil(min(span)), math.floor(max(span)) + 1
+    high = min(high, *bounds, limits.max + 1)
+    low = min(max(low, 0 if bounds else limits.min), high - 1)
+    return torch.randint(low, high, shape, generator=generator, device="cpu").to(kind)

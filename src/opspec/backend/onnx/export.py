@@ -1,0 +1,136 @@
+"""Exports a model as ONNX, and keeps the file only if onnxruntime agrees with the model."""
+
+from __future__ import annotations
+
+import logging
+import secrets
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from glob import escape
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from opspec.backend.extras import optional
+from opspec.backend.model.block import Network, network_in
+from opspec.backend.onnx.check import Check, Differences, first_line, outputs_of, random_inputs
+from opspec.backend.onnx.check_sizes import trial_sizes
+from opspec.backend.onnx.pools import PoolsByBins
+from opspec.backend.weights import tensor_file
+from opspec.base.diagnostics import Error, error
+from opspec.plan.plan import Plan
+
+OPSET = 22  # earlier ones infer the wrong shape for pooling with `ceil_mode`
+_LARGEST_SINGLE_FILE = 1800 << 20  # protobuf stops at 2 GiB
+
+
+def export_onnx(
+    wrapped: nn.Module, path: Any, example_inputs: Sequence[Tensor], guard: bool
+) -> None:
+    model, target = network_in(wrapped, "export_onnx"), tensor_file.as_path(path)
+    for module in ("onnx", "onnxscript", "onnxruntime"):
+        optional(module, "onnx", "exporting to ONNX")
+    _check_exportable(model)
+    trials = [random_inputs(model, sizes) for sizes in trial_sizes(model.plan)]
+    trials += [tuple(example_inputs)] if example_inputs else []
+    with (
+        tensor_file.writing(target) as scratch,
+        _evaluating(model),
+        torch.autocast(trials[0][0].device.type, enabled=False),
+    ):
+        # This also refuses wrong examples, before the slow part.
+        halves = [out.dtype is torch.float16 for out in outputs_of(model, trials[-1])]
+        graph = _translate(model, trials[0], halves, guard)
+        data = _write(graph, scratch, sum(t.nbytes for t in model.state_dict().values()))
+        try:
+            check = Check(scratch, model)
+            for inputs in trials:
+                check.agrees(inputs)
+            check.agrees_at_many_sizes()
+            if guard:
+                check.refuses_wrong_sizes(trials[0])
+        except Differences as mismatch:
+            raise _failed(model.plan, str(mismatch)) from mismatch.__cause__
+        stale = list(target.resolve().parent.glob(f"{escape(scratch.name)}.{'[0-9a-f]' * 16}.data"))
+        if data:
+            data.replace(target.resolve().with_name(data.name))
+    for file in stale:
+        file.unlink()
+
+
+def _check_exportable(model: Network) -> None:
+    if any(tensor.is_meta for tensor in model.state_dict().values()):
+        raise error("E_WEIGHTS", "the model is on the meta device, and has no values to export")
+    if model.compute is torch.bfloat16:
+        message = "onnxruntime cannot run bfloat16 on the CPU, so the export could not be checked"
+        raise error("E_DTYPE", message, None, "export model.float() or model.half()")
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    modes = [(layer, layer.training) for layer in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for layer, mode in modes:
+            layer.training = mode
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of its own internals, and of packages that the model does not use."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(previous)
+
+
+def _translate(model: Network, inputs: tuple[Tensor, ...], halves: list[bool], guard: bool) -> Any:
+    from onnx_ir.passes import PassError
+
+    from opspec.backend.onnx.graph import finish
+
+    plan, dynamic = model.plan, tuple(model.dynamic_shapes().values())
+    export = partial(torch.onnx.export, dynamo=True, opset_version=OPSET, verbose=False)
+    try:
+        with _quietly(), PoolsByBins():
+            try:
+                program = export(model, inputs, dynamic_shapes=dynamic)
+            except PassError:  # the optimiser fails on some valid graphs, such as a dynamic chunk
+                program = export(model, inputs, dynamic_shapes=dynamic, optimize=False)
+    except Exception as caught:
+        cause: BaseException = caught
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise _failed(plan, f"torch cannot export the model: {first_line(cause)}") from caught
+    assert program
+    finish(program, plan, halves, guard)
+    return program.model
+
+
+def _write(graph: Any, scratch: Path, size: int) -> Path | None:
+    """Large weights go in a second file, under a new name, so that an old pair stays whole."""
+    import onnx_ir
+
+    data = f"{scratch.name}.{secrets.token_hex(8)}.data" if size > _LARGEST_SINGLE_FILE else None
+    onnx_ir.save(graph, scratch, format="protobuf", external_data=data)
+    return scratch.with_name(data) if data else None
+
+
+def _failed(plan: Plan, message: str) -> Error:
+    """The error, with what the specs in use say that they cannot do."""
+    specs = {node.op: node.step.op.spec for node in plan.walk() if node.step}
+    known = [
+        f"`{name}` has a known limit: {reason}"
+        for name, spec in specs.items()
+        if (reason := spec.unsupported.get("onnx"))
+    ]
+    return error("E_RUNTIME", f"{message}; nothing was written", None, *known)

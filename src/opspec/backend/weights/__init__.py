@@ -1,0 +1,1 @@
+"""Saved models: writing them, and reading them back."""

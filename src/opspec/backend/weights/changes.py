@@ -1,0 +1,85 @@
+"""Finds the layers of a model that are no longer what its plan builds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from torch import nn
+
+from opspec.backend.model.block import Network
+from opspec.backend.model.build import skeleton
+
+_PLAIN = (bool, int, float, str, tuple, type(None))
+_NO_EFFECT = ("training", "inplace")
+
+
+def changed_layers(model: Network) -> dict[str, str]:
+    """The class of each outermost layer that was replaced, added or set up differently."""
+    return dict(_differences(model, skeleton(model.plan, share=True), ""))
+
+
+def settings(model: Network, changed: Iterable[str]) -> dict[str, dict[str, str]]:
+    """The class and the plain attributes of every layer at or below the `changed` ones."""
+    prefixes = tuple(f"{path}." if path else "" for path in changed)
+    return {
+        path: {"class": class_of(layer), **_attributes(layer)}
+        for path, layer in model.named_modules(remove_duplicate=False)
+        if f"{path}.".startswith(prefixes)
+    }
+
+
+def class_of(layer: object) -> str:
+    return type(layer).__name__.removeprefix("FSDP")
+
+
+def _attributes(layer: nn.Module) -> dict[str, str]:
+    public = {k: v for k, v in vars(layer).items() if k not in _NO_EFFECT and k[0] != "_"}
+    return {name: text for name, value in public.items() if (text := _shown(value))}
+
+
+def _shown(value: object) -> str | None:
+    """Text that is the same in every process, for a value that has any."""
+    if isinstance(value, tuple | list):
+        items = [_shown(item) for item in value]
+        return None if None in items else f"({', '.join(filter(None, items))})"
+    if isinstance(value, float) and value.is_integer():
+        return repr(int(value))
+    return repr(value) if isinstance(value, _PLAIN) else getattr(value, "__name__", None)
+
+
+def _differences(layer: Any, planned: Any, path: str) -> Iterator[tuple[str, str]]:
+    if layer is None or planned is None:
+        if layer is not planned:
+            yield path, class_of(layer)
+        return
+    same = _behaviour(layer) == _behaviour(planned) and _shapes(layer) == _shapes(planned)
+    if not (same and _same_settings(layer, planned)):
+        yield path, class_of(layer)
+        return
+    for name in layer._modules | planned._modules:
+        inner = f"{path}.{name}" if path else name
+        yield from _differences(layer._modules.get(name), planned._modules.get(name), inner)
+
+
+def _behaviour(layer: nn.Module) -> Any:
+    """Not its class, since FSDP gives a module a subclass that computes the same."""
+    if "forward" in vars(layer):
+        return layer.forward
+    forward = type(layer).forward
+    owner = next(kind for kind in type(layer).__mro__ if "forward" in vars(kind))
+    return vars(owner)["_recipe"].behaviour if "_recipe" in vars(owner) else forward
+
+
+def _shapes(layer: nn.Module) -> dict[str, Any]:
+    own = layer._parameters | layer._buffers
+    return {name: tensor.shape for name, tensor in own.items() if tensor is not None}
+
+
+def _same_settings(layer: nn.Module, planned: nn.Module) -> bool:
+    """Such as a norm's `eps` or a convolution's `stride`."""
+    return all(
+        getattr(layer, name, None) == value
+        for name, value in vars(planned).items()
+        if isinstance(value, _PLAIN) and name != "training" and not name.startswith("_")
+    )

@@ -1,0 +1,1 @@
+"""What every other part uses: diagnostics, spans, limits, dtypes and files."""

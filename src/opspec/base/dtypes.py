@@ -1,0 +1,58 @@
+"""The dtypes that ports can name."""
+
+from collections.abc import Collection
+
+from opspec.base.diagnostics import did_you_mean, listing
+
+COMPUTE = "compute"
+PLAN_DTYPES = ("float32", "float16", "bfloat16", "float64")
+BYTES = {
+    "float32": 4,
+    "float16": 2,
+    "bfloat16": 2,
+    "float64": 8,
+    "int64": 8,
+    "int32": 4,
+    "int16": 2,
+    "int8": 1,
+    "uint8": 1,
+    "bool": 1,
+}
+# Only weights can be complex.
+WEIGHT_BYTES = BYTES | {"complex64": 8, "complex128": 16}
+# torch's own short names, and the ones that training scripts use.
+_OTHER_NAMES = {
+    **{"half": "float16", "float": "float32", "double": "float64"},
+    **{"short": "int16", "int": "int32", "long": "int64"},
+    **{"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"},
+    **{"f16": "float16", "f32": "float32", "f64": "float64", "i32": "int32", "i64": "int64"},
+}
+# Ports of one op that name the same family carry the same dtype.
+FAMILIES = {
+    "float": PLAN_DTYPES,
+    "index": ("int64", "int32"),
+    "number": tuple(name for name in BYTES if name != "bool"),
+    "any": tuple(BYTES),
+}
+
+
+def dtype_name(dtype: object) -> str:
+    """`float16`, from that text, from `half` or from `torch.float16`."""
+    name = str(dtype).removeprefix("torch.")
+    return _OTHER_NAMES.get(name, name)
+
+
+def weight_dtype(declared: str | None, compute: str) -> str:
+    if declared and declared.startswith("complex"):
+        return "complex128" if compute == "float64" else "complex64"
+    return declared or compute
+
+
+def dtype_advice(word: str, allowed: Collection[str]) -> tuple[str, ...]:
+    """The dtype that `word` means. A real one that is not allowed is no misspelling of another."""
+    name = dtype_name(word.lower().rpartition(".")[2])
+    if name in allowed:
+        return (f"did you mean `{name}`?",)
+    is_real = name in WEIGHT_BYTES or name.startswith(("uint", "float8", "fp8", "complex", "qint"))
+    close = () if is_real else did_you_mean(name, allowed)
+    return close or (f"use {listing(allowed, 'or')}",)

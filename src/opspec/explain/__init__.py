@@ -1,0 +1,1 @@
+"""Words what inference found: blame, advice, and where inferred values come from."""

@@ -1,0 +1,195 @@
+"""Matches a call's values to an op's ports and arguments."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from opspec.base.diagnostics import counted, did_you_mean, listing
+from opspec.frontend.blanks import Blank
+from opspec.frontend.values import Broken, Tensor, TextError
+from opspec.spec.format.arguments import CALL_OPTIONS, PRESET_KEYWORD, ArgumentError, brief
+from opspec.spec.op import Op
+from opspec.spec.upgrades import CallForm, UpgradeError, upgraded_call
+
+# A value, and the text that gave it.
+Given: TypeAlias = tuple[Any, ast.AST]
+Report: TypeAlias = Callable[[TextError | None], None]
+
+
+def bind_ports(
+    op: Op,
+    site: ast.AST,
+    tensors: list[Tensor],
+    named: dict[str, Given],
+    current: Callable[[ast.AST], Tensor],
+) -> tuple[tuple[str, ...], list[Tensor]]:
+    """The port of each input tensor, and those tensors. Takes ports' keywords out of `named`."""
+    if len(tensors) < 2 and op.lone_port and (not named or op.input_names.isdisjoint(named)):
+        return op.lone_port, tensors or [current(site)]
+    inputs = op.spec.shape.inputs
+    left = tensors[::-1] if tensors or inputs[0].name in named else [current(site)]
+    ports: list[str] = []
+    bound: list[Tensor] = []
+    for port in inputs:
+        taken: list[Any] = []
+        if port.name in named:
+            value, node = named.pop(port.name)
+            if value is not None or not port.optional:
+                taken = list(value) if port.variadic and isinstance(value, tuple) else [value]
+            if not all(isinstance(item, Tensor) for item in taken):
+                message = f"{op.name}: `{port.name}` must be a tensor, not {brief(value)}"
+                raise TextError("E_ARGUMENT", node, message)
+        else:
+            while left and (port.variadic or not taken):
+                taken.append(left.pop())
+        detail = op.spec.ports.get(port.name)
+        if len(taken) < (0 if port.optional else detail.min if detail else 1):
+            raise _wrong_count(op, site, len(bound) + len(taken))
+        ports += [port.name] * len(taken)
+        bound += taken
+    if left:
+        raise _wrong_count(op, site, len(bound) + len(left))
+    return tuple(ports), bound
+
+
+def bind_arguments(
+    op: Op, site: ast.AST, values: list[Given], named: dict[str, Given], report: Report
+) -> tuple[Any, ...] | None:
+    """The call's arguments in the op's order, or `None` after reporting every mistake."""
+    if not named and len(values) in op.plain_counts:
+        if not values:
+            return op.defaults
+        args = list(op.defaults)
+        try:
+            for place, (value, _) in zip(op.positional, values, strict=False):
+                args[place] = op.validators[place](value)
+            return tuple(args)
+        except ArgumentError:
+            pass  # worded below, with any others
+    diagnostics: list[TextError | None] = []
+    given = dict(zip(op.positional, values, strict=False)) if values else {}
+    if len(values) > len(op.positional):
+        rest = values[len(op.positional) :]
+        if op.variadic is None:
+            diagnostics.append(_too_many(op, rest[0]))
+        elif any(type(value) is Broken for value, _ in rest):
+            diagnostics.append(None)
+        else:
+            whole = len(rest) == 1 and isinstance(rest[0][0], tuple)
+            given[op.variadic] = rest[0] if whole else (tuple([v for v, _ in rest]), site)
+    if op.collector is not None:
+        others = {key: named.pop(key)[0] for key in list(named) if key not in op.index}
+        if Broken in map(type, others.values()):
+            diagnostics.append(None)
+        elif others:
+            given[op.collector] = others, site
+    for keyword, item in named.items():
+        index = op.index.get(keyword)
+        if index is None:
+            if keyword != PRESET_KEYWORD or not op.spec.presets:
+                diagnostics.append(_unknown_keyword(op, keyword, item[1]))
+        elif index in given:
+            message = f"{op.name}: `{op.names[index]}` is given twice"
+            diagnostics.append(TextError("E_ARGUMENT", item[1], message))
+        else:
+            given[index] = item
+    args = list(op.defaults)
+    preset: dict[int, Any] = {}
+    if PRESET_KEYWORD in named and op.spec.presets:
+        preset = _preset(op, named[PRESET_KEYWORD], given, diagnostics)
+        for index, value in preset.items():
+            args[index] = value
+    if (
+        op.required and not diagnostics
+    ):  # an unknown keyword is most often the missing one, misspelt
+        missing = [op.names[i] for i in op.required if i not in given and i not in preset]
+        if missing:
+            message = f"{op.name} needs {listing(f'`{name}`' for name in missing)}"
+            diagnostics.append(TextError("E_ARGUMENT", site, message, f"the call is {usage(op)}"))
+    for index, (value, node) in given.items():
+        if value is args[index] and value is not None:
+            continue
+        try:
+            args[index] = value if type(value) is Blank else op.validators[index](value)
+        except ArgumentError as caught:
+            message = f"{op.name}: `{op.names[index]}` {caught}"
+            helps = ("tensors come before the other arguments",) * isinstance(value, Tensor)
+            refusal = TextError("E_ARGUMENT", node, message, *caught.helps, *helps)
+            diagnostics.append(None if type(value) is Broken else refusal)
+    for problem_found in diagnostics:
+        report(problem_found)
+    return None if diagnostics else tuple(args)
+
+
+def as_now_written(
+    op: Op, form: CallForm, site: ast.AST, values: list[Given], named: dict[str, Given]
+) -> dict[str, Given]:
+    """The arguments of a stored call, for the op as it is now."""
+    given = [value for value, _ in values], {name: value for name, (value, _) in named.items()}
+    try:
+        return {name: (value, site) for name, value in upgraded_call(op.spec, form, *given).items()}
+    except UpgradeError as caught:
+        message = f"{op.name} has changed since this call was stored: {caught}"
+        fix = "raise the spec's `version`, and say under `[[upgrades]]` what such a call becomes"
+        raise TextError("E_SPEC", site, message, fix) from None
+
+
+def usage(op: Op) -> str:
+    """The op's call with its positional and required arguments."""
+    parts = [op.names[index] for index in op.positional]
+    parts += [] if op.variadic is None else [f"*{op.names[op.variadic]}"]
+    parts += [f"{op.names[index]}=..." for index in op.required if index not in op.positional]
+    return f"{op.name}({', '.join(parts + ['...'] * (len(parts) < len(op.names)))})"
+
+
+def _preset(
+    op: Op, choice: Given, given: dict[int, Given], diagnostics: list[TextError | None]
+) -> dict[int, Any]:
+    """The preset's arguments. Adds to `problems` each that the call gives another value."""
+    name, node = choice
+    if not isinstance(name, str) or name not in op.presets:
+        message = f"{op.name}: `{PRESET_KEYWORD}` must be {listing(map(repr, op.presets), 'or')}"
+        diagnostics.append(None if type(name) is Broken else TextError("E_ARGUMENT", node, message))
+        return {}
+    for keyword, value in op.spec.presets[name].items():
+        if op.index[keyword] in given:
+            own, place = given[op.index[keyword]]
+            if own != value and not (isinstance(own, tuple) and all(n == value for n in own)):
+                message = f"{op.name}: {name!r} sets `{keyword}` to {value}, not {brief(own)}"
+                diagnostics.append(TextError("E_ARGUMENT", place, message, "leave one of them out"))
+    return op.presets[name]
+
+
+def _wrong_count(op: Op, site: ast.AST, count: int) -> TextError:
+    inputs = op.spec.shape.inputs
+    detail = op.spec.ports.get(inputs[-1].name)
+    if inputs[-1].variadic:
+        wanted = f"at least {counted(len(inputs) - 1 + (detail.min if detail else 1), 'tensor')}"
+    else:
+        wanted = listing(f"`{port.name}`" + " (optional)" * port.optional for port in inputs)
+    message = f"{op.name} takes {wanted}, but got {counted(count, 'tensor')}"
+    return TextError("E_ARGUMENT", site, message, "pass every input tensor, before the arguments")
+
+
+def _too_many(op: Op, extra: Given) -> TextError | None:
+    if type(extra[0]) is Broken:
+        return None
+    keywords = [name for index, name in enumerate(op.names) if index not in op.positional]
+    helps = [f"the call is {usage(op)}"]
+    if isinstance(extra[0], Tensor):
+        helps = ["tensors come before the other arguments"]
+    elif keywords:
+        helps.append(f"give the others by keyword: {listing(keywords)}")
+    message = f"{op.name} takes {counted(len(op.positional), 'positional argument')}"
+    return TextError("E_ARGUMENT", extra[1], message, *helps)
+
+
+def _unknown_keyword(op: Op, keyword: str, node: ast.AST) -> TextError:
+    known = [*op.index, *(port.name for port in op.spec.shape.inputs[1:])]
+    known += [PRESET_KEYWORD] * bool(op.spec.presets)
+    helps = did_you_mean(keyword, [*known, *CALL_OPTIONS]) or (
+        f"its arguments are {listing(known)}" if known else "it takes none",
+    )
+    return TextError("E_ARGUMENT", node, f"{op.name} has no argument `{keyword}`", *helps)

@@ -1,0 +1,80 @@
+"""Defines `def` blocks, and matches a call's values to their parameters."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import Any
+
+from opspec.base.diagnostics import counted, did_you_mean
+from opspec.frontend.calls.binding import Given
+from opspec.frontend.values import (
+    Block,
+    Broken,
+    FollowOnError,
+    Tensor,
+    TextError,
+    Variables,
+    tensors_in,
+)
+from opspec.spec.format.arguments import CALL_OPTIONS
+
+
+def define_block(
+    node: ast.FunctionDef, outer: Variables, value: Callable[[ast.expr], Any]
+) -> Block:
+    declared = node.args
+    if node.decorator_list or declared.vararg or declared.kwarg or declared.posonlyargs:
+        raise TextError("E_SYNTAX", node, "a block takes plain parameters, and no decorators")
+    names = [parameter.arg for parameter in (*declared.args, *declared.kwonlyargs)]
+    for name in names:
+        if name in CALL_OPTIONS or names.count(name) > 1:
+            reason = "every call has that keyword" if name in CALL_OPTIONS else "it is used twice"
+            raise TextError("E_NAME", node, f"`{name}` cannot name a parameter: {reason}")
+    pairs = [
+        *zip(declared.args[::-1], declared.defaults[::-1], strict=False),
+        *zip(declared.kwonlyargs, declared.kw_defaults, strict=True),
+    ]
+    defaults = {parameter.arg: value(default) for parameter, default in pairs if default}
+    return Block(node, defaults, outer)
+
+
+def bind_parameters(
+    block: Block,
+    site: ast.Call,
+    values: list[Given],
+    named: dict[str, Given],
+    current: Callable[[ast.AST], Tensor],
+) -> Variables:
+    """The block's variables at its start, in the order of its parameters."""
+    name, positional, parameters = block.node.name, block.positional, block.parameters
+    given = [value for value, _ in values]
+    if given and type(given[0]) is Broken and not given[0].is_tensor:
+        raise FollowOnError
+    implicit = (
+        bool(positional) and positional[0] not in named and not (given and tensors_in(given[0]))
+    )
+    if implicit:
+        given.insert(0, current(site))
+
+    def refusal(node: ast.AST, message: str, *helps: str) -> TextError:
+        usage = f"it is defined as {name}({', '.join(parameters)})"
+        usage += f", and `{positional[0]}` takes the current tensor" if implicit else ""
+        return TextError("E_ARGUMENT", node, f"block `{name}` {message}", *helps or [usage])
+
+    if len(given) > len(positional):
+        raise refusal(site, f"takes {counted(len(positional), 'value')}, not {len(given)}")
+    variables = Variables(block.outer)
+    variables.update(zip(positional, given, strict=False))
+    for keyword, (_, node) in named.items():
+        if keyword in variables:
+            raise refusal(node, f"is given `{keyword}` twice")
+        if keyword not in parameters:
+            raise refusal(node, f"has no parameter `{keyword}`", *did_you_mean(keyword, parameters))
+    for parameter in parameters[len(given) :]:
+        if parameter not in named and parameter not in block.defaults:
+            raise refusal(site, f"needs `{parameter}`")
+        variables[parameter] = (
+            named[parameter][0] if parameter in named else block.defaults[parameter]
+        )
+    return variables

@@ -1,0 +1,146 @@
+"""Splits network text into its contract and its statements, and maps both back to lines."""
+
+from __future__ import annotations
+
+import ast
+import re
+from contextlib import suppress
+
+from opspec.base.collector import collector_paused
+from opspec.base.diagnostics import Diagnostic, Error, Span, error, within_limit
+from opspec.frontend.values import MAX_NODES, MAX_WORDS
+from opspec.symbolic.expression import QUIET, NotationError
+from opspec.symbolic.pattern import Signature
+
+_MAX_STATEMENTS = 300_000
+_PART = 100_000  # characters
+_STATEMENT_START = re.compile(r"\n(?!else\b|elif\b)(?=\w)")
+_FIRST_CODE = re.compile(r"^([ \t\f]*)[^\s#]", re.M)
+_LOOKS_LIKE_CONTRACT = re.compile(r"\s*(?!def\b)\w+\s*(\[[^=()]*$|\[[^='\"]*->|[:,][^=(]*->|->)")
+
+
+class Source:
+    """A network's text. For a composite's body, `origin` is where it starts in its spec."""
+
+    def __init__(self, text: str, file: str = "<network>", origin: Span | None = None) -> None:
+        text = within_limit(text, file).removeprefix("\ufeff")
+        self.text = text.replace("\r\n", "\n").replace("\r", "\n")
+        self.file, self.origin = file, origin
+        self.lines = self.text.split("\n")
+        self.contract: Signature | None = None
+        self.diagnostics: list[Diagnostic] = []
+        self._contract_line = 0
+        self._indent = 0
+        code = self.text if origin else self._take_contract()
+        self.statements = self._parse(code)
+
+    def span(self, node: ast.AST) -> Span:
+        number: int = getattr(node, "lineno", 1)
+        line = self.lines[number - 1]
+        indent = self._indent if line[: self._indent].isspace() else 0
+        # The parser counts bytes, and people count characters.
+        data = line[indent:].encode(errors="replace")
+        start = len(data[: getattr(node, "col_offset", 0)].decode(errors="ignore"))
+        same_line = getattr(node, "end_lineno", None) == number
+        stop = len(data[: getattr(node, "end_col_offset", 0) if same_line else None].decode())
+        return self._span(number, indent + start, stop - start)
+
+    def contract_span(self, extent: tuple[int, int] | None) -> Span | None:
+        """Where a stretch of the contract's text is."""
+        if extent is None:
+            return None
+        number, (start, stop) = self._contract_line, extent
+        while start > len(self.lines[number]):
+            skipped = len(self.lines[number]) + 1
+            number, start, stop = number + 1, start - skipped, stop - skipped
+        return self._span(number + 1, start, stop - start)
+
+    def _span(self, number: int, start: int, width: int) -> Span:
+        text = self.lines[min(number, len(self.lines)) - 1]
+        if self.origin:
+            if number == 1:
+                text, start = self.origin.text, start + self.origin.column - 1
+            number += self.origin.line - 1
+        return Span(self.file, number, start + 1, width, text)
+
+    def _take_contract(self) -> str:
+        """Read the contract, and give the text with its lines left blank."""
+        found = _FIRST_CODE.search(self.text)
+        if not found:
+            return self.text
+        first = last = self.text.count("\n", 0, found.start())
+        header = _uncommented(self.lines[first])
+        if not _LOOKS_LIKE_CONTRACT.match(header[:2000]):
+            return self.text
+        while last + 1 < min(len(self.lines), first + 64) and (
+            (header.count("[") > header.count("]") and "->" not in header)
+            or header.rstrip().endswith((",", "->"))
+            or self.lines[last + 1].lstrip().startswith("->")
+        ):
+            last += 1
+            header += "\n" + _uncommented(self.lines[last])
+        if "->" not in header and re.match(r"\s*\w+\s*\[[^\]]*:|.*[-+*@]", header):
+            return self.text  # a statement that starts by indexing, such as `x[:, 0]`
+        self._contract_line = first
+        try:
+            self.contract = Signature.parse(header)
+        except NotationError as caught:
+            span = self._span(first + 1, len(found[1]), len(self.lines[first].strip()))
+            message = f"in the contract: {caught}"
+            self.diagnostics.append(Diagnostic("E_SYNTAX", message, span, helps=caught.helps))
+        return "\n" * (last + 1) + "\n".join(self.lines[last + 1 :])
+
+    def _parse(self, code: str) -> list[ast.stmt]:
+        found = _FIRST_CODE.search(code)
+        if found and found[1]:  # text indented inside a Python string
+            self._indent = len(found[1])
+            code = re.sub(f"^{found[1]}", "", code, flags=re.M)
+        if len(code) > MAX_NODES:
+            _check_size(code)
+        try:
+            with collector_paused():
+                return _parse_in_parts(code)
+        except (RecursionError, MemoryError):
+            raise error("E_LIMIT", "the network's expressions are nested too deeply") from None
+        except SyntaxError as caught:
+            raise Error(*self.diagnostics, self._syntax_error(caught)) from None
+        except ValueError as caught:
+            raise error("E_SYNTAX", f"{self.file} is not network text: {caught}") from None
+
+    def _syntax_error(self, caught: SyntaxError) -> Diagnostic:
+        span = self._span(caught.lineno or 1, self._indent + max((caught.offset or 1) - 1, 0), 1)
+        too_much = "too many" in caught.msg or "Exceeds the limit" in caught.msg
+        helps: tuple[str, ...] = ()
+        if "->" in span.text and not span.text.lstrip().startswith("def"):
+            helps = ("a contract is the first line, as in `x[B, 3, 32, 32] -> out[B, 10]`",)
+        elif "?" in span.text:
+            helps = ("`?` is for the contract: in a call, leave the argument out or write None",)
+        return Diagnostic("E_LIMIT" if too_much else "E_SYNTAX", caught.msg, span, helps=helps)
+
+
+def _parse_in_parts(code: str) -> list[ast.stmt]:
+    """The parser's scratch memory is twice its tree's, so long text goes a part at a time."""
+    statements: list[ast.stmt] = []
+    start = 0
+    with suppress(SyntaxError):  # a cut inside brackets, or a real mistake: the rest goes whole
+        while cut := _STATEMENT_START.search(code, start + _PART):
+            part = "\n" * code.count("\n", 0, start) + code[start : cut.end()]
+            statements += ast.parse(part, QUIET).body
+            start = cut.end()
+    return statements + ast.parse("\n" * code.count("\n", 0, start) + code[start:], QUIET).body
+
+
+def _check_size(code: str) -> None:
+    """Refuse before parsing, which takes many times the text's size in memory."""
+    code = re.sub(r"#.*", "", code)
+    if len(re.findall(r"(?:^|;)[ \t]*+(?:[\w, ]+= *)?\w+\(", code, re.M)) > MAX_NODES:
+        raise error("E_LIMIT", f"the network has more than {MAX_NODES:,} nodes")
+    statements = len(re.findall(r"\S[ \t]*(?:;|$)", code, re.M))
+    if statements > _MAX_STATEMENTS or re.subn(r"\w+|[\[{'\"]|\.\.\.", "", code)[1] > MAX_WORDS:
+        limits = f"{_MAX_STATEMENTS:,} statements or {MAX_WORDS:,} words"
+        raise error("E_LIMIT", f"the network's text has more than {limits}")
+
+
+def _uncommented(line: str) -> str:
+    code, mark, comment = line.partition("#")
+    return code + " " * (len(mark) + len(comment))

@@ -1,0 +1,95 @@
+"""Checks and infers dtypes. `None` is a dtype that an earlier mistake left unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from opspec.base.diagnostics import listing
+from opspec.base.dtypes import COMPUTE, FAMILIES
+from opspec.frontend.graph import Call, Graph
+from opspec.spec.op import Op
+
+
+def declared(op: Op, args: tuple[Any, ...], word: str | None, compute: str) -> str:
+    """The dtype or the family that a port's annotation stands for in this call."""
+    if word in op.index:
+        word = args[op.index[word]]
+    return compute if word is None or word == COMPUTE else word
+
+
+def output_dtypes(
+    op: Op, call: Call, dtypes: Sequence[Any], compute: str, wrong: list[tuple[int, str]]
+) -> list[Any]:
+    """The outputs' dtypes. Adds each refused input's position, with why, to `wrong`."""
+    families: dict[str, tuple[str, str]] = {}
+    for position, dtype in enumerate(dtypes):
+        port = call.ports[position]
+        word = op.input_dtypes[port]
+        wanted = compute if word is None else declared(op, call.args, word, compute)
+        if dtype == wanted or dtype is None:
+            continue
+        if dtype not in FAMILIES.get(wanted, ()):
+            allowed = listing(FAMILIES.get(wanted, [wanted]), "or")
+            wrong.append((position, f"`{port}` must be {allowed}, but is {dtype}"))
+            continue
+        first, shared = families.setdefault(wanted, (port, dtype))
+        if shared != dtype:
+            wrong.append((position, f"`{port}` is {dtype}, but `{first}` is {shared}"))
+    outputs: list[Any] = []
+    for port in op.output_ports(call.args):
+        wanted = declared(op, call.args, op.output_dtypes[port], compute)
+        if wanted in FAMILIES:
+            outputs.append(families[wanted][1] if wanted in families and not wrong else None)
+        else:
+            outputs.append(wanted)
+    return outputs
+
+
+def infer_inputs(graph: Graph, stated: dict[int, str], compute: str) -> dict[int, str]:
+    """A dtype for each input: the stated one, or else what its uses leave, `compute` first.
+
+    `stated` has the contract's dtypes for input and output tensors.
+    """
+    inputs = list(graph.root.inputs.values())
+    waiting = [tensor for tensor in inputs if tensor not in stated]
+    # Tensors that must share a dtype share one list of candidates.
+    candidates = {tensor: [compute, *FAMILIES["index"], *FAMILIES["any"]] for tensor in waiting}
+    candidates |= {tensor: [stated[tensor]] for tensor in inputs if tensor in stated}
+
+    def narrow(tensor: int, allowed: Sequence[str]) -> None:
+        if tensor in candidates:
+            # With nothing left, the first choice stays, and the later use is the one reported.
+            candidates[tensor][:] = [d for d in candidates[tensor] if d in allowed] or candidates[
+                tensor
+            ]
+
+    def unite(tensors: list[int]) -> None:
+        lists = {id(candidates[t]): candidates[t] for t in tensors if t in candidates}
+        if lists:
+            kept, *merged = lists.values()
+            for other in merged:
+                kept[:] = [dtype for dtype in kept if dtype in other] or kept
+                candidates.update({t: kept for t, own in candidates.items() if own is other})
+            candidates.update(dict.fromkeys(tensors, kept))
+
+    for call in graph.calls:
+        if all(len(set(candidates[tensor])) == 1 for tensor in waiting):
+            break
+        if op := call.op:
+            words = [op.input_dtypes[port] for port in call.ports]
+            words += [op.output_dtypes[port] for port in op.output_ports(call.args)]
+            sharing: dict[str, list[int]] = {}
+            for tensor, word in zip(call.inputs + call.outputs, words, strict=True):
+                wanted = declared(op, call.args, word, compute)
+                narrow(tensor, FAMILIES.get(wanted, [wanted]))
+                if wanted in FAMILIES:
+                    sharing.setdefault(wanted, []).append(tensor)
+                elif tensor in call.outputs:
+                    candidates[tensor] = [wanted]
+            for tensors in sharing.values():
+                unite(tensors)
+    else:
+        for tensor, dtype in stated.items():
+            narrow(tensor, [dtype])
+    return {tensor: stated.get(tensor) or candidates[tensor][0] for tensor in inputs}

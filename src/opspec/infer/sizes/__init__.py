@@ -1,0 +1,1 @@
+"""Solves for the sizes that evaluating the calls in order leaves open."""

@@ -1,0 +1,1 @@
+"""Tables, summaries and diagrams of a resolved network."""

@@ -1,0 +1,48 @@
+"""Finds runs of equal layers, which reports can show once."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+
+from opspec.ir.instance import Weight
+from opspec.ir.nodes import Node
+
+
+def runs(
+    nodes: Sequence[Node], weights: Mapping[str, Weight], kept: Sequence[int] = ()
+) -> list[list[Node]]:
+    """The nodes in order, with equal ones together where each feeds only the next.
+
+    `kept` are tensors that something other than `nodes` reads.
+    """
+    readers = Counter([*kept, *(t for node in nodes for t in set(node.tensors[0].values()))])
+    found: list[list[Node]] = []
+    for node in nodes:
+        last = found[-1][-1] if found else None
+        if last and _feeds(last, node, readers) and _form(last, weights) == _form(node, weights):
+            found[-1].append(node)
+        else:
+            found.append([node])
+    return found
+
+
+def run_name(run: Sequence[Node]) -> str:
+    return run[0].name if len(run) == 1 else f"{run[0].name}..{run[-1].name}"
+
+
+def _feeds(first: Node, second: Node, readers: Counter[int]) -> bool:
+    """Whether `second` alone reads the outputs of `first`, and otherwise only what `first` does."""
+    given, made = (set(ports.values()) for ports in first.tensors)
+    read = set(second.tensors[0].values())
+    return (
+        first.op == second.op
+        and made <= read <= made | given
+        and all(readers[tensor] == 1 for tensor in made)
+    )
+
+
+def _form(node: Node, weights: Mapping[str, Weight]) -> Hashable:
+    steps = [(step.op.name, repr(step.args), step.inputs, step.outputs) for step in node.steps]
+    own = [weights[key] for key in node.weight_keys]
+    return tuple(steps), tuple([(weight.trainable, bool(weight.tied_to)) for weight in own])

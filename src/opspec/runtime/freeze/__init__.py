@@ -1,5 +1,0 @@
-"""Makes a fast copy of a model for inference, with no compiler."""
-
-from opspec.runtime.freeze.freezing import freeze
-
-__all__ = ["freeze"]

@@ -1,0 +1,1 @@
+"""Evaluates one op's relations, on numbers or on symbolic sizes."""

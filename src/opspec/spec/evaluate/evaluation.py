@@ -1,0 +1,74 @@
+"""The state of one op being evaluated on given, perhaps symbolic, shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from opspec.symbolic.expression import environment
+from opspec.symbolic.pack import Pack
+from opspec.symbolic.scope import Need, Scope
+from opspec.symbolic.size import LARGEST, Shape, Unknown
+
+NOTHING_GIVEN: Mapping[str, Any] = {}
+
+
+class OpenRankError(Exception):
+    """The op leaves the length of a pack to its neighbours."""
+
+
+class Slot(Unknown):
+    """An unknown that belongs to a call: its argument or size `name`, at `position` in a pack."""
+
+    owner: int
+    name: str
+    position: int | None
+
+
+class Evaluation:
+    """`given` holds sizes that the solver found; `extension` is the length of an open pack."""
+
+    __slots__ = (
+        *("absent", "env", "extension", "fresh", "given", "mismatch", "op", "outputs"),
+        *("owner", "scope"),
+    )
+
+    def __init__(
+        self, op: str, owner: int, given: Mapping[str, Any], extension: int | None
+    ) -> None:
+        self.op, self.owner, self.given, self.extension = op, owner, given, extension
+        self.scope = Scope()
+        self.env = environment(self.scope)
+        self.fresh: dict[str, Any] = {}
+        self.outputs: list[Shape] = []
+        self.absent: frozenset[str] = frozenset()
+        self.mismatch: str | None = None
+
+    @property
+    def broken(self) -> list[Need]:
+        return [need for need in self.scope.needs if need.truth is False]
+
+    def unknown(
+        self, name: str, position: int | None = None, low: int = 1, high: int = LARGEST
+    ) -> Any:
+        suffix = "" if position is None else f"[{position}]"
+        slot = Slot(
+            f"{self.owner}.{self.op}.{name}{suffix}/{low}/{high}",
+            f"{self.op}.{name}{suffix}",
+            low,
+            high,
+        )
+        slot.owner, slot.name, slot.position = self.owner, name, position
+        return slot.size
+
+    def unknown_pack(
+        self, name: str, start: tuple[Any, ...], more: bool, low: int = 1, high: int = LARGEST
+    ) -> Pack:
+        """`start`, with unknowns in place of `None`; with `more`, followed by the extension."""
+        if more:
+            if self.extension is None:
+                raise OpenRankError
+            start = (*start, *[None] * self.extension)
+        return Pack(
+            [self.unknown(name, i, low, high) if n is None else n for i, n in enumerate(start)]
+        )

@@ -1,0 +1,166 @@
+"""Evaluates an op: from its arguments and input shapes to its output shapes and its needs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from opspec.base.diagnostics import error
+from opspec.infer.memo import remembered
+from opspec.infer.shortcuts import Shortcuts
+from opspec.spec.evaluate.actions import Run, compile_action, rule_for
+from opspec.spec.evaluate.evaluation import NOTHING_GIVEN, Evaluation
+from opspec.spec.format.schedule import message_names
+from opspec.spec.op import Op
+from opspec.symbolic.condition import at_least
+from opspec.symbolic.pack import Pack, RankError
+from opspec.symbolic.size import LARGEST, Shape
+
+if TYPE_CHECKING:
+    from opspec.ir.instance import Step
+
+FORMULA_ERRORS = (TypeError, ValueError, ArithmeticError, LookupError, NameError, AttributeError)
+
+
+class OpEvaluator:
+    """An op's compiled actions, and the steps that have been worked out with them."""
+
+    def __init__(self, op: Op) -> None:
+        self.op = op
+        self.actions = _compile(op)
+        self.ranks: dict[Any, Any] = {}
+        self.late = [compile_action(op, action) for action in op.schedule.late]
+        self.steps: dict[Any, Step] = {}
+        self.shortcuts = Shortcuts(op, self.evaluate)
+        inputs = op.spec.shape.inputs
+        self._single = inputs[0].name if len(inputs) == 1 and not inputs[0].variadic else None
+        self._no_inputs = dict.fromkeys([port.name for port in inputs])
+        self._variadic = inputs[-1].name if inputs[-1].variadic else None
+        copied = {name for port in inputs for name in port.variables}
+        self._outputs = {
+            port.name: [
+                (
+                    axis.kind,
+                    axis.value.name,
+                    axis.value,
+                    None if axis.value.name in copied else rule_for(op, "", axis.value.names),
+                )
+                for axis in port.axes or ()
+            ]
+            for port in op.spec.shape.outputs
+        }
+
+    @staticmethod
+    def of(op: Op) -> OpEvaluator:
+        if op.compiled is None:
+            op.compiled = OpEvaluator(op)
+        program: OpEvaluator = op.compiled
+        return program
+
+    def evaluate(
+        self,
+        args: tuple[Any, ...],
+        ports: tuple[str, ...],
+        shapes: Sequence[Shape],
+        owner: int = 0,
+        given: Mapping[str, Any] = NOTHING_GIVEN,
+        extension: int | None = None,
+    ) -> Evaluation:
+        """Run the op's relations. Where they cannot finish, the result has no `outputs`."""
+        op = self.op
+        ev = Evaluation(op.name, owner, given, extension)
+        env = ev.env
+        env.update(zip(op.names, args, strict=True))
+        if self._single:
+            env[self._single] = Pack(shapes[0])
+        else:
+            env.update(self._no_inputs)
+            env.update(zip(ports, map(Pack, shapes), strict=True))
+            if ports[-1] == self._variadic:
+                env[ports[-1]] = Pack(map(Pack, shapes[ports.index(ports[-1]) :]))
+        try:
+            for action in self.actions:
+                action(ev, env)
+            names = op.output_ports(args)
+            if len(names) == 1:
+                ev.outputs = [self._output(ev, names[0], names, 0)]
+            else:
+                ev.outputs = [self._output(ev, name, names, i) for i, name in enumerate(names)]
+        except RankError as caught:
+            ev.mismatch = str(caught)
+        except FORMULA_ERRORS as caught:
+            if not ev.broken:  # after a broken guard, the formulas behind it may fail
+                raise self.fault(ev.scope.rule.text, caught) from None
+        return ev
+
+    def name_the_rest(self, values: dict[str, Any]) -> dict[str, Any]:
+        """`values`, with the `[let]` entries that shapes do not depend on."""
+        if not self.late:
+            return values
+        ev = Evaluation(self.op.name, 0, NOTHING_GIVEN, None)
+        env = values | ev.env
+        try:
+            for action in self.late:
+                action(ev, env)
+        except (*FORMULA_ERRORS, RankError) as caught:
+            raise self.fault(ev.scope.rule.text, caught) from None
+        return env
+
+    def fault(self, formula: str, caught: Exception) -> Exception:
+        spec = self.op.spec
+        formula = formula or str(spec.shape)
+        message = f"{spec.path.name}: cannot compute `{formula}`: {caught}"
+        help_text = "fix the formula, or add a relation that rules these values out"
+        return error("E_SPEC", message, spec.find(formula.partition(" when ")[0]), help_text)
+
+    def _output(self, ev: Evaluation, port: str, ports: tuple[str, ...], index: int) -> Shape:
+        env, scope = ev.env, ev.scope
+        shape: list[Any] = []
+        for kind, name, formula, rule in self._outputs[port]:
+            if name and rule is None and kind != "item":  # copied from an input, so already a size
+                shape.extend(env[name] if kind == "pack" else (env[name],))
+                continue
+            start = len(shape)
+            if rule:
+                scope.rule = rule
+            value = env[name] if name else eval(formula.code, env)
+            if kind == "pack":
+                shape.extend(value)
+            else:
+                shape.append(value[index - ports.index(port)] if kind == "item" else value)
+            for axis in range(start, len(shape)) if rule else ():
+                size = shape[axis]
+                if type(size) is not int:
+                    if not hasattr(size, "terms"):
+                        raise TypeError(f"axis {axis} of `{port}` is {size!r}, not a whole number")
+                    fits = at_least(size, 1)
+                elif (fits := 1 <= size <= LARGEST) is True:
+                    continue
+                if not ev.broken:
+                    scope.require(fits, f"axis {axis} of `{port}` would have the size {{0}}", size)
+        return tuple(shape)
+
+
+def _compile(op: Op) -> list[Run]:
+    """The op's actions. Those on its options alone become one, and costly ones are remembered."""
+    args, schedule = op.spec.args, op.schedule
+    options = {name for name, arg in args.items() if not arg.binds and arg.type != "axis"}
+    waiting = {action.subject for action in schedule.actions if action.kind == "argument"}
+    settled = options - waiting
+    tuples = schedule.packs | {name for name, arg in args.items() if arg.type == "ints"}
+    first, rest = [], []
+    for action in schedule.actions:
+        run = compile_action(op, action)
+        names = action.needs | action.gives
+        plain = action.kind in ("let", "check") or (
+            action.kind == "argument" and names <= options | settled
+        )
+        shown = message_names(action.subject) if action.kind in ("check", "assign") else set()
+        if plain and action.needs | shown <= settled:
+            first.append(run)
+            settled |= action.gives
+        elif action.kind in ("let", "check", "assign") and names & tuples:
+            rest.append(remembered([run], names | shown, action.gives))
+        else:
+            rest.append(run)
+    return [remembered(first, options, settled - (options - waiting))] * bool(first) + rest

@@ -1,0 +1,254 @@
+"""Mistakes in a spec that show without a network."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import keyword
+from collections.abc import Collection, Iterator
+
+from opspec.base.diagnostics import did_you_mean, listing
+from opspec.base.dtypes import BYTES, COMPUTE, FAMILIES, dtype_advice
+from opspec.spec.format import python
+from opspec.spec.format.arguments import CALL_OPTIONS, PRESET_KEYWORD, ArgumentError, validator
+from opspec.spec.format.forms import Key, TableError
+from opspec.spec.format.model import Spec
+from opspec.spec.format.schedule import axis_names, message_names, names_in
+from opspec.symbolic.expression import Expression, nodes
+from opspec.symbolic.pattern import REST
+
+_RESERVED = {*CALL_OPTIONS, PRESET_KEYWORD, "self", "keys", "items", "values", "get", "resolved"}
+
+
+def check(spec: Spec) -> None:
+    """Raise `TableError` for the first mistake."""
+    sizes = axis_names((*spec.shape.inputs, *spec.shape.outputs)) - set(spec.args) - set(spec.let)
+    known = {*sizes, *spec.args, *spec.let, *(port.name for port in spec.shape.inputs)}
+    _check_names(spec, sizes)
+    _check_ports(spec)
+    _check_arguments(spec, sizes, known)
+    known |= {arg.binds for arg in spec.args.values() if arg.binds}
+    for key, expression, local in _expressions(spec):
+        if expression:
+            _check_bound(key, expression.names - local, known)
+    for index, relation in enumerate(spec.relations):
+        try:
+            shown = message_names(relation)
+        except ValueError as caught:
+            raise TableError(("relations", index, "message"), str(caught)) from None
+        _check_bound(("relations", index, "message"), shown, known)
+    _check_determined(spec)
+    _check_body(spec, known)
+    _check_upgrades(spec)
+
+
+def _check_bound(key: Key, names: Collection[str], known: Collection[str]) -> None:
+    for name in sorted(names):
+        if name not in known:
+            helps = did_you_mean(name, known) or ("add it to `shape`, `[args]` or `[let]`",)
+            raise TableError(
+                key, f"`{name}` is not a size, an argument or a port of this op", *helps
+            )
+
+
+def _check_names(spec: Spec, sizes: frozenset[str]) -> None:
+    inputs = {port.name for port in spec.shape.inputs}
+    for table, names in (("args", spec.args), ("let", spec.let)):
+        for name in names:
+            if not name.isidentifier() or keyword.iskeyword(name) or name[0] == "_":
+                raise TableError(
+                    (table, name), "is not a valid name", "use letters, digits and `_`"
+                )
+            if name in _RESERVED or name in inputs or (table == "let" and name in spec.args):
+                raise TableError((table, name), "is already in use", "give it another name")
+    for name in sorted(inputs & sizes):
+        raise TableError(("shape",), f"`{name}` names both a port and a size", "rename one of them")
+    computed = {*spec.let, *(n for n, arg in spec.args.items() if arg.binds or arg.default_from)}
+    for name in sorted(computed & {n for port in spec.shape.inputs for n in port.variables}):
+        help_text = f"give the axis its own name, such as `{name.upper()}`, and relate the two"
+        raise TableError(
+            ("shape",), f"`{name}` is computed, so it cannot name an input's axis", help_text
+        )
+    if not spec.name.isidentifier() or keyword.iskeyword(spec.name):
+        raise TableError(("shape",), f"a network cannot call `{spec.name}`", "rename the file")
+    if not spec.category.replace("-", "_").replace(" ", "_").isidentifier():
+        raise TableError(("category",), "must be a word or a few", 'such as "vision"')
+
+
+def _check_ports(spec: Spec) -> None:
+    inputs, outputs = spec.shape.inputs, spec.shape.outputs
+    dtypes = [COMPUTE, *BYTES, *FAMILIES, *(n for n, a in spec.args.items() if a.type == "dtype")]
+    for port in (*inputs, *outputs):
+        if port.axes is None or any(axis.kind == "hole" for axis in port.axes):
+            raise TableError(
+                ("shape",), f"`{port.name}` needs a name for each axis", "as in `x[B, D]`"
+            )
+        if port.dtype and port.dtype not in dtypes:
+            helps = dtype_advice(port.dtype, dtypes)
+            raise TableError(("shape",), f"`{port.dtype}` is not a dtype", *helps)
+        if not port.variadic and any(axis.kind == "item" for axis in port.axes):
+            raise TableError(("shape",), f"`[i]` needs a variadic port, as in `*{port.name}[K[i]]`")
+    if inputs[0].optional or any(port.variadic for port in inputs[:-1]):
+        raise TableError(
+            ("shape",), "the first input cannot be optional, and only the last variadic"
+        )
+    for port in outputs:
+        detail = spec.ports.get(port.name)
+        if port.variadic and not (detail and detail.count):
+            help_text = f'add `{port.name} = {{ count = "..." }}` under [ports]'
+            raise TableError(
+                ("shape",), f"nothing says how many `{port.name}` there are", help_text
+            )
+        if port.dtype in FAMILIES and all(source.dtype != port.dtype for source in inputs):
+            raise TableError(("shape",), f"no input fixes the dtype family `{port.dtype}`")
+    names = [port.name for port in (*inputs, *outputs)]
+    for name, detail in spec.ports.items():
+        if name not in names:
+            raise TableError(("ports", name), "is not a port", *did_you_mean(name, names))
+        _check_bound(("ports", name), names_in(detail.count, detail.when), spec.args)
+
+
+def _check_arguments(spec: Spec, sizes: frozenset[str], known: set[str]) -> None:
+    ports = (*spec.shape.inputs, *spec.shape.outputs)
+    packs = names_in(*[a.value for port in ports for a in port.axes or () if a.kind == "pack"])
+    mentioned = names_in(*[relation.require for relation in spec.relations])
+    for name, arg in spec.args.items():
+        if arg.binds and arg.binds not in sizes | (mentioned - known):
+            helps = did_you_mean(arg.binds, sizes) or (f"the sizes are {listing(sorted(sizes))}",)
+            raise TableError(("args", name, "binds"), f"`{arg.binds}` is not a size", *helps)
+        if arg.binds in sizes and arg.type != ("ints" if arg.binds in packs else "int"):
+            message = "must be `int` to bind a size, or `ints` to bind a pack"
+            raise TableError(("args", name, "type"), message)
+        if (arg.variadic or arg.partial or arg.length) and arg.type != "ints":
+            raise TableError(
+                ("args", name, "type"), "must be `ints`, since it holds several values"
+            )
+        if arg.unset is not None and not (arg.binds or arg.default_from or arg.optional):
+            raise TableError(("args", name, "unset"), "needs `binds`, `default_from` or `optional`")
+        if arg.default is not None:
+            _check_value(spec, ("args", name, "default"), name, arg.default)
+    for preset, values in spec.presets.items():
+        _check_bound(("presets", preset), values, spec.args)
+        for name, value in values.items():
+            _check_value(spec, ("presets", preset, name), name, value)
+
+
+def _check_value(spec: Spec, key: Key, name: str, value: object) -> None:
+    try:
+        validator(spec.args[name])(value)
+    except ArgumentError as caught:
+        raise TableError(key, str(caught), *caught.helps) from None
+
+
+def _expressions(spec: Spec) -> Iterator[tuple[Key, Expression | None, frozenset[str]]]:
+    """Every formula, with its key and the names that only it may use."""
+    none: frozenset[str] = frozenset()
+    yield ("macs",), spec.macs, none
+    yield ("verify", "causal"), spec.verify.causal, none
+    for index, relation in enumerate(spec.relations):
+        yield ("relations", index), relation.require, none
+        yield ("relations", index, "when"), relation.when, none
+    for index, reference in enumerate(spec.reference):
+        yield ("reference", index, "when"), reference.when, none
+    for name, value in spec.let.items():
+        yield ("let", name), value, none
+    for name, detail in spec.ports.items():
+        yield ("ports", name, "below"), detail.below, none
+    for name, arg in spec.args.items():
+        for part in ("default_from", "length", "rank"):
+            yield ("args", name, part), getattr(arg, part), none
+    for name, weight in (spec.weights or {}).items():
+        for formula in (weight.shape, weight.when, *weight.each.values()):
+            yield ("weights", name), formula, frozenset(weight.each)
+    if spec.torch:
+        for key, code in python.snippets(spec.torch):
+            yield key, code.when, none
+        if spec.torch.forward:
+            yield ("torch", "forward"), spec.torch.forward.when, none
+
+
+def _check_determined(spec: Spec) -> None:
+    given = axis_names(spec.shape.inputs) | set(spec.args) | set(spec.let)
+    given |= {arg.binds for arg in spec.args.values() if arg.binds}
+    given |= names_in(*[r.require for r in spec.relations if r.require.sides])
+    for name in sorted(axis_names(spec.shape.outputs) - given):
+        if name == REST:
+            raise TableError(("shape",), "an output has `...`, but no input has `...`")
+        raise TableError(
+            ("shape",),
+            f"nothing determines the output size `{name}`",
+            *did_you_mean(name, axis_names(spec.shape.inputs)),
+            f'add a relation `{name} == ...`, or an argument with `binds = "{name}"`',
+        )
+
+
+def _check_body(spec: Spec, known: set[str]) -> None:
+    torch = spec.torch
+    if (torch is None) == (spec.body is None):
+        raise TableError(("torch",), "an op needs either a [torch] table or a `body`, and not both")
+    if torch is None:
+        _parse(("body",), spec.body or "")
+        if spec.weights is not None or spec.macs is not None:
+            name = "macs" if spec.weights is None else "weights"
+            raise TableError((name,), "is derived from a composite's parts", "remove it")
+        return
+    if not torch.module and (not torch.forward or torch.forward.when):
+        raise TableError(("torch",), "needs a `module`, or a `forward` that always applies")
+    members = {*torch.modules, *torch.parameters, *torch.buffers}
+    for name in sorted(members & {port.name for port in spec.shape.inputs}):
+        raise TableError(("torch", name), "is also the name of a port", "rename one of them")
+    visible = known | members | python.PROVIDED | vars(builtins).keys()
+    visible |= {"self", "module", COMPUTE, "training"}
+    for helper in torch.helpers:
+        statements = _parse(("torch", "helpers"), helper)
+        visible |= {name for node in statements for name in python.names(_header(node))[1]}
+    if torch.forward:
+        _parse(("torch", "forward"), torch.forward.code)
+        if lost := python.lost_updates(torch.forward.code, torch.buffers):
+            raise TableError(
+                ("torch", "forward"),
+                f"assigning to `{lost[0]}` makes a local name, and leaves the buffer as it was",
+                f"to update the buffer, write `{lost[0]}.copy_(...)` of a detached value",
+                "for a value that only this call uses, choose another name",
+            )
+    forward = [(("torch", "forward"), torch.forward)] if torch.forward else []
+    for key, code in (*python.snippets(torch), *forward):
+        statements = _parse(key, code.code)
+        read, written = python.names(code.code)
+        _check_bound(key, read - written, visible)
+        is_expression = len(statements) == 1 and isinstance(statements[0], ast.Expr)
+        returns = (isinstance(n, ast.Return) for node in statements[::-1] for n in nodes(node))
+        if not (is_expression or key[-1] in ("setup", "after_init") or any(returns)):
+            raise TableError(key, "gives no value", "end it with `return ...`")
+
+
+def _check_upgrades(spec: Spec) -> None:
+    own = [upgrade for upgrade in spec.upgrades if upgrade.owner == spec.name]
+    for index, upgrade in enumerate(own):
+        if upgrade.version >= spec.version:
+            message = f"is the version to start from, so it must be below {spec.version}"
+            raise TableError(("upgrades", index, "version"), message)
+        if any(other.version == upgrade.version for other in own[:index]):
+            raise TableError(("upgrades", index, "version"), "already has an upgrade")
+        # An argument of an earlier version is one of today's, or is removed on the way.
+        later = [name for other in own if other.version > upgrade.version for name in other.removed]
+        _check_bound(("upgrades", index, "args"), upgrade.args, {*spec.args, *later})
+        read = [*names_in(*upgrade.args.values()), *upgrade.defaults, *(upgrade.positional or ())]
+        if unknown := sorted({*read} - {*spec.args, *later, *upgrade.removed}):
+            message = f"`{unknown[0]}` is not an argument, and `removed` does not list it"
+            raise TableError(("upgrades", index), message, *did_you_mean(unknown[0], spec.args))
+        if upgrade.weights is not None:
+            _parse(("upgrades", index, "weights"), upgrade.weights)
+
+
+def _header(node: ast.stmt) -> str:
+    """A statement that binds the same global names as `node`."""
+    named = isinstance(node, ast.FunctionDef | ast.ClassDef)
+    return f"{node.name} = 0" if named else ast.unparse(node)  # type: ignore[attr-defined]
+
+
+def _parse(key: Key, code: str) -> list[ast.stmt]:
+    try:
+        return python.parsed(code).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as caught:
+        raise TableError(key, f"is not valid Python syntax: {caught}") from None

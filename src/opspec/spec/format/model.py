@@ -1,0 +1,337 @@
+"""What a spec file may say. The loader, the JSON Schema and the format's page all read this."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import Factory, frozen
+
+from opspec.base import resources
+from opspec.base.diagnostics import CODES, Span
+from opspec.base.dtypes import PLAN_DTYPES, WEIGHT_BYTES
+from opspec.spec.format.forms import Form, Key, ListOf, Parsed, Record, Scalar, TableOf, key
+from opspec.symbolic.expression import Expression
+from opspec.symbolic.pattern import Signature
+
+INT_MAX = 2**31 - 1
+ARGUMENT_TYPES = ("int", "ints", "axis", "float", "bool", "str", "dtype", "equation", "sizes")
+
+TEXT = Scalar(str)
+FLAG = Scalar(bool)
+WHOLE = Scalar(int)
+NUMBER = Scalar(int, float)
+FORMULA = Parsed(Expression.parse)
+EMPTY: Any = Factory(dict)
+_WHEN = "A condition on the arguments. Where it is false, this entry is left out."
+
+
+@frozen
+class Argument:
+    """An entry of `[args]`."""
+
+    type: str = key(
+        Scalar(str, choices=ARGUMENT_TYPES),
+        "`ints` is a tuple, for which one int may stand. An `axis` may be negative. An "
+        "`equation` names axes, as in `b (h d) -> b h d`. `sizes` collects all other keywords.",
+    )
+    doc: str = key(TEXT, "One sentence, as plain text.", "")
+    default: Any = key(Form(), "The value where a call gives none.", None)
+    default_from: Expression | None = key(
+        FORMULA, "A default computed from other arguments or from sizes.", None
+    )
+    optional: bool = key(FLAG, "The argument may be left out, and is then `None`.", False)
+    binds: str | None = key(
+        TEXT, "The size that it equals. With no default, or given as `None`, it is inferred.", None
+    )
+    positional: bool = key(FLAG, "It may be given without its name, in the file's order.", False)
+    variadic: bool = key(FLAG, "An `ints` that takes all remaining positional values.", False)
+    partial: bool = key(
+        FLAG, "An `ints` that gives only the first sizes of the pack that it binds.", False
+    )
+    min: float | None = key(NUMBER, "The least value. A size's is 1 unless given.", None)
+    max: float | None = key(
+        NUMBER, f"The greatest value. An int's is {INT_MAX} unless given.", None
+    )
+    above: float | None = key(NUMBER, "The value must be greater than this.", None)
+    below: float | None = key(NUMBER, "The value must be less than this.", None)
+    choices: tuple[Any, ...] = key(
+        ListOf(Form()), "The allowed values. Words listed for a number are allowed beside it.", ()
+    )
+    length: Expression | None = key(
+        FORMULA, "How many values an `ints` has. One int is repeated that often.", None
+    )
+    rank: Expression | None = key(
+        FORMULA, "How many axes an `axis` counts over. The first input's, unless given.", None
+    )
+    unset: Any = key(Form(), "A value that means the same as leaving the argument out.", None)
+    aliases: tuple[str, ...] = key(ListOf(TEXT), "Other keywords for the argument.", ())
+
+
+@frozen
+class PortDetail:
+    """An entry of `[ports]`."""
+
+    doc: str = key(TEXT, "One sentence, as plain text.", "")
+    count: Expression | None = key(FORMULA, "How many tensors a variadic output has.", None)
+    min: int = key(WHOLE, "The fewest tensors that a variadic input takes.", 1)
+    when: Expression | None = key(FORMULA, "An output exists only where this holds.", None)
+    below: Expression | None = key(
+        FORMULA, "An integer input holds values from 0 up to, but not including, this.", None
+    )
+
+
+@frozen
+class Relation:
+    """An entry of `relations`: its text alone, or a table."""
+
+    require: Expression = key(FORMULA, "What must hold. `N == ...` also computes `N`.")
+    when: Expression | None = key(FORMULA, _WHEN, None)
+    message: str | None = key(TEXT, "What to say when it fails. `{D}` shows a value.", None)
+    stricter: bool = key(FLAG, "torch would run some calls that this refuses.", False)
+
+
+@frozen
+class Weight:
+    """An entry of `[weights]`, under its `state_dict` key: its shape alone, or a table."""
+
+    shape: Expression = key(FORMULA, "The shape, such as `[D, C, *kernel_size]`.")
+    when: Expression | None = key(FORMULA, _WHEN, None)
+    each: Mapping[str, Expression] = key(
+        TableOf(FORMULA),
+        "One weight for each value of these, which fill `{name}` in the key.",
+        EMPTY,
+    )
+    buffer: bool = key(FLAG, "A buffer: stored with the model, but not a parameter.", False)
+    dtype: str | None = key(
+        Scalar(str, choices=tuple(WEIGHT_BYTES)),
+        "The plan's, unless given. A complex one has the plan's precision, and at least float32's.",
+        None,
+    )
+    norm: bool | None = key(
+        FLAG,
+        "It is a norm's gain or offset, which a random `init=` for a whole layer leaves alone. "
+        "Unless given, that follows from its name, its torch layer and the op's category.",
+        None,
+    )
+
+
+@frozen
+class Code:
+    """Python source: the text alone, or a table."""
+
+    code: str = key(TEXT, "An expression, or statements that end in `return`.")
+    when: Expression | None = key(FORMULA, _WHEN, None)
+
+
+CODE = Record(Code, "code")
+
+
+@frozen
+class Torch:
+    """The `[torch]` table. Its code sees `torch`, `nn`, `F`, `math`, arguments and sizes."""
+
+    module: Code | None = key(CODE, "The torch module that the op is.", None)
+    modules: Mapping[str, Code] = key(TableOf(CODE), "Submodules, by name.", EMPTY)
+    parameters: Mapping[str, Code] = key(TableOf(CODE), "Parameters' first values, by name.", EMPTY)
+    buffers: Mapping[str, Code] = key(TableOf(CODE), "Buffers' first values, by name.", EMPTY)
+    setup: Code | None = key(CODE, "Statements run on the new module, `self`, once.", None)
+    after_init: Code | None = key(
+        CODE, "Statements run on `self` once `init=` or `tie=` has replaced a first value.", None
+    )
+    forward: Code | None = key(
+        CODE, "The outputs, from the inputs. Beside `module`, it calls that as `module(x)`.", None
+    )
+    helpers: tuple[str, ...] = key(ListOf(TEXT), "Functions that the other code may call.", ())
+
+
+@frozen
+class Reference:
+    """An entry of `reference`: its code alone, or a table."""
+
+    code: str = key(
+        TEXT,
+        "The outputs, computed another way. It sees the inputs, arguments and sizes, the "
+        "`weights` by key, and `training`. One that reads `training` also runs in training mode.",
+    )
+    when: Expression | None = key(FORMULA, _WHEN, None)
+    requires: tuple[str, ...] = key(ListOf(TEXT), "Packages that it imports.", ())
+
+
+@frozen
+class Verify:
+    """The `[verify]` table: what generated cases need to know."""
+
+    causal: Expression | None = key(
+        FORMULA, "Where this holds, no output position depends on a later input position.", None
+    )
+    time_axis: Expression | None = key(FORMULA, "The axis of positions; 1 unless given.", None)
+    padding_mask: str | None = key(TEXT, "The port that is false at positions to hide.", None)
+    samples: Mapping[str, tuple[Any, ...]] = key(
+        TableOf(ListOf(Form())),
+        "Values to draw an argument or a size from; for an input, the range of its values.",
+        EMPTY,
+    )
+    helpers: tuple[str, ...] = key(ListOf(TEXT), "Functions that references may call.", ())
+
+
+@frozen
+class Example:
+    """An entry of `[[examples]]`. It is shown on the op's page and run as a test."""
+
+    doc: str = key(TEXT, "What it shows, as plain text.", "")
+    shape: str = key(TEXT, "The contract.")
+    network: str = key(TEXT, "The network's text.")
+    dtype: str = key(Scalar(str, choices=PLAN_DTYPES), "The plan's dtype.", "float32")
+    output: str | None = key(TEXT, "The first output's expected shape, such as `[B, 8]`.", None)
+    parameters: int | None = key(WHOLE, "The expected number of parameters.", None)
+    macs: int | None = key(WHOLE, "The expected multiply-adds, for a batch of one.", None)
+    error: str | None = key(Scalar(str, choices=tuple(CODES)), "The code that it must give.", None)
+
+
+@frozen
+class Upgrade:
+    """An entry of `[[upgrades]]`: how a stored call and its weights reach the next version."""
+
+    owner: str = ""  # the spec whose file has it
+    counts: bool = True  # false if it is inherited by an op that numbers its own versions
+    version: int = key(WHOLE, "The version that it starts from.")
+    positional: tuple[str, ...] | None = key(
+        ListOf(TEXT), "That version's positional arguments, if they have changed.", None
+    )
+    defaults: Mapping[str, Any] = key(
+        TableOf(Form()), "That version's defaults, where they have changed.", EMPTY
+    )
+    args: Mapping[str, Expression] = key(
+        TableOf(FORMULA), "The next version's arguments, from that version's.", EMPTY
+    )
+    removed: tuple[str, ...] = key(ListOf(TEXT), "Arguments that the next version lacks.", ())
+    renamed_weights: Mapping[str, str] = key(
+        TableOf(TEXT), "The new key of a weight, or of a submodule, by its old one.", EMPTY
+    )
+    weights: str | None = key(
+        TEXT,
+        "Statements that change the dict `weights`, after the renaming. They see the call's "
+        "arguments and sizes, as the present version names them.",
+        None,
+    )
+
+    @property
+    def identity(self) -> str:
+        return f"{self.owner}@{self.version}"
+
+    @property
+    def new_names(self) -> frozenset[str]:
+        """The arguments that it sets and does not read."""
+        return frozenset(self.args).difference(*[value.names for value in self.args.values()])
+
+
+@frozen
+class File:
+    """A spec file as it was read."""
+
+    path: Path
+    text: str
+
+    @property
+    def is_builtin(self) -> bool:
+        return self.path.is_relative_to(resources.OPS)
+
+    def locate(self, where: Key) -> Span | None:
+        """The line of a key, or of its nearest parent that is found. `tomllib` keeps no places."""
+        start, found = 0, None
+        for depth, part in enumerate(where):
+            if isinstance(part, int):
+                headers = list(re.finditer(rf"^\s*\[\[{where[depth - 1]}\]\]", self.text, re.M))
+                if part < len(headers):
+                    start = headers[part].end()
+                    found = (start - len(str(where[depth - 1])) - 2, start - 2)
+                continue
+            pattern = rf"""(?:^[ \t]*|[\[.]|[{{,]\s*)["']?({re.escape(part)})["']?\s*[=.\]]"""
+            if match := re.compile(pattern, re.M).search(self.text, start):
+                start, found = match.end(1), match.span(1)
+        return None if found is None else self.span(*found)
+
+    def line_span(self, number: int) -> Span:
+        line = self.text.split("\n")[number - 1]
+        return Span(str(self.path), number, len(line) - len(line.lstrip()) + 1, len(line), line)
+
+    def span(self, start: int, stop: int) -> Span:
+        line_start = self.text.rfind("\n", 0, start) + 1
+        line = self.text[line_start:].partition("\n")[0]
+        number = self.text.count("\n", 0, start) + 1
+        return Span(str(self.path), number, start - line_start + 1, stop - start, line)
+
+
+@frozen
+class Spec:
+    """One op. `files` holds its own file, then those that it extends."""
+
+    name: str
+    files: tuple[File, ...]
+    has_builtin_body: bool
+    version: int = key(WHOLE, "Raise it when stored models would no longer mean the same.")
+    category: str = key(TEXT, "The section of the index that lists the op.")
+    summary: str = key(TEXT, "One line for the index, as plain text.")
+    extends: tuple[str, ...] = key(
+        ListOf(TEXT), "Specs, or `_fragment` files, that this one adds to and overrides.", ()
+    )
+    shape: Signature = key(Parsed(Signature.parse), "The ports and their patterns.")
+    relations: tuple[Relation, ...] = key(
+        ListOf(Record(Relation, "require")), "What holds between sizes and arguments.", ()
+    )
+    macs: Expression | None = key(
+        FORMULA, "Multiply-adds in matrix products and convolutions.", None
+    )
+    description: str = key(TEXT, "The page's prose, as Markdown.", "")
+    related: tuple[str, ...] = key(ListOf(TEXT), "Ops that the page links to.", ())
+    broadcasting: str | None = key(
+        TEXT, "An op to suggest where this one refuses shapes that would broadcast.", None
+    )
+    body: str | None = key(TEXT, "A composite's definition, in the network language.", None)
+    reference: tuple[Reference, ...] = key(
+        ListOf(Record(Reference, "code")), "Independent ways to compute the same numbers.", ()
+    )
+    args: Mapping[str, Argument] = key(TableOf(Record(Argument)), "The arguments.", EMPTY)
+    presets: Mapping[str, Mapping[str, Any]] = key(
+        TableOf(TableOf(Form())), "Named sets of arguments, chosen with `policy=`.", EMPTY
+    )
+    ports: Mapping[str, PortDetail] = key(
+        TableOf(Record(PortDetail, "doc")), "More about ports.", EMPTY
+    )
+    let: Mapping[str, Expression] = key(
+        TableOf(FORMULA), "Named formulas, for use anywhere else in the spec.", EMPTY
+    )
+    weights: Mapping[str, Weight] | None = key(
+        TableOf(Record(Weight, "shape")), "The parameters and buffers of the built module.", None
+    )
+    torch: Torch | None = key(Record(Torch), "How to build and run the op.", None)
+    verify: Verify = key(Record(Verify), "Hints for generated cases.", Factory(Verify))
+    unsupported: Mapping[str, str] = key(
+        TableOf(TEXT), "What the op cannot do (`compile`, `export`, `onnx`...), with why.", EMPTY
+    )
+    upgrades: tuple[Upgrade, ...] = key(
+        ListOf(Record(Upgrade)), "How stored models of earlier versions are read.", ()
+    )
+    examples: tuple[Example, ...] = key(ListOf(Record(Example)), "Examples, which are tests.", ())
+
+    @property
+    def identity(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    @property
+    def path(self) -> Path:
+        return self.files[0].path
+
+    def find(self, snippet: str) -> Span:
+        """Where a string value begins, in whichever file holds it."""
+        lines = snippet.strip("\n")
+        head = re.split(r"""["'\\\n]""", lines)[0]  # what no TOML escape can have changed
+        for needle in (f'"{lines}"', f"'{lines}'", f"\n{lines}", lines, head):
+            for file in self.files:
+                if needle and (start := file.text.find(needle)) >= 0:
+                    start += needle not in (lines, head)
+                    return file.span(start, start + len(lines.partition("\n")[0]))
+        return self.files[0].span(0, 1)

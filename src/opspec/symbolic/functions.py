@@ -1,0 +1,140 @@
+"""The functions and comparisons that a spec's expressions may use."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from opspec.symbolic.condition import Truth, above, all_of, any_of, at_least, equal, negate
+from opspec.symbolic.equation import among, axis_numbers, axis_sizes, regrouped
+from opspec.symbolic.pack import Pack, each, spread
+from opspec.symbolic.scope import Scope
+from opspec.symbolic.size import Dim, Size, maximum, minimum, unknowns
+
+
+def window(
+    scope: Scope,
+    size: Any,
+    kernel: Any,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: Any = False,
+    extra: Any = 0,
+) -> Any:
+    """How many places a sliding window takes. `padding` is on both ends, `extra` on the last."""
+
+    def places(size: Dim, kernel: Dim, stride: Dim, padding: Dim, dilation: Dim, extra: Dim) -> Dim:
+        span, added = dilation * (kernel - 1) + 1, 2 * padding + extra
+        slack = added - span
+        if ceil_mode is not False:
+            # A last, partial window counts only if it starts before the input ends.
+            floor, ceiling = slack, minimum(slack + stride - 1, maximum(padding - 1, slack))
+            slack = scope.branch(ceil_mode, lambda: ceiling, lambda: floor)
+        reach = size + slack
+        scope.require(
+            at_least(reach, 0),
+            "its window spans {0}, but the axis has only {1}"
+            + (", and {2} of padding" if added else ""),
+            span,
+            size,
+            added,
+        )
+        return reach // stride + 1
+
+    return each(places, size, kernel, stride, padding, dilation, extra)
+
+
+def broadcast(scope: Scope, *shapes: tuple[Dim, ...]) -> Pack:
+    """The shape that `shapes` broadcast to, aligned on their last axes."""
+
+    def merge(a: Dim, b: Dim) -> Dim:
+        if a == b or a == 1 or b == 1:
+            return b if a == 1 else a
+        # Only a fixed 1 stretches: a run-time size that happens to be 1 does not.
+        ones = [equal(size, 1) for size in (a, b) if unknowns(size)]
+        scope.require(any_of((equal(a, b), *ones)), "sizes {0} and {1} do not broadcast", a, b)
+        return a if not unknowns(a) else b if not unknowns(b) else maximum(a, b)
+
+    rank = max(map(len, shapes))
+    aligned = [(1,) * (rank - len(shape)) + tuple(shape) for shape in shapes]
+    return Pack([reduce(merge, sizes) for sizes in zip(*aligned, strict=True)])
+
+
+def _extreme(symbolic: Callable[[Dim, Dim], Dim], native: Callable[..., Any]) -> Callable[..., Any]:
+    def of_two(a: Any, b: Any) -> Any:
+        return symbolic(a, b) if type(a) is Size or type(b) is Size else native(a, b)
+
+    def extreme(*values: Any) -> Any:
+        if len(values) == 1:
+            return reduce(of_two, values[0])
+        return reduce(lambda a, b: each(of_two, a, b), values)
+
+    return extreme
+
+
+def _for_all(compare: Callable[[Any, Any], Truth]) -> Callable[[Any, Any], Truth]:
+    def holds(a: Any, b: Any) -> Truth:
+        if isinstance(a, tuple) or isinstance(b, tuple):
+            return all_of([compare(x, y) for x, y in spread(a, b)])
+        return compare(a, b)
+
+    return holds
+
+
+_all_equal = _for_all(equal)
+all_at_least = _for_all(at_least)
+all_above = _for_all(above)
+
+
+def same(a: Any, b: Any) -> Truth:
+    """`a == b`: for packs, the same length and every element equal."""
+    if a == b:
+        return True
+    if a is None or b is None or isinstance(a, str) or isinstance(b, str):
+        return False
+    if isinstance(a, tuple) and isinstance(b, tuple) and len(a) != len(b):
+        return False
+    return _all_equal(a, b)
+
+
+def _is_in(value: Any, options: tuple[Any, ...]) -> Truth:
+    return any_of([same(value, option) for option in options])
+
+
+COMPARISONS: dict[str, Callable[[Any, Any], Truth]] = {
+    "==": same,
+    "!=": lambda a, b: negate(same(a, b)),
+    ">=": all_at_least,
+    ">": all_above,
+    "<=": lambda a, b: all_at_least(b, a),
+    "<": lambda a, b: all_above(b, a),
+    "in": _is_in,
+    "not in": lambda a, b: negate(_is_in(a, b)),
+    "is": lambda a, b: a is b,
+    "is not": lambda a, b: a is not b,
+}
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "len": len,
+    "prod": lambda sizes: math.prod(sizes) if isinstance(sizes, tuple) else sizes,
+    "sum": sum,
+    "min": _extreme(minimum, min),
+    "max": _extreme(maximum, max),
+    "int": lambda value: each(lambda n: n if isinstance(n, Size) else int(n), value),
+    "range": lambda *ends: Pack(range(*ends)),
+    "sorted": lambda pack: Pack(sorted(pack)),
+    "repeat": lambda value, count: Pack((value,) * count),
+    "axis_numbers": axis_numbers,
+}
+
+# These add needs or branches of their own, so they take the scope first.
+SCOPED_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "window": window,
+    "among": among,
+    "broadcast": broadcast,
+    "axis_sizes": axis_sizes,
+    "regrouped": regrouped,
+}

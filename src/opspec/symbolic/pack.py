@@ -1,0 +1,67 @@
+"""Packs: runs of axes on which arithmetic acts element by element."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from itertools import repeat
+from typing import Any
+
+
+class RankError(Exception):
+    """Shapes cannot be compared at all, because their numbers of axes differ."""
+
+
+def spread(*values: Any) -> Iterable[tuple[Any, ...]]:
+    """Rows of elements, one from each pack. A value that is no pack is in every row."""
+    lengths = {len(value) for value in values if isinstance(value, tuple)}
+    if len(lengths) > 1:
+        counts = " and ".join(map(str, sorted(lengths)))
+        raise RankError(f"runs of {counts} axes cannot be paired")
+    return zip(*[v if isinstance(v, tuple) else repeat(v) for v in values], strict=False)
+
+
+def each(function: Callable[..., Any], *values: Any) -> Any:
+    """Apply `function` to plain values, or element by element if any is a pack."""
+    for value in values:
+        if isinstance(value, tuple):
+            return Pack([function(*row) for row in spread(*values)])
+    return function(*values)
+
+
+def _lift(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    def forward(pack: Pack, other: Any) -> Pack:
+        if not isinstance(other, tuple):
+            return Pack([function(item, other) for item in pack])
+        same = len(pack) == len(other)
+        return Pack(map(function, pack, other) if same else each(function, pack, other))
+
+    def reflected(pack: Pack, other: Any) -> Pack:
+        return Pack([function(other, item) for item in pack])
+
+    return forward, reflected
+
+
+class Pack(tuple[Any, ...]):
+    __slots__ = ()
+
+    __add__, __radd__ = _lift(operator.add)
+    __sub__, __rsub__ = _lift(operator.sub)
+    __mul__, __rmul__ = _lift(operator.mul)
+    __floordiv__, __rfloordiv__ = _lift(operator.floordiv)
+    __mod__, __rmod__ = _lift(operator.mod)
+    __pow__, __rpow__ = _lift(operator.pow)
+
+    def __neg__(self) -> Pack:
+        return Pack([-item for item in self])
+
+
+def subscript(pack: tuple[Any, ...], index: Any) -> Any:
+    """One element, a slice, or the elements at a pack of positions."""
+    try:
+        if isinstance(index, tuple):
+            return Pack([pack[position] for position in index])
+        found = pack[index]
+    except IndexError:
+        raise RankError(f"a run of {len(pack)} axes has none at position {index}") from None
+    return Pack(found) if isinstance(found, tuple) else found

@@ -1,0 +1,1 @@
+"""Generates calls of an op from its own argument types and relations."""

@@ -1,0 +1,85 @@
+"""Counts the multiply-adds that a module really does."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode
+
+from opspec.verify.checks.watched_model import WatchedModel
+from opspec.verify.failure import Failure
+
+aten = torch.ops.aten
+
+
+def _grouped(a: Sequence[int], b: Sequence[int], *_: Any) -> int:
+    """Each row, or each column, takes part in one group's product only."""
+    return math.prod(a[1:] if len(a) > len(b) else a) * b[-1]
+
+
+# Products that torch's counter takes for free, from the shapes of their tensors.
+_UNCOUNTED: dict[Any, Any] = {
+    aten.mv: lambda matrix, vector: math.prod(matrix),
+    aten.addmv: lambda offset, matrix, vector: math.prod(matrix),
+    aten.dot: lambda a, b: math.prod(a),
+    aten.vdot: lambda a, b: math.prod(a),
+    aten.addbmm: lambda offset, a, b: math.prod(a) * b[-1],
+    aten._grouped_mm: _grouped,
+}
+
+
+def _tensors(*values: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
+
+
+class _OtherProducts(TorchDispatchMode):
+    """Counts those products where they depend on an input: work on weights alone stays free."""
+
+    def __init__(self, inputs: Iterable[Tensor]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.macs = 0
+        self._derived = {id(tensor): tensor for tensor in inputs}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if any(id(tensor) in self._derived for tensor in _tensors(args, kwargs)):
+            self._derived |= {id(tensor): tensor for tensor in _tensors(result)}
+            if count := _UNCOUNTED.get(func.overloadpacket):
+                self.macs += count(*[tensor.shape for tensor in _tensors(args)])
+        return result
+
+
+class _ShortSums(TorchFunctionMode):
+    """`einsum` does a sum over one term as an elementwise product, which no counter sees."""
+
+    possible = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.einsum:
+            self.possible |= any(1 in tensor.shape for tensor in _tensors(args))
+        return func(*args, **(kwargs or {}))
+
+
+def check_macs(watched: WatchedModel, declared: int) -> None:
+    """Fused attention and recurrent kernels are turned off, since torch counts them as nothing."""
+    with sdpa_kernel(SDPBackend.MATH), torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        with FlopCounterMode(display=False) as counter, _OtherProducts(watched.inputs) as others:
+            watched.run()
+        counted = counter.get_total_flops() // 2 + others.macs
+    if counted < declared:
+        with _ShortSums() as short_sums:
+            watched.run()
+        if short_sums.possible:
+            return
+    if counted != declared:
+        key = ("macs",) if watched.spec.torch else ("body",)
+        message = "the module does another number of multiply-adds than the spec declares"
+        raise Failure("macs", watched.spec, key, message, declared, counted)

@@ -1,0 +1,142 @@
+"""Compares an op's outputs with those of its spec's `reference`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opspec.backend.emit.snippets import Snippet, function
+from opspec.backend.model.samples import fix
+from opspec.base.dtypes import COMPUTE
+from opspec.spec.format import python
+from opspec.spec.format.model import Reference
+from opspec.symbolic.expression import environment
+from opspec.symbolic.scope import Scope, truth
+from opspec.symbolic.show import plain, show
+from opspec.verify.cases.case import Case
+from opspec.verify.checks.watched_model import WatchedModel, as_tensors
+from opspec.verify.failure import Failure, blaming, body_key
+
+# Relative to each value, plus the same share of the tensor's typical value.
+_TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2}
+_USUAL_TOLERANCE = 1e-4
+
+
+def sizes_of(watched: WatchedModel) -> dict[str, Any]:
+    """What the spec's formulas see in a trial of one call."""
+    env = watched.nodes[0][1].env
+    return {name: fix(value, watched.sizes) for name, value in env.items()} | environment(Scope())
+
+
+def difference(actual: Tensor, wanted: Tensor) -> tuple[int, ...] | None:
+    """The place where two tensors of one shape differ most, if by more than rounding would."""
+    wide = torch.complex128 if actual.is_complex() or wanted.is_complex() else torch.float64
+    a, b = actual.detach().to("cpu", wide), wanted.detach().to("cpu", wide)
+    allowed = torch.zeros(())
+    if (actual.is_floating_point() or actual.is_complex()) and a.numel():
+        tolerance = _TOLERANCE.get(actual.dtype, _USUAL_TOLERANCE)
+        allowed = tolerance * (b.abs() + b.abs().nan_to_num(0, 0, 0).mean() + 1e-3)
+    excess = ((a - b).abs() - allowed).nan_to_num(torch.inf).where(a != b, 0)
+    if not (excess > 0).any():
+        return None
+    return tuple([int(index) for index in torch.unravel_index(excess.argmax(), excess.shape)])
+
+
+def check_reference(case: Case, watched: WatchedModel, can_train: bool, skipped: set[str]) -> None:
+    """Every reference that applies must agree. Adds to `skipped` those that cannot run here."""
+    spec, env = watched.spec, sizes_of(watched)
+    with blaming("reference", spec, ("reference",), "cannot compute a reference's `when`"):
+        applying = [r for r in spec.reference if not r.when or truth(r.when.evaluate(env))]
+    if not applying and case.op.registry.is_builtin(spec.name):
+        message = "no reference covers this call, and a built-in op needs one"
+        helps = ("add an entry to `reference`, or widen one's `when`",)
+        raise Failure("reference", spec, ("reference",), message, helps=helps)
+    for reference in applying:
+        if missing := [name for name in reference.requires if not find_spec(name.split(".")[0])]:
+            skipped.add(f"a reference needs {missing[0]}, which is not installed")
+            continue
+        trains = can_train and "training" in python.names(reference.code)[0]
+        for training in (False, True)[: 1 + trains]:
+            try:
+                _compare(watched, reference, training)
+            except Failure as failure:
+                if failure.declared is None or not _is_rounding(case, watched, reference, training):
+                    raise
+
+
+def _is_rounding(case: Case, watched: WatchedModel, reference: Reference, training: bool) -> bool:
+    """Whether a difference goes away in float64, as when dividing by a tiny variance."""
+    try:
+        exact = WatchedModel(watched.spec, case.resolve("float64"), watched.sizes, watched.device)
+        exact.model.load_state_dict(watched.model.state_dict())
+        with _default_dtype(torch.float64):
+            _compare(exact, reference, training)
+    except Failure:
+        return False
+    return True
+
+
+@contextmanager
+def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+def _compare(watched: WatchedModel, reference: Reference, training: bool) -> None:
+    spec, (node, _) = watched.spec, watched.nodes[0]
+    wanted = _compute(watched, reference, training)
+    if wanted is None and training:
+        return
+    with torch.no_grad():
+        outputs = watched.run(training=training)
+    place = spec.find(reference.code)
+    helps = (f"fix `{'.'.join(map(str, body_key(spec)))}`, or `reference`",)
+
+    def failure(message: str, declared: Any = None, actual: Any = None) -> Failure:
+        return Failure("reference", spec, ("reference",), message, declared, actual, helps, place)
+
+    expected = as_tensors(wanted)
+    if len(expected) != len(outputs) or not all(isinstance(t, Tensor) for t in expected):
+        raise failure("the reference must give one tensor for each output")
+    for port, a, b in zip(node.outputs, outputs, expected, strict=True):
+        if a.shape != b.shape:
+            shapes = [show(tuple(tensor.shape)) for tensor in (b, a)]
+            raise failure(f"`{port}` has another shape than the reference's", *shapes)
+        if (index := difference(a, b)) is not None:
+            message = f"`{port}` differs from the reference{' in training' * training}"
+            values = [f"{t[index].item():.6g} at {list(index)}" for t in (b, a)]
+            raise failure(message, *values)
+
+
+def _compute(watched: WatchedModel, reference: Reference, training: bool) -> Any:
+    """References run on the CPU, on copies, with the weights as they were before the call."""
+    spec, (node, step) = watched.spec, watched.nodes[0]
+    scope = {name: plain(v) for name, v in sizes_of(watched).items() if name.isidentifier()}
+    scope |= _ports(watched, step.ports) | {COMPUTE: getattr(torch, watched.plan.dtype)}
+    stored = watched.module(node).state_dict()
+    scope["weights"] = {key: value.to("cpu", copy=True) for key, value in stored.items()}
+    scope["training"] = training
+    with blaming("reference", spec, ("reference",), "its reference fails"), torch.no_grad():
+        names = tuple(sorted(python.names(reference.code)[0] & scope.keys()))
+        helpers = tuple([Snippet.of(spec, code) for code in spec.verify.helpers])
+        compute = function("reference", names, (), Snippet.of(spec, reference.code), helpers)
+        torch.manual_seed(0)
+        return compute(*[scope[name] for name in names])
+
+
+def _ports(watched: WatchedModel, names: Sequence[str]) -> dict[str, Any]:
+    ports = {}
+    for port in watched.spec.shape.inputs:
+        pairs = zip(watched.inputs, names, strict=True)
+        own = tuple([tensor.to("cpu", copy=True) for tensor, name in pairs if name == port.name])
+        ports[port.name] = own if port.variadic else own[0] if own else None
+    return ports

@@ -1,0 +1,162 @@
+"""A plan's model on real tensors, held against what the specs declare."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from opspec.backend.emit.op_module import weights_of
+from opspec.backend.model.samples import fix, sample_inputs
+from opspec.base.dtypes import dtype_name
+from opspec.ir.instance import Step, Weight
+from opspec.ir.nodes import Node
+from opspec.plan.plan import Plan
+from opspec.spec.format.model import Spec
+from opspec.symbolic.show import show
+from opspec.verify.failure import Failure, blaming, body_key
+
+_NOISE = 0.3
+# torch's words for a batch too small to take statistics of, which only training minds.
+_TOO_FEW_VALUES = "Expected more than 1"
+
+
+def as_tensors(result: Any) -> list[Any]:
+    return list(result) if isinstance(result, tuple | list) else [result]
+
+
+def is_finite(tensor: Tensor) -> bool:
+    """float16 may overflow: a right op can pass its narrow range on ordinary values."""
+    return bool((~tensor.isnan() if tensor.dtype is torch.float16 else tensor.isfinite()).all())
+
+
+class WatchedModel:
+    """Every run checks the shapes and dtypes that each node gives. Faults that belong to no
+    single node are laid at `spec`.
+    """
+
+    def __init__(self, spec: Spec, plan: Plan, sizes: Mapping[str, int], device: str) -> None:
+        self.spec, self.plan, self.device = spec, plan, device
+        with blaming("build", spec, body_key(spec), "its module cannot be built"):
+            self.model = plan.build(device=device, seed=0)
+        self.resize(sizes)
+        self.nodes = [(node, node.step) for node in plan.walk() if node.step]
+        for node, step in self.nodes:
+            self.module(node).register_forward_hook(self._watcher(node, step))
+
+    def resize(self, sizes: Mapping[str, int]) -> None:
+        """Draw inputs with these run-time sizes, for the same model."""
+        self.sizes = dict(sizes)
+        self.inputs = list(sample_inputs(self.plan, sizes, self.device).values())
+
+    def module(self, node: Node) -> nn.Module:
+        return self.model.get_submodule(node.path)
+
+    def scramble(self) -> None:
+        """Move the weights off their first values, whose zeros and ones would hide mistakes."""
+        generator = torch.Generator().manual_seed(1)
+        for weight in self.model.parameters():
+            fan_in = weight[0].numel() if weight.ndim > 1 else 1
+            kind = torch.complex64 if weight.is_complex() else torch.float32
+            noise = torch.randn(weight.shape, generator=generator, dtype=kind)
+            noise = noise * _NOISE / fan_in**0.5
+            weight.detach().add_(noise.to(weight))
+
+    def run(self, inputs: Iterable[Tensor] | None = None, training: bool = False) -> list[Tensor]:
+        """The outputs. Every run draws the same random numbers."""
+        self.model.train(training)
+        torch.manual_seed(0)
+        what = f"it fails{' in training' * training} on a call that the checker accepts"
+        try:
+            with blaming("forward", self.spec, body_key(self.spec), what):
+                return as_tensors(self.model(*(self.inputs if inputs is None else inputs)))
+        except Failure as failure:
+            if failure.check == "forward":
+                key = failure.dotted_key
+                failure.helps = (f"fix `{key}`, or add a relation that rules this call out",)
+            raise
+
+    def can_train(self) -> bool:
+        try:
+            self.run(training=True)
+        except Failure as failure:
+            if not str(failure.__cause__).startswith(_TOO_FEW_VALUES):
+                raise
+            return False
+        return True
+
+    def _watcher(self, node: Node, step: Step) -> Callable[..., None]:
+        spec, ports = step.op.spec, list(node.outputs)
+
+        def watch(module: nn.Module, inputs: Any, result: Any) -> None:
+            outputs = as_tensors(result)
+            if len(outputs) != len(ports) or not all(isinstance(t, Tensor) for t in outputs):
+                kinds = ", ".join(type(item).__name__ for item in outputs)
+                message = "its body must give one tensor for each output"
+                raise Failure("shape", spec, body_key(spec), message, ", ".join(ports), kinds)
+            for port, tensor, (shape, dtype) in zip(ports, outputs, step.outputs, strict=True):
+                declared, actual = show(fix(shape, self.sizes)), show(tuple(tensor.shape))
+                if declared != actual:
+                    key = "relations" if spec.relations else "shape"
+                    message = f"its body gives `{port}` another shape than the spec does"
+                    helps = (f"fix `{key}`, or `{'.'.join(map(str, body_key(spec)))}`",)
+                    raise Failure("shape", spec, (key,), message, declared, actual, helps)
+                actual = dtype_name(tensor.dtype)
+                lowered = torch.is_autocast_enabled(self.device) and tensor.is_floating_point()
+                if dtype != actual and not lowered:
+                    message = f"its body gives `{port}` another dtype than the spec does"
+                    raise Failure("dtype", spec, body_key(spec), message, dtype, actual)
+
+        return watch
+
+    def check_weights(self) -> None:
+        for node, step in self.nodes:
+            if not step.body:
+                _compare_weights(step.op.spec, step.weights or {}, weights_of(self.module(node)))
+        built = sum(weight.numel() for weight in self.model.parameters())
+        if built != self.plan.parameters:
+            message = "the module has another number of parameters than the spec does"
+            raise Failure("weights", self.spec, ("weights",), message, self.plan.parameters, built)
+
+    def check_gradients(self, training: bool, weights: Iterable[str] = ()) -> None:
+        """Outputs and gradients are finite, and the trainable ones among `weights` get one."""
+        spec, key = self.spec, body_key(self.spec)
+        leaves = [t.clone().requires_grad_(t.is_floating_point()) for t in self.inputs]
+        self.model.zero_grad()
+        # cuDNN's recurrent kernels have no backward pass in eval mode.
+        with torch.backends.cudnn.flags(enabled=training, allow_tf32=False):
+            outputs = self.run([leaf.clone() for leaf in leaves], training)
+        if not all(map(is_finite, outputs)):
+            port = spec.shape.inputs[0].name
+            helps = (
+                f"if it takes only some values, bound them: `samples.{port} = [0.5, 2]` "
+                "under [verify]",
+            )
+            raise Failure("finite", spec, key, "its output has NaN or infinity", helps=helps)
+        if moving := [tensor for tensor in outputs if tensor.requires_grad]:
+            with blaming("gradient", spec, key, "its backward pass fails"):
+                torch.autograd.backward(moving, [torch.randn_like(t) for t in moving])
+        named = dict(self.model.named_parameters())
+        for name in weights:
+            if name in named and named[name].requires_grad and named[name].grad is None:
+                message = f"no gradient reaches the weight `{name.partition('.')[2]}`"
+                raise Failure("gradient", spec, key, message)
+        for name, tensor in [*zip(self.plan.input_types, leaves, strict=True), *named.items()]:
+            if tensor.grad is not None and not is_finite(tensor.grad.to_dense()):
+                message = f"the gradient of `{name}` has NaN or infinity"
+                raise Failure("gradient", spec, key, message)
+
+
+def _compare_weights(spec: Spec, declared: dict[str, Weight], built: dict[str, Weight]) -> None:
+    def described(weight: Weight | None) -> str:
+        if weight is None:
+            return "no such weight"
+        return f"{show(weight.shape)} {weight.dtype} {'buffer' if weight.buffer else 'parameter'}"
+
+    for key in {**declared, **built}:
+        wanted, got = described(declared.get(key)), described(built.get(key))
+        if wanted != got:
+            message = f"the module's `{key}` is not as [weights] declares"
+            raise Failure("weights", spec, ("weights", key), message, wanted, got)
