@@ -1,8 +1,10 @@
 """The rules that hold the parts apart."""
 
 import ast
+import graphlib
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -10,56 +12,86 @@ import pytest
 import opspec
 
 SOURCE = Path(opspec.__file__).parent
-FILES = sorted(SOURCE.rglob("*.py"))
+TREES = {
+    path.relative_to(SOURCE).as_posix(): ast.parse(path.read_text(encoding="utf-8"))
+    for path in sorted(SOURCE.rglob("*.py"))
+}
 ORDER = [
-    *("diagnostics", "resources", "files", "expr", "spec", "language", "solve", "plan"),
-    *("runtime", "api", "verify", "site", "cli", "__init__", "__main__"),
+    *("base", "symbolic", "spec", "frontend", "ir", "infer", "explain", "report", "plan"),
+    *("backend", "api.py", "verify", "site", "cli", "__init__.py", "__main__.py"),
 ]
+MOST_FILES_IN_A_FOLDER = 15
 
 
-def relative(path):
-    return str(path.relative_to(SOURCE))
+def file_of(module):
+    """The file that a dotted name, or a name in it, is in."""
+    parts = module.split(".")[1:]
+    for count in range(len(parts), 0, -1):
+        stem = "/".join(parts[:count])
+        if found := [name for name in (f"{stem}.py", f"{stem}/__init__.py") if name in TREES]:
+            return found[0]
+    return "__init__.py"
 
 
-def imported_parts(tree):
+def imported_files(tree):
+    """Wherever the import stands: at the top, in a function or under `TYPE_CHECKING`."""
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom):
             assert node.level == 0
             names = [f"{node.module}.{alias.name}" for alias in node.names]
         else:
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        for first, second, *_ in [f"{name}.__init__".split(".") for name in names]:
-            if first == "opspec":
-                yield second if second in ORDER else "__init__"
+        yield from (file_of(name) for name in names if name.partition(".")[0] == "opspec")
+
+
+IMPORTS = {name: set(imported_files(tree)) for name, tree in TREES.items()}
+
+
+def part(name):
+    return name.partition("/")[0]
 
 
 def test_each_part_imports_only_from_those_above_it():
-    upward = [
-        (relative(path), part)
-        for path in FILES
-        for part in imported_parts(ast.parse(path.read_text(encoding="utf-8")))
-        if ORDER.index(part) > ORDER.index(path.relative_to(SOURCE).parts[0].removesuffix(".py"))
+    pairs = [(name, other) for name, others in IMPORTS.items() for other in others]
+    assert [pair for pair in pairs if ORDER.index(part(pair[1])) > ORDER.index(part(pair[0]))] == []
+
+
+def test_no_files_import_each_other():
+    graphlib.TopologicalSorter(IMPORTS).prepare()
+
+
+def test_reports_and_back_ends_read_only_the_ir():
+    found = [
+        (name, other)
+        for name, others in IMPORTS.items()
+        for other in others
+        if part(name) in ("report", "backend", "site") and part(other) in ("infer", "explain")
     ]
-    assert upward == []
+    assert found == []
+
+
+def test_a_folder_can_be_taken_in_at_a_glance():
+    counts = Counter(name.rpartition("/")[0] for name in TREES if "__init__" not in name)
+    assert {folder: n for folder, n in counts.items() if n > MOST_FILES_IN_A_FOLDER} == {}
 
 
 def test_no_op_is_named_in_the_engine():
     names = set(opspec.Registry())
     # Beside the operators' table, these files use an op's name as a word with another meaning.
     exempt = {
-        "language/operators.py": names,
-        "expr/functions.py": {"sum"},
-        "language/options.py": {"mean", "leaky_relu"},  # torch.nn.init's arguments
-        "runtime/freeze/kernels.py": {"add"},
-        "runtime/freeze/tracing.py": {"chunk"},  # a tensor's method
+        "frontend/calls/operators.py": names,
+        "symbolic/functions.py": {"sum"},
+        "frontend/calls/options.py": {"mean", "leaky_relu"},  # torch.nn.init's arguments
+        "backend/freeze/kernels.py": {"add"},
+        "backend/freeze/tracing.py": {"chunk"},  # a tensor's method
         "cli/ops.py": {"identity"},
     }
     found = [
-        (relative(path), node.value)
-        for path in FILES
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        (name, node.value)
+        for name, tree in TREES.items()
+        for node in ast.walk(tree)
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
-        if node.value in names - exempt.get(relative(path), set())
+        if node.value in names - exempt.get(name, set())
     ]
     assert found == []
 

@@ -5,6 +5,7 @@ from importlib import import_module
 TYPE_CHECKING = False  # importing `typing` for it would double the cost of this module
 if TYPE_CHECKING:
     from opspec.api import (
+        analyze,
         export_onnx,
         freeze,
         load,
@@ -24,6 +25,7 @@ __all__ = [
     "Error",
     "Plan",
     "Registry",
+    "analyze",
     "export_onnx",
     "freeze",
     "load",

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from opspec.base import resources
-from opspec.base.diagnostics import did_you_mean, error, listing
-from opspec.plan.plan import Plan, Runtime
-from opspec.plan.request import make_request
+from opspec.base.diagnostics import Error, did_you_mean, error, listing
+from opspec.base.dtypes import dtype_name
+from opspec.explain import analysis
+from opspec.frontend.source import Source
+from opspec.ir.network import Analysis
+from opspec.plan.plan import Backend, Plan, from_json, question, resolved
+from opspec.plan.request import Request, make_request
 from opspec.plan.sidecar import read_network
 from opspec.spec.registry import Registry, default_registry
 
@@ -19,8 +23,12 @@ if TYPE_CHECKING:
 
     from opspec.backend.model.block import Network
 
+    DType = str | torch.dtype | None
+    Shape = Sequence[int | str | None]
+    Shapes = Shape | Mapping[str, Shape | None] | None
 
-def torch_runtime() -> Runtime:
+
+def torch_backend() -> Backend:
     from opspec.backend.model import build
 
     return build
@@ -29,12 +37,12 @@ def torch_runtime() -> Runtime:
 def resolve(
     source: str | os.PathLike[str],
     *,
-    input_shape: Any = None,
-    output_shape: Any = None,
+    input_shape: Shapes = None,
+    output_shape: Shapes = None,
     shape: str | None = None,
-    input_dtype: Any = None,
-    dtype: Any = None,
-    constants: Mapping[str, Any] | None = None,
+    input_dtype: DType | Mapping[str, DType] = None,
+    dtype: DType = None,
+    constants: Mapping[str, object] | None = None,
     registry: Registry | None = None,
 ) -> Plan:
     """Work out every size of a network, given as text or as a `Path`.
@@ -46,17 +54,49 @@ def resolve(
     `dtype` is float32 unless that file names another.
     Raises `opspec.Error` with every mistake found.
     """
+    text, request = _request(
+        source, shape, input_shape, output_shape, input_dtype, dtype, constants
+    )
+    return resolved(request, _ops(registry), torch_backend, text)
+
+
+def analyze(
+    source: str | os.PathLike[str],
+    *,
+    input_shape: Shapes = None,
+    output_shape: Shapes = None,
+    shape: str | None = None,
+    input_dtype: DType | Mapping[str, DType] = None,
+    dtype: DType = None,
+    constants: Mapping[str, object] | None = None,
+    registry: Registry | None = None,
+) -> Analysis:
+    """What `resolve` finds, without raising: the `nodes` that resolve, and the `diagnostics`."""
+    try:
+        options = shape, input_shape, output_shape, input_dtype, dtype, constants
+        text, request = _request(source, *options)
+        return analysis.analyze(question(request, _ops(registry), torch_backend, text))
+    except Error as caught:
+        return analysis.unresolved(dtype_name(dtype or "float32"), *caught.diagnostics)
+
+
+def _request(
+    source: str | os.PathLike[str],
+    shape: str | None,
+    input_shape: Shapes,
+    output_shape: Shapes,
+    input_dtype: DType | Mapping[str, DType],
+    dtype: DType,
+    constants: Mapping[str, object] | None,
+) -> tuple[Source, Request]:
     text, own_dtype = read_network(source)
     dtype = own_dtype if dtype is None else dtype
-    request = make_request(text, shape, input_shape, output_shape, input_dtype, dtype, constants)
-    return Plan(request, _ops(registry), torch_runtime, text)
+    return text, make_request(text, shape, input_shape, output_shape, input_dtype, dtype, constants)
 
 
 def plan_from_json(text: str, *, registry: Registry | None = None) -> Plan:
     """The plan that `plan.to_json()` wrote. `registry` must hold any of your own ops in it."""
-    from opspec.plan.storage import from_json
-
-    return from_json(text, _ops(registry), torch_runtime)
+    return from_json(text, _ops(registry), torch_backend)
 
 
 def _ops(registry: Registry | None) -> Registry:
@@ -67,7 +107,11 @@ def _ops(registry: Registry | None) -> Registry:
 
 
 def network(
-    source: str | os.PathLike[str], *, device: Any = None, seed: int | None = None, **options: Any
+    source: str | os.PathLike[str],
+    *,
+    device: torch.types.Device = None,
+    seed: int | None = None,
+    **options: Any,
 ) -> Network:
     """Resolve a network and build it. `options` are those of `resolve`."""
     return cast("Network", resolve(source, **options).build(device=device, seed=seed))
@@ -96,7 +140,7 @@ def save(model: torch.nn.Module, path: str | os.PathLike[str]) -> None:
 def load(
     path: str | os.PathLike[str],
     *,
-    device: Any = None,
+    device: torch.types.Device = None,
     registry: Registry | None = None,
     edit: Callable[[Network], object] | None = None,
 ) -> Network:
@@ -107,7 +151,7 @@ def load(
     """
     from opspec.backend.weights import saved
 
-    return saved.load(path, _ops(registry), torch_runtime, device, edit)
+    return saved.load(path, _ops(registry), torch_backend, device, edit)
 
 
 def load_weights(

@@ -7,7 +7,6 @@ from torch import nn
 from torch.testing import assert_close
 
 import opspec
-from opspec.backend.model import capacity
 
 MLP = "x[B, 4] -> out[B, 3]\nlinear(8)\nrelu()\nlinear()"
 HEADER = 'version = 1\ncategory = "mine"\nsummary = "A test."\nshape = "x[B, D] -> out[B, D]"\n'
@@ -135,13 +134,6 @@ def test_a_model_too_large_is_refused_before_any_module_is_made(fails, monkeypat
     monkeypatch.setattr(nn.Linear, "__init__", lambda *_, **__: pytest.fail("it was allocated"))
     message = fails("E_LIMIT", plan.build)
     assert "256.0 TiB" in message and 'device="meta"' in message
-
-
-def test_a_containers_limit_counts(fails, monkeypatch, tmp_path):
-    (tmp_path / "limit").write_text("100000000\n")
-    (tmp_path / "none").write_text("max\n")
-    monkeypatch.setattr(capacity, "_CONTAINER_LIMITS", [tmp_path / "none", tmp_path / "limit"])
-    assert "95.4 MiB free" in fails("E_LIMIT", opspec.network, "x[B, 8192] -> out\nlinear(8192)")
 
 
 def test_weights_past_any_address_are_refused_on_meta_too(fails):

@@ -93,7 +93,9 @@ def loosened(case):
 
 
 def disclaimer(plan, ability):
-    reasons = [node.step.op.spec.unsupported.get(ability) for node in plan.walk() if node.step]
+    reasons = [
+        node.instance.op.spec.unsupported.get(ability) for node in plan.walk() if node.instance
+    ]
     return next(filter(None, reasons), None)
 
 

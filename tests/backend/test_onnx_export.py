@@ -149,7 +149,10 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     (tmp_path / "mlp.opnet").write_text(MLP)
     assert main(["export", "mlp.opnet"]) == 0
     assert "untrained" in capsys.readouterr().out and (tmp_path / "mlp.onnx").exists()
-    assert main(["export", "mlp.opnet", "a.onnx", "--weights", "trained", "--format", "json"]) == 0
+    assert (
+        main(["export", "mlp.opnet", "-o", "a.onnx", "--weights", "trained", "--format", "json"])
+        == 0
+    )
     assert json.loads(capsys.readouterr().out)["outputs"] == {"out": ["B", 3]}
     assert main(["export", "trained", "-o", "b.onnx"]) == 0
     for name in ("a.onnx", "b.onnx"):

@@ -237,3 +237,33 @@ def test_a_stored_override_keeps_the_meaning_that_it_had(tmp_path):
     opspec.save(opspec.network(text), path := tmp_path / "m.safetensors")
     as_format_1(path, constants={"use_head": "no"})
     assert opspec.load(path)(X).shape == (2, 2)
+
+
+def test_load_weights_upgrades_a_saved_models_weights(registry_of, saved):
+    path, expected = saved("x[B, 3] -> out\nwarp(2)", registry_of(warp=FIRST))
+    model = opspec.network("x[B, 3] -> out\nwarp(0.5, 5)", registry=registry_of(warp=SECOND))
+    opspec.load_weights(model, path)
+    assert_close(model(X), expected)
+
+
+def test_load_weights_says_what_an_old_model_needs(fails):
+    old = opspec.load(OLD_GEMMA)
+    assert "zero_centered=False" in fails(
+        "E_WEIGHTS", opspec.load_weights, opspec.network(old.plan.source), OLD_GEMMA
+    )
+    model = opspec.network(old.plan.source.replace("**gemma", "**gemma, qk_zero_centered=False"))
+    opspec.load_weights(model, OLD_GEMMA)
+    x, context = torch.randn(2, 5, 4), torch.randn(2, 3, 4)
+    assert torch.equal(model.eval()(x, context), old(x, context))
+
+
+def test_load_weights_compares_a_saved_models_layers(tmp_path, fails):
+    def model(arguments, shape="B, 5, 8"):
+        return opspec.network(f"x[{shape}] -> out\ntransformer_block({arguments})")
+
+    opspec.save(model("2"), path := tmp_path / "m.safetensors")
+    assert "heads=2, but has 4" in fails("E_WEIGHTS", opspec.load_weights, model("4"), path)
+    assert "eps=1e-05" in fails("E_WEIGHTS", opspec.load_weights, model("2, eps=0.1"), path)
+    opspec.load_weights(model("2, dropout=0.2", "B, T, 8"), path)
+    opspec.load_weights(model("4"), path, skip="n0.attn")
+    opspec.load_weights(model("4"), path, config={})

@@ -22,8 +22,7 @@ import opspec
 from opspec.backend.emit.snippets import Snippet, function
 from opspec.backend.model.samples import sample_inputs, sample_sizes
 from opspec.spec.format import python
-from opspec.symbolic.expression import environment
-from opspec.symbolic.scope import Scope, truth
+from opspec.symbolic.expression import applies, namespace
 from opspec.symbolic.show import plain
 from opspec.verify.cases.case import Case
 from opspec.verify.checks.watched_model import as_tensors
@@ -251,14 +250,14 @@ def plan_for(op):
         return opspec.resolve(f"{inputs} -> {results}\n{results} = {call}")
     example = next(example for example in op.spec.examples if not example.error)
     plan = opspec.resolve(f"{example.shape}\n{example.network}", registry=op.registry)
-    step = next(node.step for node in plan.walk() if node.op == op.name)
-    return Case.of(step, sample_sizes(plan)).resolve("float32")
+    instance = next(node.instance for node in plan.walk() if node.op == op.name)
+    return Case.of(instance, sample_sizes(plan)).resolve("float32")
 
 
-def reference_for(step, module):
+def reference_for(instance, module):
     """The first of the spec's references that covers the call, on the module's own weights."""
-    spec, env = step.op.spec, step.env | environment(Scope())
-    code = next(r.code for r in spec.reference if not r.when or truth(r.when.evaluate(env)))
+    spec, env = instance.op.spec, namespace(instance.values)
+    code = next(r.code for r in spec.reference if applies(r.when, env))
     scope = {name: plain(value) for name, value in env.items() if name.isidentifier()}
     scope |= {"weights": module.state_dict(keep_vars=True), "compute": torch.float32}
     scope |= {port.name: None for port in spec.shape.inputs} | {"training": False}
@@ -267,7 +266,9 @@ def reference_for(step, module):
     compute = function("reference", names, (), Snippet.of(spec, code), helpers)
 
     def call(owner, *inputs):
-        given = scope | dict(zip(step.ports, inputs, strict=True)) | {"training": owner.training}
+        given = (
+            scope | dict(zip(instance.ports, inputs, strict=True)) | {"training": owner.training}
+        )
         return compute(*[given[name] for name in names])
 
     return Called(call, module)
@@ -309,7 +310,7 @@ def measure(op, budget):
     plan = plan_for(op)
     ours, inputs = plan.build(seed=0)[0], list(sample_inputs(plan).values())
     make = ROWS[op.name][2] if op.name in ROWS else None
-    peer = make() if make else reference_for(plan.nodes[0].step, ours)
+    peer = make() if make else reference_for(plan.nodes[0].instance, ours)
     check_alike(ours, peer, inputs, shares_weights=not make)
     times = []
     for prepare in (forward, forward_and_backward):

@@ -79,7 +79,7 @@ def test_a_frame_holds_its_parts():
 
 def test_labels_stay_text(monkeypatch):
     label = '<script>"&]x`'
-    monkeypatch.setattr("opspec.plan.outline._title", lambda run: label)
+    monkeypatch.setattr("opspec.report.outline._title", lambda run: label)
     plan = opspec.resolve("x[B, 2] -> out\nrelu()")
     assert [texts[0] for _, texts, _ in drawn(diagram.svg(plan))] == ["x", label, "out"]
     assert '["#60;script#62;#34;#38;]x#96;<br>' in diagram.mermaid(plan)

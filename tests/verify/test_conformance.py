@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import opspec
+from opspec.spec.format.model import File
 from opspec.verify.suite import OpTest
 
 # A grouped, strided window over positions.
@@ -208,7 +209,7 @@ def test_a_reference_with_a_missing_package_is_skipped_and_says_so(outcome_of):
 def test_only_a_built_in_op_must_have_a_reference_for_every_case(outcome_of, monkeypatch):
     text = plain("x", top="reference = { code = 'x', when = 'D % 2 == 0' }")
     assert outcome_of(text).failure is None
-    monkeypatch.setattr(opspec.Registry, "is_builtin", lambda self, name: name == "planted")
+    monkeypatch.setattr(File, "is_builtin", True)
     assert "no reference covers" in outcome_of(text).failure.message
 
 

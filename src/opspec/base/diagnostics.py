@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from attrs import frozen
 
@@ -27,13 +26,27 @@ _SHOWN_COLUMNS = 160
 
 @frozen
 class Span:
-    """A stretch of one source line. Lines and columns count from 1."""
+    """A stretch of a file. Lines and columns count from 1.
+
+    `text` is its first line, of which it takes `width` characters. `last` is where it ends, if
+    that is on another line.
+    """
 
     file: str
     line: int
     column: int
     width: int
     text: str
+    last: tuple[int, int] | None = None
+
+    @property
+    def start(self) -> tuple[int, int]:
+        return self.line, self.column
+
+    @property
+    def end(self) -> tuple[int, int]:
+        """The line and the column just after it."""
+        return self.last or (self.line, self.column + self.width)
 
 
 @frozen
@@ -59,7 +72,7 @@ class Diagnostic:
     def line(self) -> int | None:
         return self.span.line if self.span else None
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return {
             "code": self.code,
             "message": self.message,
@@ -99,6 +112,8 @@ class Diagnostic:
 
 class Error(Exception):
     """Everything that opspec found wrong in one run."""
+
+    __module__ = "opspec"
 
     def __init__(self, *diagnostics: Diagnostic) -> None:
         super().__init__(*diagnostics)
@@ -162,8 +177,9 @@ def within_limit(text: str, name: str) -> str:
     return text
 
 
-def _place(span: Span | None) -> dict[str, Any]:
-    return {key: span and getattr(span, key) for key in ("file", "line", "column")}
+def _place(span: Span | None) -> dict[str, object]:
+    values = (span.file, *span.start, *span.end) if span else (None,) * 5
+    return dict(zip(("file", "line", "column", "end_line", "end_column"), values, strict=True))
 
 
 def _visible(text: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from opspec.base.diagnostics import Error, counted
 from opspec.cli.common import add_network_options, emit, plan_from
 from opspec.cli.streams import has_color
-from opspec.explain.blame import Inference
+from opspec.explain.inferred import Inference
 from opspec.ir.nodes import Node
 from opspec.plan.plan import Plan
 

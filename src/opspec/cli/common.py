@@ -47,8 +47,8 @@ def add_network_options(
 def plan_from(network: str, args: argparse.Namespace) -> Plan:
     from attrs import evolve
 
-    from opspec.api import torch_runtime
-    from opspec.plan.plan import Plan
+    from opspec.api import torch_backend
+    from opspec.plan.plan import resolved
     from opspec.plan.request import fix_sizes, make_request
     from opspec.plan.sidecar import read_network
 
@@ -58,7 +58,7 @@ def plan_from(network: str, args: argparse.Namespace) -> Plan:
     sizes = {name: values[name] for name in request.sizes if name in values}
     constants = {name: value for name, value in request.constants.items() if name not in sizes}
     request = fix_sizes(evolve(request, constants=constants), sizes)
-    return Plan(request, registry_from(args), torch_runtime, source)
+    return resolved(request, registry_from(args), torch_backend, source)
 
 
 def emit(text: str) -> None:

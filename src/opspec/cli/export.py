@@ -21,11 +21,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_network_options(parser, "a saved model (.safetensors), a network file, a zoo name, or -")
     parser.add_argument("-o", "--output", metavar="FILE", help="NETWORK's name + .onnx by default")
     parser.add_argument(
-        "--weights", metavar="SOURCE", help="a safetensors file, a folder or a Hub model to load"
+        "--weights", metavar="SOURCE", help="a file of weights, a folder or a Hub model to load"
     )
     parser.add_argument("--keymap", help="the key map for --weights: a shipped one, or a file")
     parser.add_argument(
         "--skip", action="append", default=[], metavar="NAME", help="a part to leave out of them"
+    )
+    parser.add_argument("--entry", help="the state dict to take from a training checkpoint")
+    parser.add_argument("--config", metavar="FILE", help="their config.json, or {} to compare none")
+    parser.add_argument(
+        "--no-guard", dest="guard", action="store_false", help="leave out the check of input sizes"
     )
     parser.add_argument("--seed", type=int, default=0, help="for the weights that are not loaded")
     parser.add_argument("--format", choices=("text", "json"), default="text")
@@ -39,8 +44,9 @@ def run(args: argparse.Namespace) -> int:
     output = {None: named, "-": "/dev/stdout"}.get(args.output, args.output)
     protect(output, chain(files_read(args), _weight_files(args)))
     _require_onnx_name(Path(output))
-    if (args.keymap or args.skip) and not args.weights:
-        raise error("E_ARGUMENT", "--keymap and --skip apply to --weights, which is not given")
+    if (args.keymap or args.skip or args.entry or args.config) and not args.weights:
+        message = "--keymap, --skip, --entry and --config apply to --weights, which is not given"
+        raise error("E_ARGUMENT", message)
     saved = _is_saved_model(source)
     model: Any
     if not saved:
@@ -50,8 +56,11 @@ def run(args: argparse.Namespace) -> int:
     else:
         model = api.load(source, registry=registry_from(args))
     if args.weights:
-        api.load_weights(model, args.weights, args.keymap, skip=args.skip)
-    api.export_onnx(model, output)
+        config = {} if args.config == "{}" else args.config
+        api.load_weights(
+            model, args.weights, args.keymap, skip=args.skip, entry=args.entry, config=config
+        )
+    api.export_onnx(model, output, guard=args.guard)
 
     inputs, outputs = model.plan.input_shapes, model.plan.output_shapes
     random = bool(model.plan.weights) and not (saved or args.weights)
@@ -68,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _weight_files(args: argparse.Namespace) -> Iterator[Path]:
     """The key map and the checkpoint, with what may be its shards and its configuration."""
-    yield from (Path(name) for name in (args.keymap, args.weights) if name)
+    yield from (Path(name) for name in (args.keymap, args.config, args.weights) if name)
     if args.weights:
         weights = Path(args.weights)
         folder = weights if weights.is_dir() else weights.parent

@@ -5,25 +5,24 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any
 
 from attrs import evolve
 
-from opspec.base.diagnostics import Error, listing
-from opspec.explain.blame import span_of
-from opspec.frontend.graph import Graph
+from opspec.base.diagnostics import Error, Span, listing
+from opspec.frontend.draft import Draft, DraftCall
 from opspec.infer.contract import End, hole
-from opspec.infer.fault import Fault
-from opspec.infer.inference import Attempt, Ends, attempt
-from opspec.infer.solver import Solver
-from opspec.infer.trace import Place, Tracer
+from opspec.infer.fault import Fault, TensorAxis
+from opspec.infer.inference import Ends, Outcome, infer
+from opspec.infer.passes import first_pass
+from opspec.infer.solver import Solver, Task
+from opspec.infer.trace import Tracer
 from opspec.spec.evaluate.evaluation import Evaluation, OpenRankError
-from opspec.spec.evaluate.evaluator import OpEvaluator
+from opspec.spec.evaluate.evaluator import evaluator_of
 from opspec.spec.format.arguments import ArgumentError
 from opspec.spec.format.schedule import axis_names
-from opspec.symbolic.condition import Comparison, Junction, as_range, conjuncts
-from opspec.symbolic.show import predicate, show
-from opspec.symbolic.size import LARGEST, Symbol, Unknown, leaves, unknowns
+from opspec.symbolic.condition import Comparison, Junction, all_of, as_range, conjuncts
+from opspec.symbolic.show import compiled, predicate, show
+from opspec.symbolic.size import LARGEST, Dim, Size, Symbol, Unknown, leaves, unknowns
 
 # All limits count work and not time, so that the same network always gets the same advice.
 _EFFORT_BUDGET = 20_000
@@ -38,10 +37,10 @@ Axis = tuple[str, int]  # of an input, by its name
 
 
 class Adviser:
-    def __init__(self, result: Attempt, ends: Ends) -> None:
+    def __init__(self, result: Outcome, ends: Ends) -> None:
         self.solver, self.ends = result.solver, ends
-        self.graph, self.tracer = result.solver.graph, Tracer(result.solver)
-        self.known = {_identity(self.solver, fault) for fault in result.faults}
+        self.draft, self.tracer = result.solver.draft, Tracer(result.solver)
+        self.known = _identities(result)
         self.budget: float = _EFFORT_BUDGET
 
     def helps(self, fault: Fault) -> list[str]:
@@ -51,9 +50,9 @@ class Adviser:
             return batched
         places = list(fault.axes)
         for cause in fault.causes:
-            places += self.solver.axes_of(cause.where, cause.need, at_the_time=True)
-        if not places and isinstance(fault.where, int) and fault.inner:
-            tensor = self.graph.calls[fault.where].inputs[0]
+            places += self.solver.axes_of(cause.site, cause.need, at_the_time=True)
+        if not places and isinstance(fault.site, DraftCall) and fault.inner:
+            tensor = fault.site.inputs[0]
             places = [(tensor, axis) for axis in range(len(self.solver.types[tensor][0]))]
         places = self.tracer.ancestors(places)
         found = itertools.chain(
@@ -63,18 +62,18 @@ class Adviser:
         )
         return list(itertools.islice(found, _MAX_HELPS))
 
-    def _works(self, fault: Fault, graph: Graph, ends: Ends) -> bool:
+    def _works(self, fault: Fault, draft: Draft, ends: Ends) -> bool:
         """Whether the fault goes, and any others stay just as they were."""
         if self.budget < self.solver.effort:
             return False
         try:
-            result = attempt(graph, ends, self.solver.settings)
+            result = infer(draft, ends, self.solver.task.compute, self.solver.task.parts)
+            left = _identities(result)
         except Error:
             self.budget -= self.solver.effort
             return False
         self.budget -= result.effort
-        left = {_identity(result.solver, other) for other in result.faults}
-        return left <= self.known - {_identity(self.solver, fault)}
+        return left <= self.known - {(self.solver.span_of(fault.site), fault.message)}
 
     def _with_batch(self, fault: Fault) -> list[str]:
         """The advice for a contract that gives the shape of one sample."""
@@ -90,49 +89,47 @@ class Adviser:
                 )
             return both
 
-        if any(self._works(fault, self.graph, partial(ends, sides=n)) for n in (2, 1)):
+        if any(self._works(fault, self.draft, partial(ends, sides=n)) for n in (2, 1)):
             example = f"{first.name}[B, {show(first.shape)[1:]}"
             return [f"the contract lists the batch axis too, as in `{example}`"]
         return []
 
-    def _with_argument(self, index: int, position: int, value: Any) -> Graph:
-        """The graph with an argument changed in every call from the same text with that value."""
-        model = self.graph.calls[index]
+    def _with_argument(self, model: DraftCall, position: int, value: int | None) -> Draft:
+        """The draft with an argument changed in every call from the same text with that value."""
         calls = [
             evolve(call, args=_replaced(call.args, position, value))
             if call.site is model.site
             and call.op is model.op
             and call.args[position] == model.args[position]
             else call
-            for call in self.graph.calls
+            for call in self.draft.calls
         ]
-        return evolve(self.graph, calls=calls)
+        return evolve(self.draft, calls=calls)
 
     def _own_arguments(self, fault: Fault) -> Iterator[str]:
-        call = self.graph.calls[fault.where] if isinstance(fault.where, int) else None
-        if call and call.op and all(self.solver.types[tensor] for tensor in call.inputs):
+        call = fault.site
+        if isinstance(call, DraftCall) and call.op and self.solver.is_typed(call):
             for position, name in enumerate(call.op.names):
                 written = call.args[position] != call.op.defaults[position]
                 if written and name in fault.names:
-                    yield from self._argument(fault, fault.where, position, _NEARBY_ARGUMENTS)
+                    yield from self._argument(fault, call, position, _NEARBY_ARGUMENTS)
 
-    def _earlier_arguments(self, fault: Fault, places: list[Place]) -> Iterator[str]:
+    def _earlier_arguments(self, fault: Fault, places: list[TensorAxis]) -> Iterator[str]:
         """Changes to the calls that set the sizes, the latest first."""
         setters = {self.tracer.producers[self.tracer.origin(place)[0]] for place in places}
-        indices = sorted(i for i in setters if isinstance(i, int) and i != fault.where)
-        sites = {self.graph.calls[index].site: index for index in indices}
-        if isinstance(fault.where, int):
-            sites.pop(self.graph.calls[fault.where].site, None)
-        for index in sorted(sites.values(), reverse=True)[:_MAX_SETTERS]:
-            if op := self.graph.calls[index].op:
+        calls = [site for site in setters if isinstance(site, DraftCall)]
+        latest = {call.site: call for call in sorted(calls, key=lambda call: call.index)}
+        if isinstance(fault.site, DraftCall):
+            latest.pop(fault.site.site, None)
+        for call in sorted(latest.values(), key=lambda call: -call.index)[:_MAX_SETTERS]:
+            if op := call.op:
                 shaping = axis_names(op.spec.shape.outputs)
                 shaping = shaping.union(*[op.schedule.depends.get(name, ()) for name in shaping])
                 for position, name in enumerate(op.names):
                     if name in shaping:
-                        yield from self._argument(fault, index, position, _NEARBY_EARLIER)
+                        yield from self._argument(fault, call, position, _NEARBY_EARLIER)
 
-    def _argument(self, fault: Fault, index: int, position: int, reach: int) -> Iterator[str]:
-        call = self.graph.calls[index]
+    def _argument(self, fault: Fault, call: DraftCall, position: int, reach: int) -> Iterator[str]:
         op, value = call.op, call.args[position]
         assert op
         name = op.names[position]
@@ -141,11 +138,11 @@ class Adviser:
             return
         shapes = [self.solver.system.resolve(self.solver.types[t][0]) for t in call.inputs]
 
-        def evaluated(size: Any) -> Evaluation | None:
+        def evaluated(size: object) -> Evaluation | None:
             args = _replaced(call.args, position, size)
             try:
-                extension = self.solver.lengths.get(index)
-                return OpEvaluator.of(op).evaluate(args, call.ports, shapes, extension=extension)
+                extension = self.solver.lengths.get(call.index)
+                return evaluator_of(op).evaluate(args, call.ports, shapes, extension=extension)
             except (OpenRankError, Error):
                 return None
 
@@ -158,35 +155,37 @@ class Adviser:
             return bool(ev and len(ev.outputs) == len(call.outputs) and not ev.broken)
 
         def works(number: int) -> bool:
-            return self._works(fault, self._with_argument(index, position, number), self.ends)
+            return self._works(fault, self._with_argument(call, position, number), self.ends)
 
         if arg.binds and arg.type == "int":
-            found = self._relaxed_argument(fault, index, position)
+            found = self._relaxed_argument(fault, call, position)
         else:
             unknown = Unknown(f"argument {value + reach}", "?", 0, value + reach)
             hopeful = _screen(evaluated(unknown.size) if value >= 0 else None, unknown)
             found = _nearest(value, reach, lambda n: hopeful(n) and fits_here(n), works)
-        line = self.graph.source.span(call.site).line
-        where = "" if index == fault.where else f" in {op.name} on line {line}"
+        line = self.draft.source.span(call.site).line
+        where = "" if call is fault.site else f" in {op.name} on line {line}"
         if found:
             yield f"`{name}` = {listing(found, 'or')}{where} would work"
 
-    def _relaxed_argument(self, fault: Fault, index: int, position: int) -> list[int]:
-        op = self.graph.calls[index].op
-        assert op
-        solver = self._relaxed(self._with_argument(index, position, None), self.ends)
-        if solver is None or not (step := solver.steps[index] or solver.pending.get(index)):
+    def _relaxed_argument(self, fault: Fault, call: DraftCall, position: int) -> list[int]:
+        value = call.args[position]
+        assert call.op and isinstance(value, int)
+        solver = self._relaxed(self._with_argument(call, position, None), self.ends)
+        found = solver and (solver.instances.get(call.index) or solver.pending.get(call.index))
+        size = found.sizes[call.op.names[position]] if found else None
+        if solver is None or not isinstance(size, int | Size):
             return []
         return _allowed(
             solver,
-            step.args[op.names[position]],
-            self.graph.calls[index].args[position],
+            size,
+            value,
             lambda number: self._works(
-                fault, self._with_argument(index, position, number), self.ends
+                fault, self._with_argument(call, position, number), self.ends
             ),
         )
 
-    def _input_sizes(self, fault: Fault, places: list[Place]) -> Iterator[str]:
+    def _input_sizes(self, fault: Fault, places: list[TensorAxis]) -> Iterator[str]:
         sizes = {
             (end.name, axis): size
             for end in self.solver.inputs
@@ -202,7 +201,7 @@ class Adviser:
         for chosen in dict.fromkeys(map(tuple, filter(None, choices))):
             old = {axis: sizes[axis] for axis in chosen}
             repeated = any((axis, size) in in_outputs for (_, axis), size in old.items())
-            for both_ends in (False, True)[: 1 + repeated]:
+            for both_ends in (False, True) if repeated else (False,):
                 if found := self._resized(fault, old, both_ends):
                     yield from found
                     return
@@ -211,14 +210,15 @@ class Adviser:
         """With `both_ends`, outputs that repeat an input's size change with it."""
         holes = {size: hole(End("suggested", None, None), size, True) for size in old.values()}
 
-        def ends_with(new: Mapping[Any, Any]) -> Ends:
+        def ends_with(new: Mapping[int, Dim]) -> Ends:
             def ends(steps: Mapping[str, int]) -> tuple[list[End], list[End]]:
                 inputs, outputs = self.ends(steps)
                 changed = {(axis, size) for (_, axis), size in old.items()}
-                for end in inputs + outputs * both_ends:
+                for end in inputs + outputs if both_ends else inputs:
                     end.shape = end.shape and tuple(
                         new[size]
-                        if ((end.name, axis) in old if end in inputs else (axis, size) in changed)
+                        if isinstance(size, int)
+                        and ((end.name, axis) in old if end in inputs else (axis, size) in changed)
                         else size
                         for axis, size in enumerate(end.shape)
                     )
@@ -226,45 +226,48 @@ class Adviser:
 
             return ends
 
-        def works(new: Mapping[int, Any]) -> bool:
-            return self._works(fault, self.graph, ends_with(new))
+        def works(new: Mapping[int, Dim]) -> bool:
+            return self._works(fault, self.draft, ends_with(new))
 
         def named(size: int) -> str:
             return _axes([axis for axis in old if old[axis] == size])
 
-        solver = self._relaxed(self.graph, ends_with(holes))
-        also = ", in the output too" * both_ends
+        solver = self._relaxed(self.draft, ends_with(holes))
+        also = ", in the output too" if both_ends else ""
         if solver and len(holes) == 1:
             ((size, unknown),) = holes.items()
             found = _allowed(solver, unknown, size, lambda number: works({size: number}))
-            return [f"{named(size)} would work at {listing(found, 'or')}{also}"] * bool(found)
+            return [f"{named(size)} would work at {listing(found, 'or')}{also}"] if found else []
         options = {n: solver and _allowed(solver, holes[n], n, bool, own=True) for n in holes}
         picks = [{n: own[i] for n, own in options.items() if own} for i in (0, -1)]
         return [
             f"{listing(f'{named(n)} at {new[n]}' for n in new if new[n] != n)} would work{also}"
-            for new in picks[: 1 + (picks[0] != picks[1])]
+            for new in (picks[:1] if picks[0] == picks[1] else picks)
             if len(new) == len(holes) and works(new)
         ]
 
-    def _relaxed(self, graph: Graph, ends: Ends) -> Solver | None:
+    def _relaxed(self, draft: Draft, ends: Ends) -> Solver | None:
         """A forward pass in which a value has become an unknown."""
-        self.budget -= 2 * len(graph.calls)
+        self.budget -= 2 * len(draft.calls)
         if self.budget < 0:
             return None
-        solver = Solver(graph, *ends({}), self.solver.settings, self.solver.lengths)
+        task = self.solver.task
+        solver = Solver(Task(draft, *ends({}), task.compute, task.parts), self.solver.lengths)
         try:
-            solver.forward()
+            first_pass(solver)
         except Error:
             return None
         return solver
 
 
-def _identity(solver: Solver, fault: Fault) -> tuple[Any, str]:
-    return span_of(solver, fault.where), fault.message
+def _identities(outcome: Outcome) -> set[tuple[Span | None, str]]:
+    """Each mistake by its place and its words."""
+    found = {(outcome.solver.span_of(fault.site), fault.message) for fault in outcome.faults}
+    return found | {(other.span, other.message) for other in outcome.option_diagnostics}
 
 
 def _allowed(
-    solver: Solver, size: Any, old: int, works: Callable[[int], bool], own: bool = False
+    solver: Solver, size: Dim, old: int, works: Callable[[int], bool], own: bool = False
 ) -> list[int]:
     """The values nearest to `old` that the constraints on `size` alone allow, and that work."""
     size = solver.system.resolve(size)
@@ -289,8 +292,8 @@ def _allowed(
 def _screen(ev: Evaluation | None, unknown: Unknown) -> Callable[[int], bool]:
     """A quick test that most wrong values fail, from one evaluation with `unknown` for them all."""
     needs = [need.truth for need in ev.scope.needs] if ev and not ev.scope.branches else []
-    own: Any = [part for truth in needs for part in conjuncts(truth) if leaves(part) <= {unknown}]
-    holds = predicate(own, [unknown])
+    own = [part for truth in needs for part in conjuncts(truth) if leaves(part) <= {unknown}]
+    holds = compiled(all_of(own), [unknown])
     return lambda number: number == 0 or holds(number)  # formulas take a divisor to be positive
 
 
@@ -308,7 +311,7 @@ def _nearest(
     )
 
 
-def _replaced(args: tuple[Any, ...], position: int, value: Any) -> tuple[Any, ...]:
+def _replaced(args: tuple[object, ...], position: int, value: object) -> tuple[object, ...]:
     return (*args[:position], value, *args[position + 1 :])
 
 

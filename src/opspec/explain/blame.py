@@ -1,133 +1,96 @@
-"""Words faults as diagnostics, and tells which lines determined each inferred argument."""
+"""Words a fault as a diagnostic, with the lines that set the sizes in it."""
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-from attrs import evolve, frozen
+from attrs import evolve
 
-from opspec.base.diagnostics import Diagnostic, Label, Span
-from opspec.frontend.graph import diagnose
+from opspec.base.diagnostics import Diagnostic, Label
+from opspec.frontend.draft import DraftCall, diagnose
 from opspec.infer.contract import End
-from opspec.infer.fault import OPEN_CODES, Fault
+from opspec.infer.fault import OPEN_CODES, Fault, Site
 from opspec.infer.solver import Solver
 from opspec.infer.trace import Tracer
-from opspec.spec.evaluate.probe import axes_in
-from opspec.symbolic.show import plain, show
-from opspec.symbolic.size import unknowns
+from opspec.spec.op import Op
+from opspec.symbolic.show import show
+from opspec.symbolic.size import Shape
 
 _MAX_LABELS = 8
+_DTYPE_HELP = "state the dtype in the contract, as in `ids[B, T]:int64`, or convert it with a cast"
 
 
-@frozen
-class Inference:
-    """An inferred argument, and the places that determined it."""
-
-    node: str
-    op: str
-    argument: str
-    value: Any
-    span: Span
-    sources: tuple[Label, ...]
-
-
-def span_of(solver: Solver, where: Any) -> Span | None:
-    if where is None or isinstance(where, End):
-        return where.span if where else None
-    node = solver.graph.calls[where] if isinstance(where, int) else where
-    return solver.graph.source.span(node.site)
-
-
-def diagnostic(fault: Fault, tracer: Tracer) -> Diagnostic:
-    solver = tracer.solver
+def blamed(fault: Fault, tracer: Tracer) -> Diagnostic:
+    solver, of_dtype = tracer.solver, fault.code == "E_DTYPE"
     sources = tracer.sources(fault.axes, fault.causes)
     for tensor in fault.tensors:
-        where, (shape, dtype) = tracer.setter_of(tensor, fault.code == "E_DTYPE")
-        sources[where] = f"gives {dtype if fault.code == 'E_DTYPE' else show(shape)}"
-    where, message, helps, notes = fault.where, fault.message, list(fault.helps), list(fault.notes)
-    if isinstance(where, End) and fault.code not in OPEN_CODES:
-        # The call that set the wrong size is more often the thing to change than the contract.
-        sources[where] = f"asks for {where.dtype if fault.code == 'E_DTYPE' else show(where.shape)}"
-        if solver.graph.source.origin:
-            message = f"its body does not give what its `shape` declares: {message}"
-            return Diagnostic("E_SPEC", message, solver.graph.source.origin)
-        last = [tracer.producers[tensor] for tensor in fault.tensors]
-        where = next((source for source in (*last, *sources) if isinstance(source, int)), where)
-    elif isinstance(where, int) and (op := solver.graph.calls[where].op):
-        message = f"{op.name}{' ' if message.startswith('needs ') else ': '}{message}"
-        types = [solver.types[tensor] for tensor in solver.graph.calls[where].inputs]
-        if fault.code == "E_CONSTRAINT" and all(types):
-            ports = op.tensor_names(solver.graph.calls[where].ports)
-            shapes = [show(solver.system.resolve(shape)) for shape, _ in types[:6]]
-            notes.append("it is given " + ", ".join(map("{}={}".format, ports, shapes)))
-            if op.spec.broadcasting and _would_stretch([shape for shape, _ in types]):
-                helps.append(f"to stretch axes of size 1, use {op.spec.broadcasting}")
-        if fault.rule and f"`{fault.rule}`" not in message:
-            notes.append(f"the spec of {op.name} requires `{fault.rule}`")
-    if fault.code == "E_DTYPE":
-        helps.append(
-            "state the dtype in the contract, as in `ids[B, T]:int64`, or convert it with a cast"
-        )
+        first = tracer.last_change(tensor, of_dtype)
+        shape, dtype = solver.system.resolve(solver.types[first])
+        sources[tracer.producers[first]] = f"gives {dtype if of_dtype else show(shape)}"
 
-    if where is None or isinstance(where, End):
-        base = Diagnostic(fault.code, message, span_of(solver, where))
+    site, said = (
+        fault.site,
+        Diagnostic(fault.code, fault.message, None, (), fault.notes, fault.helps),
+    )
+    if isinstance(site, DraftCall):
+        said = _about_call(said, fault, site, site.op, solver) if site.op else said
+    elif fault.code not in OPEN_CODES:
+        if origin := solver.draft.source.origin:
+            message = f"its body does not give what its `shape` declares: {fault.message}"
+            return Diagnostic("E_SPEC", message, origin)
+        # The call that set the wrong size is more often the thing to change than the contract.
+        sources[site] = f"asks for {site.dtype if of_dtype else show(site.shape)}"
+        suspects = [*(tracer.producers[tensor] for tensor in fault.tensors), *sources]
+        site = next((other for other in suspects if isinstance(other, DraftCall)), site)
+
+    if isinstance(site, End):
+        located = Diagnostic(said.code, said.message, site.span)
     else:
-        node = solver.graph.calls[where] if isinstance(where, int) else where
-        base = diagnose(solver.graph.source, node.site, node.trail, fault.code, message)
-    labels = _labels(solver, {source: text for source, text in sources.items() if source != where})
+        located = diagnose(solver.draft.source, site.site, site.trail, said.code, said.message)
+    others = labels_of(
+        solver, {other: text for other, text in sources.items() if other is not site}
+    )
     inner = fault.inner or Diagnostic("", "")
     return evolve(
-        base,
-        labels=(*labels, *base.labels, *inner.labels),
-        notes=(*base.notes, *notes, *(inner.notes if fault.code == "E_SPEC" else ())),
-        helps=(*helps, *inner.helps),
+        located,
+        labels=(*others, *located.labels, *inner.labels),
+        notes=(*located.notes, *said.notes, *(inner.notes if fault.code == "E_SPEC" else ())),
+        helps=(*said.helps, *([_DTYPE_HELP] if of_dtype else []), *inner.helps),
     )
 
 
-def _would_stretch(shapes: list[Any]) -> bool:
+def _about_call(
+    said: Diagnostic, fault: Fault, call: DraftCall, op: Op, solver: Solver
+) -> Diagnostic:
+    """With the op's name, the shapes that it is given and the rule of its spec."""
+    message = f"{op.name}{' ' if said.message.startswith('needs ') else ': '}{said.message}"
+    notes, helps = list(said.notes), list(said.helps)
+    if fault.code == "E_CONSTRAINT" and solver.is_typed(call):
+        shapes = [solver.types[tensor][0] for tensor in call.inputs]
+        shown = [show(solver.system.resolve(shape)) for shape in shapes[:6]]
+        given = map("{}={}".format, op.tensor_names(call.ports), shown)
+        notes.append(f"it is given {', '.join(given)}")
+        if op.spec.broadcasting and _would_stretch(shapes):
+            helps.append(f"to stretch axes of size 1, use {op.spec.broadcasting}")
+    if fault.rule and f"`{fault.rule}`" not in message:
+        notes.append(f"the spec of {op.name} requires `{fault.rule}`")
+    return evolve(said, message=message, notes=tuple(notes), helps=tuple(helps))
+
+
+def _would_stretch(shapes: Sequence[Shape]) -> bool:
     return len({len(shape) for shape in shapes}) > 1 or any(
         a != b and 1 in (a, b) for a, b in zip(shapes[0], shapes[-1], strict=True)
     )
 
 
-def _labels(solver: Solver, sources: dict[Any, str]) -> list[Label]:
+def labels_of(solver: Solver, sources: Mapping[Site, str]) -> tuple[Label, ...]:
     labels = []
-    for where, text in list(sources.items())[:_MAX_LABELS]:
-        if span := span_of(solver, where):
-            trail = solver.graph.calls[where].trail if isinstance(where, int) else None
-            if trail and isinstance(trail[1], ast.For):
-                text += f", in iteration {trail[2][0] + 1}"
-            elif trail:
-                text += f", in the block called on line {solver.graph.source.span(trail[1]).line}"
+    for site, text in list(sources.items())[:_MAX_LABELS]:
+        trail = site.trail if isinstance(site, DraftCall) else None
+        if trail and trail.block:
+            text += f", in the block called on line {solver.draft.source.span(trail.site).line}"
+        elif trail:
+            text += f", in iteration {trail.iteration + 1}"
+        if span := solver.span_of(site):
             labels.append(Label(span, text))
-    return labels
-
-
-def inferences(solver: Solver) -> Iterator[Inference]:
-    """Every argument that the network left out and that a size filled in."""
-    tracer = Tracer(solver)
-    for path, index in solver.graph.root.walk():
-        if not isinstance(index, int):
-            continue
-        call, step = solver.graph.calls[index], solver.steps[index]
-        span = solver.graph.source.span(call.site)
-        for (name, arg), given in zip(step.op.spec.args.items(), call.args, strict=True):
-            value = step.env[name]
-            left_open = (
-                given is None
-                or (isinstance(given, tuple) and given != value and arg.partial)
-                or (isinstance(given, tuple) and None in given)
-            )
-            if not (left_open and (arg.binds or arg.default_from)):
-                continue
-            probed = solver.probe(index).env.get(name)
-            places = [(call.inputs[position], axis) for position, axis in axes_in(probed)]
-            fresh = solver.pending[index].solved.get(name) if index in solver.pending else None
-            if arg.binds or places:
-                sources = tracer.sources(places, solver.system.support(unknowns(fresh)))
-                sources.pop(index, None)
-                yield Inference(
-                    path, step.op.name, name, plain(value), span, tuple(_labels(solver, sources))
-                )
+    return tuple(labels)

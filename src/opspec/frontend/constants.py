@@ -7,17 +7,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from opspec.frontend.values import (
-    MAX_BITS,
-    MAX_DEPTH,
-    MAX_ITEMS,
-    MAX_STEPS,
-    Broken,
-    FollowOnError,
-    LimitError,
-    Tensor,
-    TextError,
-)
+from opspec.base.limits import MAX_BITS, MAX_DEPTH, MAX_ITEMS, MAX_STEPS
+from opspec.frontend.values import Broken, FollowOnError, LimitError, Tensor, TextError
 from opspec.spec.format.arguments import brief
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable
-from typing import Any
 
 from opspec.base.diagnostics import Error
+from opspec.base.limits import MAX_STEPS
 from opspec.frontend.calls import operators
 from opspec.frontend.calls.binding import Given
 from opspec.frontend.calls.builder import Builder
@@ -15,8 +15,6 @@ from opspec.frontend.calls.options import INITIALIZERS, initializer
 from opspec.frontend.calls.unknown_names import unknown_op, unknown_variable
 from opspec.frontend.constants import FUNCTIONS, Constants
 from opspec.frontend.values import (
-    MAX_STEPS,
-    Block,
     Broken,
     FollowOnError,
     RunTime,
@@ -28,7 +26,7 @@ from opspec.spec.format.arguments import brief
 from opspec.spec.op import Op
 from opspec.spec.registry import builtin
 
-BlockCaller = Callable[[Block, ast.Call, list[Given], dict[str, Given]], Any]
+BlockCaller = Callable[[object, ast.Call, list[Given], dict[str, Given]], object]
 _PLAIN = frozenset({int, float, str, bool, type(None), type(...)})
 _QUICK = frozenset({int, float, str, bool, Tensor})
 
@@ -41,7 +39,7 @@ class Evaluator:
         self._ops: dict[str, Op] = {}
         self._refused: set[ast.AST] = set()
 
-    def value(self, node: ast.expr) -> Any:
+    def value(self, node: ast.expr) -> object:
         """The expression's value. A mistake is reported, and gives a `Broken`."""
         if type(node) is ast.Constant and type(node.value) in _PLAIN:
             return node.value
@@ -55,8 +53,8 @@ class Evaluator:
         try:
             handler = _HANDLERS.get(type(node))
             return handler(self, node) if handler else self._unsupported(node)
-        except TextError as refusal:
-            self.builder.report(refusal)
+        except TextError as mistake:
+            self.builder.report(mistake)
         except FollowOnError:
             pass
         return self.lose_track(node) if type(node) is ast.Call else self.builder.broken(node, [])
@@ -71,7 +69,7 @@ class Evaluator:
         value = self.value(node)
         return value if type(value) is bool else self._truth(node, value)
 
-    def _truth(self, node: ast.expr, value: Any) -> bool:
+    def _truth(self, node: ast.expr, value: object) -> bool:
         if type(value) is Broken:
             raise FollowOnError
         if isinstance(value, Tensor):
@@ -79,7 +77,7 @@ class Evaluator:
             raise TextError("E_SYNTAX", node, message, "for an optional input, use `is not None`")
         return bool(value)
 
-    def _unsupported(self, node: ast.expr) -> Any:
+    def _unsupported(self, node: ast.expr) -> object:
         helps = []
         if isinstance(node, ast.Attribute) and node.attr in ("shape", "size"):
             helps = ["sizes are inferred: leave the argument out, or use a constant"]
@@ -88,7 +86,7 @@ class Evaluator:
         message = f"`{ast.unparse(node)[:60]}` is not part of the network language"
         raise TextError("E_SYNTAX", node, message, *helps)
 
-    def _name(self, node: ast.Name) -> Any:
+    def _name(self, node: ast.Name) -> object:
         try:
             value = self.variables[node.id]
         except KeyError:
@@ -109,7 +107,7 @@ class Evaluator:
             )
         return value
 
-    def _sequence(self, node: ast.List | ast.Tuple) -> Any:
+    def _sequence(self, node: ast.List | ast.Tuple) -> object:
         return self.constants.bounded(node, tuple([item for item, _ in self._items(node.elts)]))
 
     def _items(self, nodes: list[ast.expr]) -> list[Given]:
@@ -127,7 +125,7 @@ class Evaluator:
             items += [(item, node) for item in spread]
         return items
 
-    def _dict(self, node: ast.Dict) -> Any:
+    def _dict(self, node: ast.Dict) -> object:
         keys = [key and self.value(key) for key in node.keys]
         values = [self.value(value) for value in node.values]
         if Broken in map(type, keys + values):
@@ -136,10 +134,10 @@ class Evaluator:
             raise TextError("E_ARGUMENT", node, "a dict's keys are strings, each given once")
         return self.constants.bounded(node, dict(zip(keys, values, strict=True)))
 
-    def _binary(self, node: ast.BinOp) -> Any:
+    def _binary(self, node: ast.BinOp) -> object:
         return self.combine(node, node.op, self.value(node.left), self.value(node.right))
 
-    def combine(self, node: ast.AST, sign: ast.operator, a: Any, b: Any) -> Any:
+    def combine(self, node: ast.AST, sign: ast.operator, a: object, b: object) -> object:
         if not (isinstance(a, Tensor) or isinstance(b, Tensor)):
             return self.constants.arithmetic(node, sign, a, b)
         tensors = [side for side in (a, b) if isinstance(side, Tensor)]
@@ -147,12 +145,14 @@ class Evaluator:
             raise FollowOnError
         return self._spelled(node, operators.binary(node, sign, a, b), tensors)
 
-    def _spelled(self, node: ast.AST, spelling: operators.Spelling, tensors: list[Tensor]) -> Any:
+    def _spelled(
+        self, node: ast.AST, spelling: operators.Spelling, tensors: list[Tensor]
+    ) -> object:
         name, arguments = spelling
         named = {keyword: (value, node) for keyword, value in arguments.items()}
         return self.builder.call(builtin(name), node, tensors, [], named)
 
-    def _unary(self, node: ast.UnaryOp) -> Any:
+    def _unary(self, node: ast.UnaryOp) -> object:
         if isinstance(node.op, ast.Not):
             return not self.test(node.operand)
         if isinstance(node.op, ast.Invert):
@@ -167,7 +167,7 @@ class Evaluator:
         sign = operator.neg if isinstance(node.op, ast.USub) else operator.pos
         return self.constants.apply(node, sign, value)
 
-    def _boolean(self, node: ast.BoolOp) -> Any:
+    def _boolean(self, node: ast.BoolOp) -> object:
         self.constants.steps += len(node.values)
         for part in node.values[:-1]:
             value = self.value(part)
@@ -175,7 +175,7 @@ class Evaluator:
                 return value
         return self.value(node.values[-1])
 
-    def _compare(self, node: ast.Compare) -> Any:
+    def _compare(self, node: ast.Compare) -> object:
         left = self.value(node.left)
         for sign, part in zip(node.ops, node.comparators, strict=True):
             right = self.value(part)
@@ -184,14 +184,14 @@ class Evaluator:
             left = right
         return True
 
-    def _choice(self, node: ast.IfExp) -> Any:
+    def _choice(self, node: ast.IfExp) -> object:
         return self.value(node.body if self.test(node.test) else node.orelse)
 
-    def _slice(self, node: ast.Slice) -> Any:
+    def _slice(self, node: ast.Slice) -> object:
         ends = [part and self.value(part) for part in (node.lower, node.upper, node.step)]
         return self.constants.apply(node, slice, *ends)
 
-    def _subscript(self, node: ast.Subscript) -> Any:
+    def _subscript(self, node: ast.Subscript) -> object:
         value, index = self.value(node.value), self.value(node.slice)
         if type(value) is Broken and value.is_tensor:
             return self.lose_track(node)
@@ -200,11 +200,13 @@ class Evaluator:
         if any(type(item) is Broken for item in (index if isinstance(index, tuple) else [index])):
             raise FollowOnError
         for spelling in operators.indexing(node, index):
-            value = self._spelled(node, spelling, [value])
+            result = self._spelled(node, spelling, [value])
+            assert isinstance(result, Tensor)
+            value = result
         self.builder.current = value
         return value
 
-    def _call(self, node: ast.Call) -> Any:
+    def _call(self, node: ast.Call) -> object:
         self.constants.steps += (len(node.args) + len(node.keywords)) // 4
         values = self._items(node.args) if node.args else []
         named = self._keywords(node.keywords) if node.keywords else {}
@@ -215,8 +217,9 @@ class Evaluator:
         if op is None:
             return self._call_other(node, name, values, named)
         tensors = []
-        while values and isinstance(values[0][0], Tensor):
-            tensors.append(values.pop(0)[0])
+        while values and isinstance(first := values[0][0], Tensor):
+            tensors.append(first)
+            del values[0]
         for tensor in tensors:
             if type(tensor) is Broken and not tensor.is_tensor:
                 raise FollowOnError  # it may be an argument, so the others' places are unsure
@@ -234,19 +237,18 @@ class Evaluator:
             entries = value if keyword.arg is None else {keyword.arg: value}
             if not isinstance(entries, dict):
                 raise TextError("E_ARGUMENT", keyword, f"`**` needs a dict, not {brief(value)}")
-            for key in sorted(entries.keys() & named.keys()):
-                raise TextError("E_ARGUMENT", keyword, f"`{key}` is given twice")
+            if twice := entries.keys() & named.keys():
+                raise TextError("E_ARGUMENT", keyword, f"`{min(twice)}` is given twice")
             self.constants.steps += len(entries) // 4
             named.update({key: (item, keyword) for key, item in entries.items()})
         return named
 
-    def _visible_block(self, name: str) -> Block | None:
+    def _visible_block(self, name: str) -> object:
         """Blocks are kept apart from variables, so that a variable may share a block's name."""
         try:
-            block: Block = self.variables[f"def {name}"]
+            return self.variables[f"def {name}"]
         except KeyError:
             return None
-        return block
 
     def _load(self, name: str) -> Op | None:
         try:
@@ -260,7 +262,7 @@ class Evaluator:
 
     def _call_other(
         self, node: ast.Call, name: str, values: list[Given], named: dict[str, Given]
-    ) -> Any:
+    ) -> object:
         plain = [value for value, _ in values]
         if name in FUNCTIONS or name in INITIALIZERS:
             try:
@@ -271,8 +273,8 @@ class Evaluator:
                 if named:
                     raise TextError("E_ARGUMENT", node, f"{name} takes no keywords")
                 return self.constants.apply(node, FUNCTIONS[name], *plain)
-            except TextError as refusal:
-                self.builder.report(refusal)
+            except TextError as mistake:
+                self.builder.report(mistake)
             except FollowOnError:
                 pass
             return self.builder.broken(node, [])
@@ -287,7 +289,7 @@ class Evaluator:
         return self.builder.current
 
 
-_HANDLERS: dict[type[ast.AST], Callable[[Evaluator, Any], Any]] = {
+_HANDLERS: dict[type[ast.AST], Callable[..., object]] = {
     ast.Call: Evaluator._call,
     ast.Name: Evaluator._name,
     ast.List: Evaluator._sequence,

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import ast
 import re
-from contextlib import suppress
+
+from attrs import evolve
 
 from opspec.base.collector import collector_paused
 from opspec.base.diagnostics import Diagnostic, Error, Span, error, within_limit
-from opspec.frontend.values import MAX_NODES, MAX_WORDS
-from opspec.symbolic.expression import QUIET, NotationError
+from opspec.base.limits import MAX_NODES, MAX_STATEMENTS, MAX_WORDS
+from opspec.frontend.syntax import Unreadable, parse
+from opspec.symbolic.expression import NotationError
 from opspec.symbolic.pattern import Signature
 
-_MAX_STATEMENTS = 300_000
-_PART = 100_000  # characters
-_STATEMENT_START = re.compile(r"\n(?!else\b|elif\b)(?=\w)")
 _FIRST_CODE = re.compile(r"^([ \t\f]*)[^\s#]", re.M)
 _LOOKS_LIKE_CONTRACT = re.compile(r"\s*(?!def\b)\w+\s*(\[[^=()]*$|\[[^='\"]*->|[:,][^=(]*->|->)")
 
@@ -29,6 +28,7 @@ class Source:
         self.lines = self.text.split("\n")
         self.contract: Signature | None = None
         self.diagnostics: list[Diagnostic] = []
+        self.unreadable: dict[int, Unreadable] = {}
         self._contract_line = 0
         self._indent = 0
         code = self.text if origin else self._take_contract()
@@ -36,14 +36,21 @@ class Source:
 
     def span(self, node: ast.AST) -> Span:
         number: int = getattr(node, "lineno", 1)
+        start = self._column(number, getattr(node, "col_offset", 0))
+        last: int = getattr(node, "end_lineno", None) or number
+        stop = self._column(last, getattr(node, "end_col_offset", None) or 0)
+        if last == number:
+            return self._span(number, start, stop - start)
+        span = self._span(number, start, len(self.lines[number - 1]) - start)
+        return evolve(span, last=self._span(last, stop, 0).start)
+
+    def _column(self, number: int, offset: int) -> int:
+        """The parser counts bytes, and people count characters."""
         line = self.lines[number - 1]
         indent = self._indent if line[: self._indent].isspace() else 0
-        # The parser counts bytes, and people count characters.
-        data = line[indent:].encode(errors="replace")
-        start = len(data[: getattr(node, "col_offset", 0)].decode(errors="ignore"))
-        same_line = getattr(node, "end_lineno", None) == number
-        stop = len(data[: getattr(node, "end_col_offset", 0) if same_line else None].decode())
-        return self._span(number, indent + start, stop - start)
+        if line.isascii():
+            return indent + offset
+        return indent + len(line[indent:].encode(errors="replace")[:offset].decode(errors="ignore"))
 
     def contract_span(self, extent: tuple[int, int] | None) -> Span | None:
         """Where a stretch of the contract's text is."""
@@ -99,13 +106,16 @@ class Source:
             _check_size(code)
         try:
             with collector_paused():
-                return _parse_in_parts(code)
+                parsed = parse(code)
         except (RecursionError, MemoryError):
             raise error("E_LIMIT", "the network's expressions are nested too deeply") from None
-        except SyntaxError as caught:
-            raise Error(*self.diagnostics, self._syntax_error(caught)) from None
         except ValueError as caught:
             raise error("E_SYNTAX", f"{self.file} is not network text: {caught}") from None
+        self.diagnostics += [self._syntax_error(caught) for caught in parsed.errors]
+        if any(diagnostic.code == "E_LIMIT" for diagnostic in self.diagnostics):
+            raise Error(*self.diagnostics)
+        self.unreadable = parsed.unreadable
+        return parsed.statements
 
     def _syntax_error(self, caught: SyntaxError) -> Diagnostic:
         span = self._span(caught.lineno or 1, self._indent + max((caught.offset or 1) - 1, 0), 1)
@@ -118,26 +128,14 @@ class Source:
         return Diagnostic("E_LIMIT" if too_much else "E_SYNTAX", caught.msg, span, helps=helps)
 
 
-def _parse_in_parts(code: str) -> list[ast.stmt]:
-    """The parser's scratch memory is twice its tree's, so long text goes a part at a time."""
-    statements: list[ast.stmt] = []
-    start = 0
-    with suppress(SyntaxError):  # a cut inside brackets, or a real mistake: the rest goes whole
-        while cut := _STATEMENT_START.search(code, start + _PART):
-            part = "\n" * code.count("\n", 0, start) + code[start : cut.end()]
-            statements += ast.parse(part, QUIET).body
-            start = cut.end()
-    return statements + ast.parse("\n" * code.count("\n", 0, start) + code[start:], QUIET).body
-
-
 def _check_size(code: str) -> None:
     """Refuse before parsing, which takes many times the text's size in memory."""
     code = re.sub(r"#.*", "", code)
     if len(re.findall(r"(?:^|;)[ \t]*+(?:[\w, ]+= *)?\w+\(", code, re.M)) > MAX_NODES:
         raise error("E_LIMIT", f"the network has more than {MAX_NODES:,} nodes")
     statements = len(re.findall(r"\S[ \t]*(?:;|$)", code, re.M))
-    if statements > _MAX_STATEMENTS or re.subn(r"\w+|[\[{'\"]|\.\.\.", "", code)[1] > MAX_WORDS:
-        limits = f"{_MAX_STATEMENTS:,} statements or {MAX_WORDS:,} words"
+    if statements > MAX_STATEMENTS or re.subn(r"\w+|[\[{'\"]|\.\.\.", "", code)[1] > MAX_WORDS:
+        limits = f"{MAX_STATEMENTS:,} statements or {MAX_WORDS:,} words"
         raise error("E_LIMIT", f"the network's text has more than {limits}")
 
 

@@ -1,22 +1,22 @@
-"""Runs a network's statements: constants, loops, `if` and blocks unfold into a graph."""
+"""Runs a network's statements: constants, loops, `if` and blocks unfold into a draft."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from opspec.base.diagnostics import Diagnostic, Error, counted, did_you_mean, listing
+from opspec.base.limits import MAX_DEPTH
 from opspec.frontend.calls.binding import Given
 from opspec.frontend.calls.blocks import bind_parameters, define_block
 from opspec.frontend.calls.builder import Builder
+from opspec.frontend.draft import Draft, DraftBlock, Trail, diagnose
 from opspec.frontend.expressions import Evaluator
-from opspec.frontend.graph import Graph, Group, diagnose
 from opspec.frontend.overrides import check_override
 from opspec.frontend.source import Source
+from opspec.frontend.syntax import Unreadable
 from opspec.frontend.usage import unused
 from opspec.frontend.values import (
-    MAX_DEPTH,
     Block,
     Broken,
     FollowOnError,
@@ -28,7 +28,7 @@ from opspec.frontend.values import (
     tensors_in,
 )
 from opspec.spec.format.arguments import brief
-from opspec.spec.registry import Registry
+from opspec.spec.op import Catalog
 
 _KEEP_GOING = object()
 _BLOCK_STEPS = 12  # what calling a block costs, beside evaluating an expression
@@ -36,14 +36,14 @@ _BLOCK_STEPS = 12  # what calling a block costs, beside evaluating an expression
 
 def unfold(
     source: Source,
-    registry: Registry,
+    registry: Catalog,
     inputs: Mapping[str, int | None],
     outputs: Sequence[str],
-    known: Mapping[str, Any],
-    overrides: Mapping[str, Any],
+    known: Mapping[str, object],
+    overrides: Mapping[str, object],
     stored: bool = False,
-) -> Graph:
-    """The graph of `source`, with its mistakes in `problems`.
+) -> Draft:
+    """The calls of `source`, with its mistakes.
 
     `inputs` maps each input's name to `None`, or to a count where it is a list of tensors.
     `known` holds constants that the text may use; `overrides` replace those that it assigns,
@@ -67,11 +67,12 @@ def unfold(
         raise Error(*source.diagnostics, *builder.diagnostics.values(), limit) from None
     for name, value in list(unfolder.overrides.items()):
         if type(value) is int and type(known.get(name)) is RunTime:
-            unfolder.first_values[name] = unfolder.overrides.pop(name)
+            unfolder.first_values[name] = value
+            del unfolder.overrides[name]
     diagnostics = [*source.diagnostics, *builder.diagnostics.values(), *unfolder.unused_overrides()]
     results = tuple([unfolder.output(name, outputs, diagnostics) for name in outputs])
     builder.root.outputs = tuple([tensor for tensor in results if tensor is not None])
-    graph = Graph(
+    draft = Draft(
         source,
         builder.calls,
         builder.root,
@@ -82,17 +83,17 @@ def unfold(
         unfolder.first_values,
     )
     if not diagnostics:
-        diagnostics += unused(graph)
-    return graph
+        diagnostics += unused(draft)
+    return draft
 
 
 class _Unfolder:
     def __init__(
         self,
         source: Source,
-        registry: Registry,
-        known: Mapping[str, Any],
-        overrides: Mapping[str, Any],
+        registry: Catalog,
+        known: Mapping[str, object],
+        overrides: Mapping[str, object],
     ) -> None:
         self.builder = Builder(source, registry)
         self.globals = Variables()
@@ -103,7 +104,7 @@ class _Unfolder:
         self.checks_overrides = True
         self.depth = 0
 
-    def run(self, statements: list[ast.stmt]) -> Any:
+    def run(self, statements: list[ast.stmt]) -> object:
         """Run statements; give what they return, or `_KEEP_GOING`."""
         value, constants = self.evaluator.value, self.evaluator.constants
         for node in statements:
@@ -117,14 +118,14 @@ class _Unfolder:
             try:
                 if (result := self.statement(node)) is not _KEEP_GOING:
                     return result
-            except TextError as refusal:
-                self.builder.report(refusal)
+            except TextError as mistake:
+                self.builder.report(mistake)
                 self.skip(node)
             except FollowOnError:
                 self.skip(node)
         return _KEEP_GOING
 
-    def statement(self, node: ast.stmt) -> Any:
+    def statement(self, node: ast.stmt) -> object:
         evaluator = self.evaluator
         match node:
             case ast.Assign(targets, value):
@@ -148,7 +149,8 @@ class _Unfolder:
                 message = "`return` belongs in a block"
                 raise TextError("E_SYNTAX", node, message, "assign the result to the output's name")
             case ast.Pass():
-                pass
+                if unreadable := self.builder.source.unreadable.get(node.lineno):
+                    self.pass_over(node, unreadable)
             case _:
                 word = self.builder.source.span(node).text.split()[0].rstrip(":")
                 raise TextError(
@@ -171,7 +173,20 @@ class _Unfolder:
         elif any(isinstance(part, ast.Call) for part in inside):
             self.evaluator.lose_track(node)
 
-    def assign(self, target: ast.expr, value: Any, overridable: bool = False) -> None:
+    def pass_over(self, node: ast.stmt, unreadable: Unreadable) -> None:
+        """Stand in for whatever a statement with a syntax error might have set."""
+        variables = self.evaluator.variables
+        self.evaluator.constants.spend(node, len(unreadable.variables))
+        for name in unreadable.variables:
+            variables[name] = self.builder.broken(node, [])
+            self.overrides.pop(name, None)
+        for name in unreadable.blocks:
+            self.evaluator.blocks.add(name)
+            variables[f"def {name}"] = self.builder.broken(node, [])
+        # Nothing is known of its result, not even that it has the rank of the one before.
+        self.builder.current = Broken(self.builder.broken(node, []).number, is_tensor=True)
+
+    def assign(self, target: ast.expr, value: object, overridable: bool = False) -> None:
         variables = self.evaluator.variables
         if isinstance(target, ast.Name):
             overridable = overridable and target.id in self.overrides and variables is self.globals
@@ -183,11 +198,13 @@ class _Unfolder:
             variables[target.id] = value
             if type(value) is int and self.depth == 0:
                 self.first_values.setdefault(target.id, value)
+            elif type(value) is Tensor:
+                self.builder.block.variables.setdefault(value.number, target.id)
         elif not isinstance(target, ast.Tuple | ast.List):
             raise TextError("E_SYNTAX", target, "only plain names can be assigned to")
         elif type(value) is Broken:
             for part in target.elts:
-                self.assign(part, self.builder.broken(target, [value] * value.is_tensor))
+                self.assign(part, self.builder.broken(target, [value] if value.is_tensor else []))
         elif isinstance(value, tuple) and len(value) == len(target.elts):
             for part, item in zip(target.elts, value, strict=True):
                 self.assign(part, item, overridable)
@@ -196,7 +213,7 @@ class _Unfolder:
             message = f"cannot unpack {got} into {counted(len(target.elts), 'name')}"
             raise TextError("E_ARGUMENT", target, message)
 
-    def loop(self, node: ast.For) -> Any:
+    def loop(self, node: ast.For) -> object:
         items = self.evaluator.value(node.iter)
         if type(items) is Broken:
             raise FollowOnError
@@ -210,11 +227,12 @@ class _Unfolder:
         result = _KEEP_GOING
         for number, item in enumerate(items):
             self.evaluator.constants.spend(node, 1)
-            builder.trail, builder.iterations = (trail, node, (number, item)), (*iterations, number)
+            builder.trail = Trail(trail, node, "", number, item)
+            builder.iterations = (*iterations, number)
             try:
                 self.assign(node.target, item)
-            except TextError as refusal:
-                builder.report(refusal)
+            except TextError as mistake:
+                builder.report(mistake)
                 self.skip(node)
                 break
             if (result := self.run(node.body)) is not _KEEP_GOING:
@@ -229,37 +247,37 @@ class _Unfolder:
             raise LimitError(node, f"blocks and loops are nested more than {MAX_DEPTH} deep")
 
     def call_block(
-        self, block: Block, site: ast.Call, values: list[Given], named: dict[str, Given]
-    ) -> Any:
+        self, block: object, site: ast.Call, values: list[Given], named: dict[str, Given]
+    ) -> object:
         if not isinstance(block, Block):
             raise FollowOnError
         builder, evaluator = self.builder, self.evaluator
         evaluator.constants.spend(site, _BLOCK_STEPS)
         name, options = builder.take_options(site, named)
         variables = bind_parameters(block, site, values, named, builder.take_current)
-        group = Group(name, block.node.name, site, builder.trail, options)
+        drafted = DraftBlock(block.node.name, site, builder.trail, options)
         for parameter, value in variables.items():
             if isinstance(value, Tensor):
-                group.inputs[parameter] = value.number
+                drafted.inputs[parameter] = value.number
             elif not tensors_in(value):
-                group.args[parameter] = value
+                drafted.args[parameter] = value
         first = next(iter(variables.values()), None)
         if isinstance(first, Tensor):
             builder.current = first
-        outer = builder.group, builder.trail, builder.iterations, evaluator.variables
-        builder.group, builder.trail = group, (builder.trail, site, block.node.name)
+        outer = builder.block, builder.trail, builder.iterations, evaluator.variables
+        builder.block, builder.trail = drafted, Trail(builder.trail, site, block.node.name)
         builder.iterations, evaluator.variables = (), variables
         self.descend(site)
         result = self.run(block.node.body)
         self.depth -= 1
-        builder.group, builder.trail, builder.iterations, evaluator.variables = outer
+        builder.block, builder.trail, builder.iterations, evaluator.variables = outer
         if result is _KEEP_GOING:
             result = builder.take_current(site)
-        group.outputs = tuple([tensor.number for tensor in tensors_in(result)])
-        if group.members:
-            group.name = builder.add_member(site, name, group)
-        if group.outputs:
-            builder.current = tensors_in(result)[0] if len(group.outputs) == 1 else None
+        drafted.outputs = tuple([tensor.number for tensor in tensors_in(result)])
+        if drafted.members:
+            builder.add_member(site, name, drafted)
+        if drafted.outputs:
+            builder.current = tensors_in(result)[0] if len(drafted.outputs) == 1 else None
         return result
 
     def output(self, name: str, names: Sequence[str], diagnostics: list[Diagnostic]) -> int | None:

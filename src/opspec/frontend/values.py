@@ -3,14 +3,6 @@
 from __future__ import annotations
 
 import ast
-from typing import Any
-
-MAX_NODES = 200_000
-MAX_WORDS = 1_200_000
-MAX_DEPTH = 50
-MAX_STEPS = 1_500_000
-MAX_ITEMS = 200_000
-MAX_BITS = 128
 
 
 class Tensor:
@@ -43,8 +35,11 @@ class RunTime:
     def __init__(self, formula: str = "") -> None:
         self.formula = formula
 
+    def __repr__(self) -> str:
+        return "a run-time size"
 
-class Variables(dict[str, Any]):
+
+class Variables(dict[str, object]):
     """A block's variables, over those of the place where it was defined."""
 
     __slots__ = ("outer",)
@@ -52,19 +47,21 @@ class Variables(dict[str, Any]):
     def __init__(self, outer: Variables | None = None) -> None:
         self.outer = outer
 
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name: str) -> object:
         if self.outer is None:
             raise KeyError(name)
         return self.outer[name]
 
-    def visible(self) -> dict[str, Any]:
+    def visible(self) -> dict[str, object]:
         return {**(self.outer.visible() if self.outer is not None else {}), **self}
 
 
 class Block:
     """A `def`, with its defaults and the variables that it can see."""
 
-    def __init__(self, node: ast.FunctionDef, defaults: dict[str, Any], outer: Variables) -> None:
+    def __init__(
+        self, node: ast.FunctionDef, defaults: dict[str, object], outer: Variables
+    ) -> None:
         self.node, self.defaults, self.outer = node, defaults, outer
         self.positional = [parameter.arg for parameter in node.args.args]
         self.parameters = self.positional + [parameter.arg for parameter in node.args.kwonlyargs]
@@ -93,7 +90,7 @@ class FollowOnError(Exception):
     """An expression depends on a mistake that is already reported."""
 
 
-def tensors_in(value: Any) -> list[Tensor]:
+def tensors_in(value: object) -> list[Tensor]:
     if isinstance(value, tuple):
         return [tensor for item in value for tensor in tensors_in(item)]
     return [value] if isinstance(value, Tensor) else []

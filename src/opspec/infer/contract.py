@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping
-from typing import Any
 
 from attrs import define, field
 
@@ -76,7 +75,7 @@ class Contract:
         inputs = [self._end(port, True, scope, env) for port in self.signature.inputs]
         return inputs, [self._end(port, False, scope, env) for port in self.signature.outputs]
 
-    def _end(self, port: Port, is_input: bool, scope: Scope, env: dict[str, Any]) -> End:
+    def _end(self, port: Port, is_input: bool, scope: Scope, env: dict[str, object]) -> End:
         dtype = self.compute if port.dtype == COMPUTE else port.dtype and dtype_name(port.dtype)
         end = End(port.name, None, dtype, self.source.contract_span(port.extent))
         if dtype and dtype not in BYTES:
@@ -104,11 +103,11 @@ class Contract:
         return end
 
 
-def _size(end: End, axis: Axis, env: dict[str, Any]) -> Dim:
+def _size(end: End, axis: Axis, env: dict[str, object]) -> Dim:
     tree = axis.value.tree
     if axis.kind != "size":
         raise _refuse(end, f"a contract lists every axis, so it cannot have `{axis}`")
-    size: Any
+    size: object
     if isinstance(tree, ast.Constant):
         size = tree.value
     elif isinstance(tree, ast.Name):
@@ -122,19 +121,18 @@ def _size(end: End, axis: Axis, env: dict[str, Any]) -> Dim:
             raise _refuse(
                 end, f"`{axis}` is not a size: a formula has names, whole numbers and + - * / //"
             )
-        for name in sorted(axis.value.names - env.keys()):
+        if name := min(axis.value.names - env.keys(), default=None):
             raise _refuse(end, f"`{name}` must stand alone on an axis before `{axis}` can use it")
         try:
             size = axis.value.evaluate(env)
         except (*FORMULA_ERRORS, RankError) as caught:
             raise _refuse(end, f"cannot compute `{axis}`: {caught}") from None
-    for name in axis.value.names:
-        if name.startswith("_"):
-            raise _refuse(end, f"`{axis}` cannot name a size", "write `?` for a size to infer")
+    if not isinstance(size, int | Size) or any(name[0] == "_" for name in axis.value.names):
+        raise _refuse(end, f"`{axis}` cannot name a size", "write `?` for a size to infer")
     if isinstance(size, int) and not 1 <= size <= LARGEST:
         code = "E_LIMIT" if size > LARGEST else "E_CONSTRAINT"
         raise _refuse(end, f"a size must be from 1 to {LARGEST}", code=code)
-    return size  # type: ignore[no-any-return]
+    return size
 
 
 def _refuse(end: End, message: str, *helps: str, code: str = "E_SYNTAX") -> Error:

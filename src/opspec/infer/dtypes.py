@@ -1,33 +1,33 @@
-"""Checks and infers dtypes. `None` is a dtype that an earlier mistake left unknown."""
+"""Checks and infers dtypes. "" is a dtype that an earlier mistake left unknown."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from opspec.base.diagnostics import listing
 from opspec.base.dtypes import COMPUTE, FAMILIES
-from opspec.frontend.graph import Call, Graph
+from opspec.frontend.draft import Draft, DraftCall
 from opspec.spec.op import Op
 
 
-def declared(op: Op, args: tuple[Any, ...], word: str | None, compute: str) -> str:
+def declared(op: Op, args: tuple[object, ...], word: str | None, compute: str) -> str:
     """The dtype or the family that a port's annotation stands for in this call."""
     if word in op.index:
-        word = args[op.index[word]]
+        word = str(args[op.index[word]] or COMPUTE)
     return compute if word is None or word == COMPUTE else word
 
 
 def output_dtypes(
-    op: Op, call: Call, dtypes: Sequence[Any], compute: str, wrong: list[tuple[int, str]]
-) -> list[Any]:
-    """The outputs' dtypes. Adds each refused input's position, with why, to `wrong`."""
+    op: Op, call: DraftCall, dtypes: Sequence[str], compute: str
+) -> tuple[list[str], list[tuple[int, str]]]:
+    """The outputs' dtypes; and the position of each input that is refused, with why."""
+    wrong: list[tuple[int, str]] = []
     families: dict[str, tuple[str, str]] = {}
     for position, dtype in enumerate(dtypes):
         port = call.ports[position]
         word = op.input_dtypes[port]
         wanted = compute if word is None else declared(op, call.args, word, compute)
-        if dtype == wanted or dtype is None:
+        if dtype == wanted or not dtype:
             continue
         if dtype not in FAMILIES.get(wanted, ()):
             allowed = listing(FAMILIES.get(wanted, [wanted]), "or")
@@ -36,22 +36,22 @@ def output_dtypes(
         first, shared = families.setdefault(wanted, (port, dtype))
         if shared != dtype:
             wrong.append((position, f"`{port}` is {dtype}, but `{first}` is {shared}"))
-    outputs: list[Any] = []
+    outputs: list[str] = []
     for port in op.output_ports(call.args):
         wanted = declared(op, call.args, op.output_dtypes[port], compute)
         if wanted in FAMILIES:
-            outputs.append(families[wanted][1] if wanted in families and not wrong else None)
+            outputs.append(families[wanted][1] if wanted in families and not wrong else "")
         else:
             outputs.append(wanted)
-    return outputs
+    return outputs, wrong
 
 
-def infer_inputs(graph: Graph, stated: dict[int, str], compute: str) -> dict[int, str]:
+def infer_inputs(draft: Draft, stated: dict[int, str], compute: str) -> dict[int, str]:
     """A dtype for each input: the stated one, or else what its uses leave, `compute` first.
 
     `stated` has the contract's dtypes for input and output tensors.
     """
-    inputs = list(graph.root.inputs.values())
+    inputs = list(draft.root.inputs.values())
     waiting = [tensor for tensor in inputs if tensor not in stated]
     # Tensors that must share a dtype share one list of candidates.
     candidates = {tensor: [compute, *FAMILIES["index"], *FAMILIES["any"]] for tensor in waiting}
@@ -73,7 +73,7 @@ def infer_inputs(graph: Graph, stated: dict[int, str], compute: str) -> dict[int
                 candidates.update({t: kept for t, own in candidates.items() if own is other})
             candidates.update(dict.fromkeys(tensors, kept))
 
-    for call in graph.calls:
+    for call in draft.calls:
         if all(len(set(candidates[tensor])) == 1 for tensor in waiting):
             break
         if op := call.op:

@@ -1,4 +1,4 @@
-"""Solves a graph under a contract, trying the ranks and run-time multiples that it may need."""
+"""Solves a draft under a contract, trying the ranks and run-time multiples that it may need."""
 
 from __future__ import annotations
 
@@ -6,149 +6,164 @@ from collections.abc import Callable, Mapping
 
 from attrs import define, field
 
-from opspec.base.diagnostics import Diagnostic, Error
-from opspec.explain.blame import diagnostic, span_of
-from opspec.frontend.graph import Graph
+from opspec.base.diagnostics import Diagnostic
+from opspec.base.lazy import lazy
+from opspec.base.limits import MAX_DIAGNOSTICS
+from opspec.frontend.draft import Draft, DraftCall, diagnose
 from opspec.infer.contract import End
-from opspec.infer.fault import OPEN_CODES, Fault
+from opspec.infer.fault import OPEN_CODES, Cause, Fault, Site
+from opspec.infer.lowering import lower
+from opspec.infer.passes import first_pass, second_pass
 from opspec.infer.sizes.conditions import EntryCondition, entry_conditions, refine
-from opspec.infer.sizes.open_sizes import settle
-from opspec.infer.sizes.system import Constraint
-from opspec.infer.solver import Settings, Solver
+from opspec.infer.sizes.open_sizes import search_open_sizes
+from opspec.infer.sizes.ties import constrain_ties
+from opspec.infer.solver import Solver, Task
 from opspec.infer.trace import Tracer
-from opspec.ir.instance import Measure, Solution
+from opspec.ir.graph import Graph, Parts
 from opspec.symbolic.show import show
 from opspec.symbolic.size import substitute
 
+# Gives a contract's inputs and outputs, where each run-time size is a multiple of its step.
 Ends = Callable[[Mapping[str, int]], tuple[list[End], list[End]]]
-_MAX_RANK_TRIALS = 64
-_MAX_REPORTED = 50
+_MAX_RANK_TRIES = 64
 
 
-@define
-class Attempt:
+@define(slots=False)
+class Outcome:
+    """Where a solver ended. `effort` is that of every solver that it took."""
+
     solver: Solver
-    solution: Solution | None
     conditions: list[EntryCondition] = field(factory=list)
-    sizes: tuple[str, ...] = ()  # the names of the run-time sizes
-    effort: float = 0  # of every solver that it took
+    effort: float = 0
 
     @property
     def faults(self) -> list[Fault]:
         """One for each place in the text, however often a loop or a block comes by."""
         distinct: dict[object, Fault] = {}
         for fault in self.solver.faults:
-            distinct.setdefault(
-                (span_of(self.solver, fault.where) or fault.where, fault.code), fault
-            )
-        return list(distinct.values())[:_MAX_REPORTED]
+            distinct.setdefault((self.solver.span_of(fault.site) or fault.site, fault.code), fault)
+        return list(distinct.values())[:MAX_DIAGNOSTICS]
 
-    def diagnostics(self) -> list[Diagnostic]:
-        tracer = Tracer(self.solver)
-        return [diagnostic(fault, tracer) for fault in self.faults]
+    @lazy
+    def graph(self) -> Graph:
+        return lower(self.solver)
+
+    @lazy
+    def option_diagnostics(self) -> list[Diagnostic]:
+        """Mistakes in `init=`, `trainable=` and `tie=`, which show once all else is resolved."""
+        draft = self.solver.draft
+        if not draft.has_options or self.solver.faults or draft.diagnostics:
+            return []
+        members, distinct = dict(draft.root.walk()), dict[object, Diagnostic]()
+        for path, found in self.graph.weight_table.diagnostics:
+            site, trail = members[path].site, members[path].trail
+            located = diagnose(draft.source, site, trail, found.code, found.message, found.helps)
+            distinct.setdefault((located.span, found.code), located)
+        return list(distinct.values())[:MAX_DIAGNOSTICS]
+
+    @property
+    def is_resolved(self) -> bool:
+        return not (self.option_diagnostics or self.solver.faults or self.solver.draft.diagnostics)
 
 
-def settings(compute: str, measure: Measure) -> Settings:
-    return Settings(compute, measure, _solve_body)
-
-
-def _solve_body(chosen: Settings, graph: Graph, inputs: list[End], outputs: list[End]) -> Solution:
-    attempt = _Ranks(graph, inputs, outputs, chosen).decide({})
-    if attempt.solution is None:
-        raise Error(*graph.diagnostics, *attempt.diagnostics())
-    return attempt.solution
-
-
-def attempt(graph: Graph, ends: Ends, chosen: Settings) -> Attempt:
+def infer(draft: Draft, ends: Ends, compute: str, parts: Parts) -> Outcome:
     """Solve again whenever a run-time size turns out to be a multiple of something."""
     steps: dict[str, int] = {}
-    causes: dict[str, Constraint] = {}
+    causes: dict[str, Cause] = {}
     effort = 0.0
     while True:
-        ranks = _Ranks(graph, *ends(steps), chosen)
-        result = ranks.decide({})
-        solver, effort = result.solver, effort + ranks.effort
-        result.effort = effort
+        outcome = with_best_ranks(Task(draft, *ends(steps), compute, parts))
+        solver, effort = outcome.solver, effort + outcome.effort
+        outcome.effort = effort
         if not (solver.conditions or steps):
-            return result
+            return outcome
         finer = refine(solver.conditions, steps)
         if not finer:
             break
         for name, (step, truth) in finer.items():
             steps[name], causes[name] = step, solver.conditions[truth]
-    result.conditions = entry_conditions(solver, steps, causes)
-    if solver.faults:
-        result.solution = None
-    return result
+    outcome.conditions = entry_conditions(solver, steps, causes)
+    return outcome
 
 
-class _Ranks:
+def with_best_ranks(task: Task) -> Outcome:
+    search = _RankSearch(task)
+    return Outcome(search.best({}), effort=search.effort)
+
+
+def _solved(task: Task, lengths: Mapping[int, int]) -> Solver:
+    solver = Solver(task, lengths)
+    first_pass(solver)
+    if solver.system.rank:
+        if task.draft.has_options:
+            constrain_ties(solver)
+        if len(solver.system.values) < len(solver.system.rank):
+            search_open_sizes(solver)
+    if solver.pending or solver.system.rank:
+        second_pass(solver)
+    return solver
+
+
+class _RankSearch:
     """Chooses among the lengths that the ops which follow an open pack leave possible.
 
     No axis is added unless something asks for it. Where axes must be added and several numbers
     of them work, the call is ambiguous.
     """
 
-    def __init__(
-        self, graph: Graph, inputs: list[End], outputs: list[End], chosen: Settings
-    ) -> None:
-        self.caught = graph, inputs, outputs, chosen
-        self.trials, self.effort = 0, 0.0
+    def __init__(self, task: Task) -> None:
+        self.task, self.tries, self.effort = task, 0, 0.0
 
-    def decide(self, lengths: dict[int, int]) -> Attempt:
-        solver = Solver(*self.caught, lengths)
-        first = Attempt(solver, settle(solver))
-        self.effort += solver.effort
-        clashing = _clashing(first) if solver.choices else ()
-        for index, candidates in solver.choices.items():
-            if candidates[0] == 0 and index not in clashing:
+    def best(self, lengths: dict[int, int]) -> Solver:
+        first = _solved(self.task, lengths)
+        self.effort += first.effort
+        clashing = _clashing(first) if first.choices else set()
+        for index, candidates in first.choices.items():
+            call = self.task.draft.calls[index]
+            if candidates[0] == 0 and call not in clashing:
                 continue
-            earlier = {i: n for i, n in solver.lengths.items() if i < index or i in lengths}
-            viable: list[Attempt] = []
-            for length in candidates[candidates[0] == 0 :]:
-                self.trials += 1
-                if self.trials > _MAX_RANK_TRIALS:
+            earlier = {i: n for i, n in first.lengths.items() if i < index or i in lengths}
+            viable: list[Solver] = []
+            for length in filter(None, candidates):
+                self.tries += 1
+                if self.tries > _MAX_RANK_TRIES:
                     message = "the solver reached its limit before it could settle the rank"
-                    return _overrule(
-                        first, Fault("E_UNDECIDED", index, message, helps=("list every axis",))
-                    )
-                trial = self.decide(earlier | {index: length})
-                if any(fault.code == "E_UNDECIDED" for fault in trial.solver.faults):
-                    return trial
-                if index not in _clashing(trial):
-                    viable.append(trial)
+                    helps = ("list every axis",)
+                    return _overruled(first, Fault("E_UNDECIDED", call, message, helps=helps))
+                other = self.best(earlier | {index: length})
+                if any(fault.code == "E_UNDECIDED" for fault in other.faults):
+                    return other
+                if call not in _clashing(other):
+                    viable.append(other)
                 if len(viable) == 2:
-                    return _overrule(viable[0], _ambiguous(index, viable))
+                    return _overruled(viable[0], _ambiguous(call, viable))
             return viable[0] if viable else first
         return first
 
 
-def _clashing(result: Attempt) -> set[object]:
+def _clashing(solver: Solver) -> set[Site]:
     """The calls that some conflict involves."""
-    faults = [fault for fault in result.solver.faults if fault.code == "E_CONSTRAINT"]
-    involved: set[object] = {fault.where for fault in faults}
-    if faults and result.solver.lengths:
-        tracer = Tracer(result.solver)
+    faults = [fault for fault in solver.faults if fault.code == "E_CONSTRAINT"]
+    involved = {fault.site for fault in faults}
+    if faults and solver.lengths:
+        tracer = Tracer(solver)
         for fault in faults:
             involved.update(tracer.producers[tensor] for tensor, _ in tracer.ancestors(fault.axes))
             involved.update(tracer.sources(fault.axes, fault.causes))
     return involved
 
 
-def _ambiguous(index: int, viable: list[Attempt]) -> Fault:
+def _ambiguous(call: DraftCall, viable: list[Solver]) -> Fault:
     shapes, name = [], ""
-    for result in viable:
-        solver = result.solver
-        name, value = next(iter(solver.pending[index].solved.items()))
+    for solver in viable:
+        name, value = next(iter(solver.pending[call.index].own.items()))
         shapes.append(show(substitute(solver.system.resolve(value), solver.examples)))
-    message = (
-        f"nothing determines how many axes `{name}` has: {shapes[0]} and {shapes[1]} both work"
-    )
+    both = f"{shapes[0]} and {shapes[1]} both work"
     helps = (f"list every axis in `{name}`, with None for a size to infer",)
-    return Fault("E_AMBIGUOUS", index, message, helps=helps)
+    message = f"nothing determines how many axes `{name}` has: {both}"
+    return Fault("E_AMBIGUOUS", call, message, helps=helps)
 
 
-def _overrule(result: Attempt, fault: Fault) -> Attempt:
-    others = [other for other in result.solver.faults if other.code not in OPEN_CODES]
-    result.solver.faults, result.solution = [fault, *others], None
-    return result
+def _overruled(solver: Solver, fault: Fault) -> Solver:
+    solver.faults = [fault, *(other for other in solver.faults if other.code not in OPEN_CODES)]
+    return solver

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import ast
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
-from typing import Any
 
-from opspec.frontend.graph import Call, Graph
-from opspec.infer.memo import keep
+from opspec.frontend.draft import Draft, DraftCall
+from opspec.ir.graph import TensorType
+from opspec.ir.liveness import dead_after
 from opspec.spec.evaluate.evaluation import OpenRankError
-from opspec.spec.evaluate.evaluator import OpEvaluator
 from opspec.spec.evaluate.probe import probe
+from opspec.spec.op import Op
 from opspec.symbolic.pack import Pack
 
 EXTENSIONS = range(7)
@@ -21,6 +20,8 @@ _MAX_COMBINATIONS = 1000
 
 Ranks = frozenset[int]
 State = dict[int, Ranks]
+# An op, its arguments without the widths, which never decide a rank, and its inputs' ports.
+Form = tuple[Op, tuple[object, ...], tuple[str, ...]]
 
 
 @cache
@@ -35,32 +36,30 @@ class Lookahead:
     """
 
     def __init__(
-        self, graph: Graph, wanted: Mapping[int, int], known: Callable[[int], int | None]
+        self, draft: Draft, wanted: Mapping[int, int], types: Mapping[int, TensorType]
     ) -> None:
-        self.graph, self.wanted, self.known = graph, wanted, known
-        self.last_use = {t: index for index, call in enumerate(graph.calls) for t in call.inputs}
+        self.calls, self.wanted, self.types = draft.calls, wanted, types
+        self.dead = dead_after(draft.calls)
 
-    def extensions(self, index: int, ranks: tuple[int, ...]) -> list[int]:
-        """The lengths that the open pack of call `index` may have, shortest first."""
-        call = self.graph.calls[index]
-        states, outcomes = {}, _outcomes(call)
+    def extensions(self, call: DraftCall, ranks: tuple[int, ...]) -> list[int]:
+        """The lengths that the call's open pack may have, shortest first."""
+        states, form = {}, _form(call)
         for extension in EXTENSIONS:
-            if outcome := outcomes[ranks, extension]:
-                states[extension] = dict(zip(call.outputs, map(_only, outcome), strict=True))
-        return self._survivors(index, states) or [0]
+            if results := _result_ranks(form, ranks, extension):
+                states[extension] = dict(zip(call.outputs, map(_only, results), strict=True))
+        return self._survivors(call, states) or [0]
 
-    def ranks_of(self, index: int, tensor: int) -> list[int]:
-        """The ranks that what follows allows for the result of a refused call."""
-        return self._survivors(index, {rank: {tensor: _only(rank)} for rank in sorted(ANY_RANK)})
+    def ranks_of(self, call: DraftCall, tensor: int) -> list[int]:
+        """The ranks that what follows allows for the result of a call that failed."""
+        return self._survivors(call, {rank: {tensor: _only(rank)} for rank in sorted(ANY_RANK)})
 
-    def _survivors(self, start: int, states: dict[int, State]) -> list[int]:
-        calls = self.graph.calls
-        if not self.wanted.keys().isdisjoint(calls[start].outputs):
+    def _survivors(self, start: DraftCall, states: dict[int, State]) -> list[int]:
+        if not self.wanted.keys().isdisjoint(start.outputs):
             states = {n: s for n, s in states.items() if self._meets_contract(s)} or states
-        for index in range(start + 1, len(calls)):
+        for index in range(start.index + 1, len(self.calls)):
             if len(states) < 2:
                 break
-            advanced = self._advance(index, calls[index], states)
+            advanced = self._advance(self.calls[index], states)
             if not advanced:
                 break  # a mistake that no rank avoids, which is reported when it is reached
             states = advanced
@@ -72,71 +71,54 @@ class Lookahead:
     def _meets_contract(self, state: State) -> bool:
         return all(rank in state.get(tensor, [rank]) for tensor, rank in self.wanted.items())
 
-    def _advance(self, index: int, call: Call, states: dict[int, State]) -> dict[int, State]:
+    def _advance(self, call: DraftCall, states: dict[int, State]) -> dict[int, State]:
         """The states that get past a call, moved on by it."""
-        outcomes = _outcomes(call) if call.op else None
-        spent = [t for t in call.inputs + call.outputs if self.last_use.get(t, 0) <= index]
-        advanced = {}
+        form, advanced = _form(call) if call.op else None, {}
         for candidate, state in states.items():
-            options = []
-            for tensor in call.inputs:
-                options.append(state.get(tensor) or self._settled(tensor))
-            results = (ANY_RANK,) if outcomes is None else outcomes.spread(tuple(options))
-            if results:
+            options = tuple([state.get(tensor) or self._known(tensor) for tensor in call.inputs])
+            if results := _possible_ranks(form, options) if form else (ANY_RANK,):
                 state.update(zip(call.outputs, results, strict=True))
                 if self.wanted.keys().isdisjoint(state) or self._meets_contract(state):
                     advanced[candidate] = state
-                    for tensor in spent:
+                    for tensor in self.dead[call.index]:
                         state.pop(tensor, None)
         return advanced
 
-    def _settled(self, tensor: int) -> Ranks:
-        rank = self.known(tensor)
-        return ANY_RANK if rank is None else _only(rank)
+    def _known(self, tensor: int) -> Ranks:
+        return _only(len(self.types[tensor][0])) if tensor in self.types else ANY_RANK
 
 
-class _Outcomes(dict[Any, Any]):
-    """The ranks of a call's results by those of its inputs and its extension, or `None`."""
-
-    def __init__(self, call: Call) -> None:
-        self._call = call
-        self.spread = lru_cache(maxsize=256)(self._spread)
-
-    def _spread(self, options: tuple[Ranks, ...]) -> tuple[Ranks, ...]:
-        """The ranks that each result may have, where each input may have several."""
-        if len(set(self._call.ports)) == 1:  # the tensors of one variadic port have one rank
-            combinations: Any = [(n,) * len(options) for n in frozenset.intersection(*options)]
-        else:
-            combinations = itertools.islice(itertools.product(*options), _MAX_COMBINATIONS)
-        found = []
-        for ranks in combinations:
-            try:
-                found.append(self[ranks, None])
-            except OpenRankError:
-                found += [self[ranks, extension] for extension in EXTENSIONS]
-        return tuple(map(frozenset, zip(*filter(None, found), strict=True)))
-
-    def __missing__(self, key: tuple[tuple[int, ...], int | None]) -> tuple[int, ...] | None:
-        call, (ranks, extension) = self._call, key
-        assert call.op
-        fixed, outcome = call.op.fixed_ranks, None
-        if all(fixed.get(name, rank) == rank for name, rank in zip(call.ports, ranks, strict=True)):
-            probed = probe(call, ranks, extension)
-            if probed.outputs and not probed.broken:
-                outcome = tuple(map(len, probed.outputs))
-        keep(self, key, outcome)
-        return outcome
-
-
-def _outcomes(call: Call) -> _Outcomes:
-    """Widths never decide a rank, so calls that differ only in theirs share the answers."""
+def _form(call: DraftCall) -> Form:
     assert call.op
     args = list(call.args)
     for position in call.op.widths:
         value = args[position]
         args[position] = Pack([None] * len(value)) if isinstance(value, tuple) else None
-    known, key = OpEvaluator.of(call.op).ranks, (*args, call.ports)
-    if key not in known:
-        bare = Call(call.op, tuple(args), call.ports, (), (), "", ast.Pass(), None)
-        keep(known, key, _Outcomes(bare))
-    return known[key]  # type: ignore[no-any-return]
+    return call.op, tuple(args), call.ports
+
+
+@lru_cache(maxsize=4096)
+def _possible_ranks(form: Form, options: tuple[Ranks, ...]) -> tuple[Ranks, ...]:
+    """The ranks that each result may have, where each input may have several."""
+    combinations: Iterable[tuple[int, ...]]
+    if len(set(form[2])) == 1:  # the tensors of one variadic port have one rank
+        combinations = [(rank,) * len(options) for rank in frozenset.intersection(*options)]
+    else:
+        combinations = itertools.islice(itertools.product(*options), _MAX_COMBINATIONS)
+    found = []
+    for ranks in combinations:
+        try:
+            found.append(_result_ranks(form, ranks, None))
+        except OpenRankError:
+            found += [_result_ranks(form, ranks, extension) for extension in EXTENSIONS]
+    return tuple(map(frozenset, zip(*filter(None, found), strict=True)))
+
+
+@lru_cache(maxsize=16384)
+def _result_ranks(form: Form, ranks: tuple[int, ...], extension: int | None) -> tuple[int, ...]:
+    """Nothing, if the op refuses inputs of these ranks."""
+    op, args, ports = form
+    if any(op.fixed_ranks.get(name, rank) != rank for name, rank in zip(ports, ranks, strict=True)):
+        return ()
+    probed = probe(op, args, ports, ranks, extension)
+    return () if probed.broken else tuple(map(len, probed.outputs))

@@ -1,147 +1,131 @@
-"""The nodes of a plan, as users see them: one for each op call and each block."""
+"""A call as users see it: with its path in the network, and plain shapes."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Mapping
-from functools import cached_property
-from typing import Any
+import copy
+from collections.abc import Iterator, Mapping
+
+from attrs import frozen
 
 from opspec.base.diagnostics import Span
-from opspec.frontend.blanks import filled
-from opspec.frontend.graph import Group
-from opspec.ir.instance import Measure, Solution, Step, Weight
-from opspec.ir.weights import step_weights, total_macs
+from opspec.base.lazy import lazy
+from opspec.ir.graph import Block, Call, Graph, Instance, total_macs
 from opspec.symbolic.show import plain
 from opspec.symbolic.size import Dim
 
 PlainShape = tuple[int | str, ...]
 
 
-def block_ports(solution: Solution, group: Group) -> tuple[dict[str, int], dict[str, int]]:
-    """A block's tensors by name: those that it reads from outside, and those that it gives."""
-    read: dict[int, None] = {}
-    made: set[int] = set()
-    for _, member in group.walk():
-        if isinstance(member, int):
-            call = solution.graph.calls[member]
-            read.update(dict.fromkeys(call.inputs))
-            made.update(call.outputs)
-    inputs: dict[str, int] = {}
-    for name, tensor in group.inputs.items():
-        if tensor in read and tensor not in inputs.values():
-            inputs[name] = tensor
-    for tensor in [t for t in read if t not in made and t not in inputs.values()]:
-        name = f"input{len(inputs)}"
-        while name in group.inputs:
-            name += "_"
-        inputs[name] = tensor
-    results = [tensor for tensor in dict.fromkeys(group.outputs) if tensor in made]
-    names = ["out"] if len(results) == 1 else [f"out{index}" for index in range(len(results))]
-    return inputs, dict(zip(names, results, strict=True))
-
-
+@frozen(slots=False, eq=False, repr=False)
 class Node:
-    """An op call or a block. `children` holds a block's nodes, or a composite's parts."""
+    """A call in `graph`. `children` holds a block's nodes, or a composite's parts."""
 
-    def __init__(
-        self, solution: Solution, measure: Measure, member: int | Group, name: str, parent: str = ""
-    ) -> None:
-        self.solution, self._measure, self.member = solution, measure, member
-        self.name = name
-        self.path = f"{parent}.{name}" if parent else name
-        self.step: Step | None = solution.steps[member] if isinstance(member, int) else None
+    call: Call
+    graph: Graph
+    path: str
+
+    @property
+    def name(self) -> str:
+        return self.call.module.name
 
     @property
     def op(self) -> str:
         """The op's name, or the block's."""
-        return self.member.block if isinstance(self.member, Group) else self._step.op.name
-
-    @property
-    def is_block(self) -> bool:
-        return self.step is None
-
-    @cached_property
-    def args(self) -> Mapping[str, Any]:
-        if isinstance(self.member, Group):
-            return dict(filled(self.member.args, self.solution.graph.numbers))
-        values = {name: plain(value) for name, value in self._step.args.items()}
-        return self._step.op.Args.resolved(values)
-
-    @cached_property
-    def tensors(self) -> tuple[dict[str, int], dict[str, int]]:
-        """The input and the output tensors' numbers in `solution`, by port."""
-        if isinstance(self.member, Group):
-            return block_ports(self.solution, self.member)
-        call, op = self.solution.graph.calls[self.member], self._step.op
-        inputs = zip(op.tensor_names(call.ports), call.inputs, strict=True)
-        outputs = zip(op.tensor_names(op.output_ports(call.args)), call.outputs, strict=True)
-        return dict(inputs), dict(outputs)
-
-    @property
-    def inner_tensors(self) -> tuple[list[int], list[int]]:
-        """Its inputs and outputs as its children number them, which a composite does afresh."""
-        if self.step and self.step.body:
-            root = self.step.body.graph.root
-            return list(root.inputs.values()), list(root.outputs)
-        return list(self.tensors[0].values()), list(self.tensors[1].values())
-
-    @property
-    def inputs(self) -> dict[str, PlainShape]:
-        return {name: plain(self.solution.types[t][0]) for name, t in self.tensors[0].items()}
-
-    @property
-    def outputs(self) -> dict[str, PlainShape]:
-        return {name: plain(self.solution.types[t][0]) for name, t in self.tensors[1].items()}
+        return self.call.module.kind
 
     @property
     def span(self) -> Span:
         """Where the call is written."""
-        graph = self.solution.graph
-        site = (self.member if isinstance(self.member, Group) else graph.calls[self.member]).site
-        assert site
-        return graph.source.span(site)
+        return self.call.span
 
-    @cached_property
+    @property
+    def instance(self) -> Instance | None:
+        """`None` for a block."""
+        return None if isinstance(self.call.callee, Block) else self.call.callee
+
+    @property
+    def leaf(self) -> Instance | None:
+        """The instance, if it has no parts."""
+        return None if self.instance is None or self.instance.is_composite else self.instance
+
+    @property
+    def is_block(self) -> bool:
+        return self.instance is None
+
+    @property
+    def body(self) -> Graph | None:
+        callee = self.call.callee
+        return callee.graph if isinstance(callee, Block) else callee.body
+
+    @property
+    def args(self) -> Mapping[str, object]:
+        callee = self.call.callee
+        if isinstance(callee, Block):
+            return copy.deepcopy(dict(callee.args))
+        return callee.op.Args.resolved({name: plain(v) for name, v in callee.args.items()})
+
+    @property
+    def input_tensors(self) -> dict[str, int]:
+        """The number in `graph` of each input, by port."""
+        callee = self.call.callee
+        ports = callee.graph.inputs if isinstance(callee, Block) else None
+        names = callee.op.tensor_names(callee.ports) if isinstance(callee, Instance) else ports
+        return dict(zip(names or (), self.call.inputs, strict=True))
+
+    @property
+    def output_tensors(self) -> dict[str, int]:
+        callee = self.call.callee
+        if isinstance(callee, Block):
+            return dict(zip(callee.graph.outputs, self.call.outputs, strict=True))
+        return dict(
+            zip(callee.op.tensor_names(callee.output_ports), self.call.outputs, strict=True)
+        )
+
+    @property
+    def inputs(self) -> dict[str, PlainShape]:
+        return self._shapes(self.input_tensors)
+
+    @property
+    def outputs(self) -> dict[str, PlainShape]:
+        return self._shapes(self.output_tensors)
+
+    @lazy
     def children(self) -> tuple[Node, ...]:
-        if isinstance(self.member, Group):
-            return nodes_of(self.solution, self._measure, self.member, self.path)
-        body = self._step.body
-        return nodes_of(body, self._measure, body.graph.root, self.path) if body else ()
+        return nodes_of(self.body, f"{self.path}.") if self.body else ()
 
-    @cached_property
+    @lazy
     def weight_keys(self) -> tuple[str, ...]:
         """Its keys in `plan.weights`, those of its children included."""
-        if self.step:
-            return tuple([f"{self.path}.{key}" for key in step_weights(self.step, self._measure)])
+        if self.instance:
+            return tuple([f"{self.path}.{key}" for key in self.instance.weights])
         return tuple([key for child in self.children for key in child.weight_keys])
 
     @property
-    def steps(self) -> list[Step]:
-        if isinstance(self.member, Group):
-            return [self.solution.steps[m] for _, m in self.member.walk() if isinstance(m, int)]
-        return [self._step]
+    def instances(self) -> list[Instance]:
+        """Its own, or those of the calls in its block."""
+        callee = self.call.callee
+        return list(callee.graph.instances()) if isinstance(callee, Block) else [callee]
 
     @property
     def macs_formula(self) -> Dim | None:
         """Its multiply-adds in terms of the run-time sizes; `None` if a spec does not say."""
-        return total_macs(self.steps)
+        return total_macs(self.instances)
 
-    @property
-    def _step(self) -> Step:
-        assert self.step
-        return self.step
+    def _shapes(self, tensors: Mapping[str, int]) -> dict[str, PlainShape]:
+        types = self.graph.types
+        return {name: plain(types[t][0]) for name, t in tensors.items() if t in types}
 
     def __repr__(self) -> str:
         return f"<node {self.path}: {self.op} {self.inputs} -> {self.outputs}>"
 
 
-def nodes_of(
-    solution: Solution, measure: Measure, group: Group, path: str = ""
-) -> tuple[Node, ...]:
-    return tuple([Node(solution, measure, m, name, path) for name, m in group.members.items()])
+def nodes_of(graph: Graph, prefix: str = "") -> tuple[Node, ...]:
+    return tuple([Node(call, graph, prefix + call.module.name) for call in graph.calls])
 
 
-def count_parameters(weights: Iterable[Weight]) -> int:
-    """Tied weights count once, where they are defined."""
-    return sum(math.prod(w.shape) for w in weights if not (w.buffer or w.tied_to))
+def walk(nodes: tuple[Node, ...]) -> Iterator[Node]:
+    """Every node at any depth, each before its children."""
+    stack = list(nodes[::-1])
+    while stack:
+        yield (node := stack.pop())
+        stack += node.children[::-1]

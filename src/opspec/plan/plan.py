@@ -1,154 +1,69 @@
-"""A resolved network."""
+"""A resolved network, with what it was resolved from and what can be done with it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol
 
-from opspec.base.diagnostics import error
-from opspec.explain.analysis import solve_network
-from opspec.explain.blame import Inference, inferences
+from attrs import frozen
+
+from opspec.base.diagnostics import Error, error
+from opspec.explain.analysis import Question, analyze
 from opspec.frontend.source import Source
-from opspec.ir.instance import Measure, Step, Type, Weight
-from opspec.ir.nodes import Node, PlainShape, count_parameters, nodes_of
-from opspec.ir.weights import solution_weights, total_macs
-from opspec.plan.request import Request, fix_sizes, whole_number
+from opspec.ir.graph import Instance
+from opspec.ir.network import ResolvedNetwork
+from opspec.ir.weights import Weights
+from opspec.plan.request import Request, fix_sizes
 from opspec.report.table import shape_html, shape_table
+from opspec.spec.format.arguments import whole_number
 from opspec.spec.registry import Registry, builtin_registry
-from opspec.symbolic.show import plain
-from opspec.symbolic.size import Atom, Dim, Symbol, substitute
 
 if TYPE_CHECKING:
     import torch
 
+    from opspec.explain.inferred import Inference
     from opspec.report.summary import Summary
 
-_Formula = TypeVar("_Formula", Dim, Dim | None)
 
-
-class Runtime(Protocol):
+class Backend(Protocol):
     """What a plan needs from torch. It is loaded only when one of these is called."""
 
-    def build(self, plan: Plan, device: Any, seed: int | None) -> torch.nn.Module: ...
+    def build(
+        self, plan: Plan, device: torch.types.Device, seed: int | None
+    ) -> torch.nn.Module: ...
 
-    def measure(self, step: Step) -> dict[str, Weight]: ...
+    def measure(self, instance: Instance) -> Weights: ...
 
 
-class Plan:
+@frozen(slots=False, eq=False, repr=False)
+class Plan(ResolvedNetwork):
     """A network with every size worked out. `opspec.resolve` makes one."""
 
-    def __init__(
-        self,
-        request: Request,
-        registry: Registry,
-        runtime: Callable[[], Runtime],
-        source: Source | None = None,
-    ) -> None:
-        self.request, self.registry, self._runtime = request, registry, runtime
-        self.dtype, self.zoo = request.dtype, request.zoo
-        # Not a method, which the solver would hold: a plan in a cycle waits for the collector.
-        self._measure: Measure = lambda step: runtime().measure(step)
-        self.attempt = solve_network(
-            source or Source(request.text, request.file),
-            request.shape,
-            _ops_for(request, registry),
-            request.dtype,
-            request.constants,
-            request.fixed,
-            self._measure,
-            request.stored is not None,
-        )
-        assert self.attempt.solution
-        self.solution = self.attempt.solution
-
-    @cached_property
-    def nodes(self) -> tuple[Node, ...]:
-        """The top-level nodes, in order."""
-        return nodes_of(self.solution, self._measure, self.solution.graph.root)
-
-    def walk(self) -> Iterator[Node]:
-        """Every node at any depth, each before its children."""
-        stack = list(self.nodes[::-1])
-        while stack:
-            yield (node := stack.pop())
-            stack += node.children[::-1]
+    request: Request
+    registry: Registry
+    _backend: Callable[[], Backend]
 
     @property
-    def input_types(self) -> dict[str, Type]:
-        return {name: self.solution.types[t] for name, t in self.solution.graph.root.inputs.items()}
+    def source(self) -> str:
+        """The network's text."""
+        return self.request.text
 
     @property
-    def output_types(self) -> dict[str, Type]:
-        pairs = zip(self.request.shape.outputs, self.solution.graph.root.outputs, strict=True)
-        return {port.name: self.solution.types[tensor] for port, tensor in pairs}
-
-    @property
-    def input_shapes(self) -> dict[str, PlainShape]:
-        """Each input's shape. A run-time size is given as the text of its formula."""
-        return {name: plain(shape) for name, (shape, _) in self.input_types.items()}
-
-    @property
-    def output_shapes(self) -> dict[str, PlainShape]:
-        return {name: plain(shape) for name, (shape, _) in self.output_types.items()}
-
-    @property
-    def input_dtypes(self) -> dict[str, str]:
-        return {name: dtype for name, (_, dtype) in self.input_types.items()}
-
-    @property
-    def output_dtypes(self) -> dict[str, str]:
-        return {name: dtype for name, (_, dtype) in self.output_types.items()}
-
-    @property
-    def sizes(self) -> tuple[str, ...]:
-        """The names of the run-time sizes."""
-        return self.attempt.sizes
-
-    @property
-    def batch(self) -> str | None:
-        """The run-time size on the first axis of the first input, which costs count as 1."""
-        first = next(iter(self.input_shapes.values()))[:1]
-        return str(first[0]) if first and first[0] in self.sizes else None
-
-    @property
-    def conditions(self) -> tuple[str, ...]:
-        """What the run-time sizes must meet. A model checks these on entry."""
-        return tuple(map(str, self.attempt.conditions))
-
-    @property
-    def weights(self) -> Mapping[str, Weight]:
-        """Every parameter and buffer, by its `state_dict` key. It cannot be changed."""
-        return MappingProxyType(solution_weights(self.solution, self._measure))
-
-    @property
-    def parameters(self) -> int:
-        """The number of parameters, tied ones once."""
-        return count_parameters(self.weights.values())
-
-    @property
-    def macs(self) -> int | None:
-        """Multiply-adds for a batch of one; `None` if a spec or a run-time size leaves it open."""
-        macs = self.for_one(total_macs(self.solution.steps))
-        return macs if isinstance(macs, int) else None
-
-    def for_one(self, formula: _Formula) -> _Formula:
-        """A formula's value for a batch of one."""
-        return substitute(formula, self._one)  # type: ignore[no-any-return]
-
-    @cached_property
-    def _one(self) -> dict[Atom, Dim]:
-        return {Symbol(self.batch): 1} if self.batch else {}
+    def zoo(self) -> str | None:
+        """The name of the zoo network that it is."""
+        return self.request.zoo
 
     def at(self, /, **sizes: int) -> Plan:
         """The same network with some run-time sizes fixed, as in `plan.at(T=128)`."""
-        request = fix_sizes(self.request, sizes)
-        return Plan(request, self.registry, self._runtime, self.solution.graph.source)
+        return resolved(fix_sizes(self.request, sizes), self.registry, self._backend)
 
     def explain(self) -> list[Inference]:
         """Each inferred argument, with the lines that determined it."""
-        return list(inferences(self.attempt.solver))
+        from opspec.explain.inferred import inferences
+
+        # The IR keeps answers and not their reasons, so the network is solved again.
+        asked = question(self.request, self.registry, self._backend)
+        return list(inferences(asked.solve(asked.draft())[0].solver))
 
     def summary(
         self, depth: int = 2, *, batch: int | None = None, fold: bool = False, **sizes: int
@@ -172,29 +87,68 @@ class Plan:
         """The plan as JSON, from which it can be resolved again."""
         from opspec.plan.storage import to_json
 
-        return to_json(self)
+        return to_json(self.request, self.graph)
 
-    def build(self, device: Any = None, seed: int | None = None) -> torch.nn.Module:
+    def sibling(self, text: str) -> Plan:
+        """The plan in some JSON, with the ops that this one could use."""
+        return from_json(text, self.registry, self._backend)
+
+    def build(self, device: torch.types.Device = None, seed: int | None = None) -> torch.nn.Module:
         """A new model. With `seed`, its weights are the same every time and on every device."""
-        return self._runtime().build(self, device, seed)
-
-    def __str__(self) -> str:
-        return shape_table(self)
+        return self._backend().build(self, device, seed)
 
     def __repr__(self) -> str:
-        return str(self)
+        return shape_table(self)
 
     def _repr_html_(self) -> str:
         return shape_html(self)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Plan:
+    def __deepcopy__(self, memo: object) -> Plan:
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self.request, self.registry, self._runtime)
+    def __reduce__(self) -> tuple[object, ...]:
+        return resolved, (self.request, self.registry, self._backend)
 
 
-def _ops_for(request: Request, registry: Registry) -> Registry:
-    if request.stored:
-        return request.stored.registry(registry)
-    return builtin_registry() if request.zoo else registry
+def question(
+    request: Request,
+    registry: Registry,
+    backend: Callable[[], Backend],
+    source: Source | None = None,
+) -> Question:
+    """`source` is the request's text, where that is already parsed."""
+    ops = builtin_registry() if request.zoo else registry
+    return Question(
+        source or Source(request.text, request.file),
+        request.shape,
+        request.stored.catalog(registry) if request.stored else ops,
+        request.dtype,
+        {**request.constants, **request.fixed},
+        lambda instance: backend().measure(instance),
+        request.stored is not None,
+    )
+
+
+def resolved(
+    request: Request,
+    registry: Registry,
+    backend: Callable[[], Backend],
+    source: Source | None = None,
+) -> Plan:
+    """The plan, or an `Error` with every diagnostic."""
+    found = analyze(question(request, registry, backend, source))
+    if found.diagnostics:
+        raise Error(*found.diagnostics)
+    ports, constants = found.ports, found.constants
+    network = found.graph, found.dtype, ports, found.sizes, found.requirements, constants
+    return Plan(*network, request, registry, backend)
+
+
+def from_json(text: str, registry: Registry, backend: Callable[[], Backend]) -> Plan:
+    """The plan that `to_json` wrote. Its ops come from `registry` alone."""
+    from opspec.plan.storage import check_listed, read_request
+
+    request, source = read_request(text)
+    plan = resolved(request, registry, backend, source)
+    check_listed(request, plan.graph)
+    return plan

@@ -7,19 +7,18 @@ import operator
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, SupportsIndex
 
 from attrs import evolve, field, frozen
 
 from opspec.base import resources
 from opspec.base.diagnostics import Error, did_you_mean, error, listing, read_text
 from opspec.base.dtypes import PLAN_DTYPES, dtype_name
+from opspec.base.limits import MAX_DEPTH, MAX_ITEMS
 from opspec.frontend.source import Source
-from opspec.frontend.values import MAX_DEPTH, MAX_ITEMS
 from opspec.infer.contract import run_time_names
-from opspec.spec.format.arguments import brief
+from opspec.spec.format.arguments import brief, whole_number
 from opspec.symbolic.expression import NotationError
 from opspec.symbolic.pattern import Port, Signature, parse_axes
 
@@ -37,7 +36,7 @@ class Request:
     file: str
     shape: Signature
     dtype: str
-    constants: Mapping[str, Any] = field(factory=dict)
+    constants: Mapping[str, object] = field(factory=dict)
     fixed: Mapping[str, int] = field(factory=dict)
     zoo: str | None = None
     stored: StoredOps | None = None
@@ -48,22 +47,14 @@ class Request:
         return tuple([name for name in run_time_names(self.shape) if name not in self.fixed])
 
 
-def fix_sizes(request: Request, sizes: Mapping[str, Any]) -> Request:
+def fix_sizes(request: Request, sizes: Mapping[str, int]) -> Request:
     names = request.sizes
-    for name in sizes:
-        if name not in names:
-            known = f"its run-time sizes are {listing(names)}" if names else "it has none"
-            helps = did_you_mean(name, names) or (known,)
-            raise error("E_NAME", f"the network has no run-time size `{name[:80]}`", None, *helps)
+    if unknown := [name for name in sizes if name not in names]:
+        known = f"its run-time sizes are {listing(names)}" if names else "it has none"
+        helps = did_you_mean(unknown[0], names) or (known,)
+        raise error("E_NAME", f"the network has no run-time size `{unknown[0][:80]}`", None, *helps)
     values = {name: whole_number(name, value) for name, value in sizes.items()}
     return evolve(request, fixed={**request.fixed, **values})
-
-
-def whole_number(name: str, value: Any) -> int:
-    with suppress(TypeError):
-        if not isinstance(value, bool) and (number := operator.index(value)) >= 1:
-            return number
-    raise error("E_ARGUMENT", f"`{name}` must be a whole number from 1 up, not {brief(value)}")
 
 
 def read_source(source: str | os.PathLike[str]) -> Source:
@@ -81,11 +72,11 @@ def read_source(source: str | os.PathLike[str]) -> Source:
 def make_request(
     source: Source,
     shape: str | Signature | None = None,
-    input_shape: Any = None,
-    output_shape: Any = None,
-    input_dtype: Any = None,
-    dtype: Any = "float32",
-    constants: Mapping[str, Any] | None = None,
+    input_shape: object = None,
+    output_shape: object = None,
+    input_dtype: object = None,
+    dtype: object = "float32",
+    constants: Mapping[str, object] | None = None,
 ) -> Request:
     signature = source.contract or _NO_CONTRACT
     try:
@@ -147,7 +138,7 @@ def _merged(ports: tuple[Port, ...], given: list[Port]) -> tuple[Port, ...]:
     return tuple(given)
 
 
-def _reshaped(ports: tuple[Port, ...], shapes: Any, keyword: str) -> tuple[Port, ...]:
+def _reshaped(ports: tuple[Port, ...], shapes: object, keyword: str) -> tuple[Port, ...]:
     if shapes is None:
         return ports
     dtypes = {port.name: port.dtype for port in ports}
@@ -161,7 +152,7 @@ def _reshaped(ports: tuple[Port, ...], shapes: Any, keyword: str) -> tuple[Port,
     return _merged(ports, given)
 
 
-def _by_name(ports: tuple[Port, ...], value: Any, keyword: str) -> Mapping[str, Any]:
+def _by_name(ports: tuple[Port, ...], value: object, keyword: str) -> Mapping[str, object]:
     if isinstance(value, Mapping):
         return value
     if len(ports) > 1:
@@ -170,11 +161,11 @@ def _by_name(ports: tuple[Port, ...], value: Any, keyword: str) -> Mapping[str, 
     return {ports[0].name: value}
 
 
-def _axes(shape: Any, keyword: str) -> list[str]:
-    def axis(size: Any) -> str:
+def _axes(shape: object, keyword: str) -> list[str]:
+    def axis(size: object) -> str:
         if size is None or isinstance(size, str):
             return "?" if size is None else size
-        if isinstance(size, bool):
+        if isinstance(size, bool) or not isinstance(size, SupportsIndex):
             raise TypeError
         return brief(operator.index(size))
 
@@ -189,7 +180,7 @@ def _axes(shape: Any, keyword: str) -> list[str]:
         raise error("E_ARGUMENT", message, None, 'as in ("B", 3, 224, 224)') from None
 
 
-def _retyped(ports: tuple[Port, ...], dtypes: Any) -> tuple[Port, ...]:
+def _retyped(ports: tuple[Port, ...], dtypes: object) -> tuple[Port, ...]:
     if dtypes is None:
         return ports
     names = [port.name for port in ports]
@@ -203,7 +194,7 @@ def _retyped(ports: tuple[Port, ...], dtypes: Any) -> tuple[Port, ...]:
     )
 
 
-def _constant(name: str, value: Any, items: Iterator[int], depth: int = 0) -> Any:
+def _constant(name: str, value: object, items: Iterator[int], depth: int = 0) -> object:
     if next(items) > MAX_ITEMS:
         raise error("E_LIMIT", f"the constants have more than {MAX_ITEMS:,} items")
     if depth > MAX_DEPTH:

@@ -8,21 +8,19 @@ Reading resolves the network again, so stored text gets every check and limit th
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from textwrap import shorten
-from typing import Any
 
 from attrs import asdict, evolve, frozen
 
 from opspec.base.diagnostics import MAX_TEXT_BYTES, Error, error
 from opspec.frontend.source import Source
-from opspec.plan.plan import Plan, Runtime
-from opspec.plan.request import fix_sizes, make_request
+from opspec.ir.graph import Graph
+from opspec.plan.request import Request, fix_sizes, make_request
 from opspec.plan.stored_ops import Origin, StoredOps, digest, first_release
 from opspec.spec.format.arguments import brief
 from opspec.spec.format.forms import Form, Parsed, Record, TableError, TableOf, key
 from opspec.spec.format.model import EMPTY, TEXT, WHOLE
-from opspec.spec.registry import Registry
 from opspec.spec.upgrades import CallForm
 from opspec.symbolic.pattern import Port, Signature
 
@@ -39,7 +37,7 @@ class Stored:
     network: str = key(TEXT, "It is the network's text.")
     shape: Signature = key(Parsed(Signature.parse), "It is the contract in force.")
     dtype: str = key(TEXT, "It is the plan's dtype.")
-    constants: Mapping[str, Any] = key(TableOf(Form()), "It holds the overridden constants.")
+    constants: Mapping[str, object] = key(TableOf(Form()), "It holds the overridden constants.")
     sizes: Mapping[str, int] = key(TableOf(WHOLE), "It holds the fixed run-time sizes.")
     ops: Mapping[str, int] = key(TableOf(WHOLE), "It holds each op's version.")
     zoo: str | None = key(TEXT, "It is the name of the zoo network that this is.", None)
@@ -53,8 +51,8 @@ class Stored:
         return StoredOps(self.ops, self.origins, self.calls)
 
 
-def to_json(plan: Plan) -> str:
-    request, ops = plan.request, StoredOps.of(plan.solution)
+def to_json(request: Request, graph: Graph) -> str:
+    ops = StoredOps.of(graph)
     stored = {
         "format": FORMAT,
         "network": request.text,
@@ -73,8 +71,8 @@ def to_json(plan: Plan) -> str:
     return _within_limit(json.dumps(stored, indent=2))
 
 
-def from_json(text: str, registry: Registry, runtime: Callable[[], Runtime]) -> Plan:
-    """The plan that `to_json` wrote. Its ops come from `registry` alone."""
+def read_request(text: str) -> tuple[Request, Source]:
+    """What `to_json` was given, and its parsed text."""
     stored = parse(text)
     source = Source(stored.network, _NAME)
     written = source.contract or Signature((), ())
@@ -84,12 +82,13 @@ def from_json(text: str, registry: Registry, runtime: Callable[[], Runtime]) -> 
     )
     request = make_request(source, shape, dtype=stored.dtype, constants=stored.constants)
     zoo = stored.zoo or first_release()["networks"].get(digest(stored.network))
-    request = evolve(fix_sizes(request, stored.sizes), zoo=zoo, stored=stored.stored_ops)
-    plan = Plan(request, registry, runtime, source)
-    used = {step.op for step in plan.solution.steps}
-    if unlisted := sorted(op.name for op in used if not stored.stored_ops.name_of(op)):
+    return evolve(fix_sizes(request, stored.sizes), zoo=zoo, stored=stored.stored_ops), source
+
+
+def check_listed(request: Request, graph: Graph) -> None:
+    used, stored = {instance.op for instance in graph.instances()}, request.stored
+    if stored and (unlisted := sorted(op.name for op in used if not stored.name_of(op))):
         raise _malformed(f"`ops` does not give the version of `{unlisted[0]}`")
-    return plan
 
 
 def _stated(record: Origin | CallForm) -> dict[str, object]:

@@ -12,13 +12,13 @@ from attrs import frozen
 
 from opspec.base import resources
 from opspec.base.diagnostics import Diagnostic, Error, listing
-from opspec.ir.instance import Solution
+from opspec.ir.graph import Graph
 from opspec.spec.folders import project_name
 from opspec.spec.format.arguments import brief
 from opspec.spec.format.forms import ListOf, key
 from opspec.spec.format.model import TEXT, Spec, Upgrade
-from opspec.spec.op import Op
-from opspec.spec.registry import Offer, Registry, builtin, builtin_registry
+from opspec.spec.op import Catalog, Op
+from opspec.spec.registry import Offer, Registry, builtin, builtin_registry, registry_of
 from opspec.spec.upgrades import CallForm, pending, reaches_present
 
 BUILT_IN, FOLDER = "built-in", "folder"
@@ -46,8 +46,8 @@ class StoredOps:
     calls: Mapping[str, Mapping[str, CallForm]] | None
 
     @staticmethod
-    def of(solution: Solution) -> StoredOps:
-        used = list(_calls(solution, _NETWORK, set()))
+    def of(graph: Graph) -> StoredOps:
+        used = list(_calls(graph, _NETWORK, set()))
         others = {op.name for _, op in used if not op.is_builtin}
         ops: dict[str, Op] = {}
         calls: dict[str, dict[str, CallForm]] = {_NETWORK: {}}
@@ -75,7 +75,7 @@ class StoredOps:
         name = self.name_of(op)
         return pending(op.spec, self.versions[name], self.origin(name).upgrades) if name else []
 
-    def registry(self, available: Registry) -> Registry:
+    def catalog(self, available: Registry) -> Catalog:
         """The stored ops under their names, reading calls as they were written."""
         found: dict[str, Op] = {}
         diagnostics: list[Diagnostic] = []
@@ -142,7 +142,7 @@ class StoredOps:
         raise Error(Diagnostic("E_SPEC", message, helps=(fix,)))
 
 
-class _AsStored(Registry):
+class _AsStored(Catalog):
     """What the names in one text stand for. Any that was not stored is looked up as usual."""
 
     def __init__(
@@ -154,13 +154,17 @@ class _AsStored(Registry):
     ) -> None:
         self._stored, self._found, self._available, self._forms = stored, found, available, forms
         self._named: dict[str, Op] = {}
-        self.folders, self.broken_packages = available.folders, available.broken_packages
-        self._start(available.offers)
 
     def __getitem__(self, name: str) -> Op:
         if name not in self._named:
             self._named[name] = self._as_written(self._found.get(name) or self._available[name])
         return self._named[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._available)
+
+    def __len__(self) -> int:
+        return len(self._available)
 
     def _as_written(self, op: Op) -> Op:
         form, spec, parts = self._forms.get(op.name), op.spec, op.parts
@@ -180,17 +184,17 @@ def first_release() -> dict[str, dict[str, str]]:
     return tomllib.loads(resources.FIRST_RELEASE.read_text(encoding="utf-8"))
 
 
-def _calls(solution: Solution, caller: str, seen: set[object]) -> Iterator[tuple[str, Op]]:
+def _calls(graph: Graph, caller: str, seen: set[object]) -> Iterator[tuple[str, Op]]:
     """Each op in use, with the text that calls it. A built-in's body is always up to date."""
-    for step in solution.steps:
-        if (caller, step.op) not in seen:
-            seen.add((caller, step.op))
-            yield caller, step.op
-        if step.body and step not in seen:
-            seen.add(step)
-            spec = step.op.spec
+    for instance in graph.instances():
+        if (caller, instance.op) not in seen:
+            seen.add((caller, instance.op))
+            yield caller, instance.op
+        if instance.body and instance not in seen:
+            seen.add(instance)
+            spec = instance.op.spec
             yield from _calls(
-                step.body, "" if spec.has_builtin_body else digest(spec.body or ""), seen
+                instance.body, "" if spec.has_builtin_body else digest(spec.body or ""), seen
             )
 
 
@@ -198,7 +202,7 @@ def _origin(op: Op) -> Origin:
     upgrades = CallForm.of(op.spec).upgrades
     if op.is_builtin:
         return Origin(source=BUILT_IN, upgrades=upgrades)
-    offer = next(offer for offer in op.registry.offers[op.name] if offer.path == op.spec.path)
+    offer = next(offer for offer in registry_of(op).offers[op.name] if offer.path == op.spec.path)
     return Origin(source=_source(offer), digest=_spec_digest(op.spec), upgrades=upgrades)
 
 

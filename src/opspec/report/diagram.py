@@ -14,14 +14,12 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from html import escape
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opspec.base.diagnostics import error
+from opspec.ir.network import ResolvedNetwork
 from opspec.report.outline import Box, Outline
 from opspec.report.table import headline
-
-if TYPE_CHECKING:
-    from opspec.plan.plan import Plan
 
 MAX_BOXES = 1000
 MAX_ROWS_CROSSED = 4000  # by all arrows together; the layout's time grows steeply with this
@@ -49,7 +47,7 @@ svg.opspec:root {{ color: #1f2430 }}
 .opspec polygon, .opspec circle {{ fill: #8590a6 }}"""
 
 
-def svg(plan: Plan, depth: int = 2, fold: bool = True) -> str:
+def svg(plan: ResolvedNetwork, depth: int = 2, fold: bool = True) -> str:
     """The layers to `depth` levels. `fold` draws a run of equal layers once."""
     outline = Outline(plan, depth, fold)
     _check_size(outline)
@@ -69,7 +67,7 @@ def svg(plan: Plan, depth: int = 2, fold: bool = True) -> str:
     return "\n".join(parts)
 
 
-def mermaid(plan: Plan, depth: int = 2, fold: bool = True) -> str:
+def mermaid(plan: ResolvedNetwork, depth: int = 2, fold: bool = True) -> str:
     """The same diagram as `svg`, as the source of a Mermaid flowchart."""
     outline = Outline(plan, depth, fold)
 

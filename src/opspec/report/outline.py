@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 from attrs import asdict, define, field
 
+from opspec.ir.network import ResolvedNetwork
 from opspec.ir.nodes import Node
-from opspec.plan.request import whole_number
 from opspec.report.repeats import run_name, runs
 from opspec.report.table import ports_text, shape_text
-
-if TYPE_CHECKING:
-    from opspec.plan.plan import Plan
+from opspec.spec.format.arguments import whole_number
 
 
 @define
@@ -35,22 +32,23 @@ class Box:
 class Outline:
     """The layers to `depth` levels. `fold` shows a run of equal layers once."""
 
-    def __init__(self, plan: Plan, depth: int, fold: bool) -> None:
+    def __init__(self, plan: ResolvedNetwork, depth: int, fold: bool) -> None:
         self._plan, self._depth, self._fold = plan, whole_number("depth", depth), fold
         self.boxes: list[Box] = []
         self.arrows: list[tuple[str, str]] = []
         self.count = 0
-        root = plan.solution.graph.root
+        root = plan.graph
         makers = {
             root.inputs[name]: self._add(self.boxes, "port", name, shape_text(shape)).id
             for name, shape in plan.input_shapes.items()
         }
-        self._nodes(plan.nodes, root.outputs, makers, self.boxes, 1)
-        for (name, shape), tensor in zip(plan.output_shapes.items(), root.outputs, strict=True):
+        outputs = list(root.outputs.values())
+        self._nodes(plan.nodes, outputs, makers, self.boxes, 1)
+        for (name, shape), tensor in zip(plan.output_shapes.items(), outputs, strict=True):
             port = self._add(self.boxes, "port", name, shape_text(shape))
             self.arrows.append((makers[tensor], port.id))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return {"boxes": [asdict(box) for box in self.boxes], "arrows": self.arrows}
 
     def _add(self, place: list[Box], kind: str, title: str, detail: str = "") -> Box:
@@ -69,12 +67,12 @@ class Outline:
         """`makers` gives the box behind each tensor, and gains those that `nodes` make."""
         for run in runs(nodes, self._plan.weights, kept) if self._fold else [[n] for n in nodes]:
             node = run[0]
-            sources = [makers[tensor] for tensor in node.tensors[0].values()]
-            if node.children and depth < self._depth:
-                inputs, outputs = node.inner_tensors
+            sources = [makers[tensor] for tensor in node.call.inputs]
+            if depth < self._depth and node.body and node.children:
+                inputs, outputs = node.body.inputs.values(), list(node.body.outputs.values())
                 inner = dict(zip(inputs, sources, strict=True))
                 frame = self._add(place, "frame", _title(run))
-                read = [t for child in node.children for t in set(child.tensors[0].values())]
+                read = [t for child in node.children for t in set(child.call.inputs)]
                 for tensor in [tensor for tensor in inputs if read.count(tensor) > 1]:
                     fork = self._add(frame.inside, "fork", "")
                     self.arrows.append((inner[tensor], fork.id))
@@ -86,11 +84,11 @@ class Outline:
                 box = self._add(place, kind, _title(run), ports_text(node.outputs, False))
                 self.arrows += [(source, box.id) for source in dict.fromkeys(sources)]
                 results = [box.id] * len(node.outputs)
-            makers.update(zip(run[-1].tensors[1].values(), results, strict=True))
+            makers.update(zip(run[-1].call.outputs, results, strict=True))
 
 
 def _title(run: Sequence[Node]) -> str:
     node = run[0]
     named = node.name != node.op and not re.fullmatch(r"n\d+", node.name)
-    times = f" \N{MULTIPLICATION SIGN}{len(run)}" * (len(run) > 1)
-    return f"{run_name(run)}: " * named + node.op + times
+    title = f"{run_name(run)}: {node.op}" if named else node.op
+    return f"{title} \N{MULTIPLICATION SIGN}{len(run)}" if len(run) > 1 else title

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 
-from opspec.ir.instance import Weight
 from opspec.ir.nodes import Node
+from opspec.ir.weights import Weight
 
 
 def runs(
@@ -16,7 +16,7 @@ def runs(
 
     `kept` are tensors that something other than `nodes` reads.
     """
-    readers = Counter([*kept, *(t for node in nodes for t in set(node.tensors[0].values()))])
+    readers = Counter([*kept, *(t for node in nodes for t in set(node.call.inputs))])
     found: list[list[Node]] = []
     for node in nodes:
         last = found[-1][-1] if found else None
@@ -33,8 +33,8 @@ def run_name(run: Sequence[Node]) -> str:
 
 def _feeds(first: Node, second: Node, readers: Counter[int]) -> bool:
     """Whether `second` alone reads the outputs of `first`, and otherwise only what `first` does."""
-    given, made = (set(ports.values()) for ports in first.tensors)
-    read = set(second.tensors[0].values())
+    given, made = set(first.call.inputs), set(first.call.outputs)
+    read = set(second.call.inputs)
     return (
         first.op == second.op
         and made <= read <= made | given
@@ -43,6 +43,6 @@ def _feeds(first: Node, second: Node, readers: Counter[int]) -> bool:
 
 
 def _form(node: Node, weights: Mapping[str, Weight]) -> Hashable:
-    steps = [(step.op.name, repr(step.args), step.inputs, step.outputs) for step in node.steps]
+    calls = [(i.op.spec.path, repr(i.args), i.inputs, i.outputs) for i in node.instances]
     own = [weights[key] for key in node.weight_keys]
-    return tuple(steps), tuple([(weight.trainable, bool(weight.tied_to)) for weight in own])
+    return tuple(calls), tuple([(weight.trainable, bool(weight.tied_to)) for weight in own])

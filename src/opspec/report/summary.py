@@ -6,14 +6,14 @@ import json
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TypeAlias
 
 from attrs import asdict, frozen
 
 from opspec.base.diagnostics import listing
-from opspec.ir.instance import Weight
-from opspec.ir.nodes import Node, PlainShape, count_parameters
-from opspec.ir.weights import step_macs, total_macs
+from opspec.ir.network import ResolvedNetwork
+from opspec.ir.nodes import Node, PlainShape
+from opspec.ir.weights import Weight, count_parameters
 from opspec.report.activations import Activations, total_bytes
 from opspec.report.repeats import run_name, runs
 from opspec.report.table import (
@@ -27,9 +27,6 @@ from opspec.report.table import (
 )
 from opspec.symbolic.show import plain
 from opspec.symbolic.size import Dim
-
-if TYPE_CHECKING:
-    from opspec.plan.plan import Plan
 
 # A count, or its formula in the run-time sizes, or `None` where it is unknown.
 Figure: TypeAlias = int | str | None
@@ -75,11 +72,11 @@ class Totals:
 class Summary:
     """What `plan.summary()` gives: `rows` and `totals`, printed as a table."""
 
-    def __init__(self, plan: Plan, depth: int, fold: bool) -> None:
+    def __init__(self, plan: ResolvedNetwork, depth: int, fold: bool) -> None:
         self.plan, self._depth, self._fold = plan, depth, fold
         self.batch = 1 if plan.batch else _fixed_batch(plan)
         self._open = [name for name in plan.sizes if name != plan.batch]
-        self.rows = tuple(self._rows(plan.nodes, plan.solution.graph.root.outputs, 1))
+        self.rows = tuple(self._rows(plan.nodes, list(plan.graph.outputs.values()), 1))
         self.totals = self._totals()
 
     def to_text(self, ascii_only: bool = False) -> str:
@@ -102,7 +99,7 @@ class Summary:
 
     def to_json(self) -> str:
         plan = self.plan
-        data: dict[str, Any] = {
+        data: dict[str, object] = {
             "ok": True,
             "inputs": plan.input_shapes,
             "outputs": plan.output_shapes,
@@ -126,8 +123,7 @@ class Summary:
             "The peak is the weights, the input and the most activations alive at once.",
         ]
         if self.totals.macs is None:
-            leaves = [node.step for node in plan.walk() if node.step and not node.step.body]
-            silent = sorted({step.op.name for step in leaves if step_macs(step) is None})
+            silent = sorted({n.op for n in plan.walk() if n.leaf and n.leaf.macs is None})
             notes.append(f"Multiply-adds are unknown: no `macs` in the spec of {listing(silent)}.")
         if self._open:
             options = " ".join(f"--set {name}=..." for name in self._open)
@@ -166,25 +162,25 @@ class Summary:
                 _count_buffers(own),
                 plain(self.plan.for_one(node.macs_formula)),
             )
-            if depth < self._depth and node.children:
-                yield from self._rows(node.children, node.inner_tensors[1], depth + 1)
+            if depth < self._depth and node.body:
+                yield from self._rows(node.children, list(node.body.outputs.values()), depth + 1)
 
     def _totals(self) -> Totals:
         plan = self.plan
         weights = [weight for weight in plan.weights.values() if not weight.tied_to]
-        parameter_bytes = sum(weight_bytes(weight) for weight in weights if not weight.buffer)
-        buffer_bytes = sum(weight_bytes(weight) for weight in weights if weight.buffer)
+        parameter_bytes = sum(weight.bytes for weight in weights if not weight.buffer)
+        buffer_bytes = sum(weight.bytes for weight in weights if weight.buffer)
         activations = Activations(plan.for_one)
         inputs = plan.for_one(total_bytes(plan.input_types.values()))
         held: Dim = inputs + parameter_bytes + buffer_bytes
-        outputs, peak = activations.total(plan.solution), activations.peak(plan.solution)
+        outputs, peak = activations.total(plan.graph), activations.peak(plan.graph)
         trainable = count_parameters(weight for weight in weights if weight.trainable)
         return Totals(
             plan.parameters,
             trainable,
             plan.parameters - trainable,
             _count_buffers(weights),
-            plain(plan.for_one(total_macs(plan.solution.steps))),
+            plain(plan.for_one(plan.macs_formula)),
             plain(inputs),
             plain(outputs),
             parameter_bytes,
@@ -231,22 +227,16 @@ class Summary:
         ]
 
 
-def weight_bytes(weight: Weight) -> int:
-    size = total_bytes([(weight.shape, weight.dtype)])
-    assert isinstance(size, int)
-    return size
-
-
 def readable_bytes(size: int) -> str:
     units = ("KiB", "MiB", "GiB", "TiB")
     power = min((size.bit_length() - 1) // 10, len(units))
     return f"{size / 1024**power:,.1f} {units[power - 1]}" if power > 0 and size < 2**80 else ""
 
 
-def _fixed_batch(plan: Plan) -> int | None:
+def _fixed_batch(plan: ResolvedNetwork) -> int | None:
     """The value given to the name on the first input's first axis."""
-    port = plan.request.shape.inputs[0]
-    size = plan.input_shapes[port.name][0] if port.axes and port.axes[0].value.name else None
+    name, port = next(iter(plan.ports.items()))
+    size = plan.input_shapes[name][0] if port.axis_names and port.axis_names[0] else None
     return size if isinstance(size, int) else None
 
 
@@ -275,6 +265,6 @@ def _branches(rows: Sequence[Row]) -> list[str]:
     for row in reversed(rows):
         stems = ["│  " if depth in continues else "   " for depth in range(2, row.depth)]
         tip = "├─ " if row.depth in continues else "└─ "
-        branches.append("".join(stems) + tip * (row.depth > 1))
+        branches.append("".join(stems) + (tip if row.depth > 1 else ""))
         continues = {depth for depth in continues if depth < row.depth} | {row.depth}
     return branches[::-1]

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
 
+from opspec.ir.network import ResolvedNetwork
 from opspec.ir.nodes import PlainShape
-
-if TYPE_CHECKING:
-    from opspec.plan.plan import Plan
 
 
 def shape_text(shape: PlainShape) -> str:
@@ -18,10 +15,12 @@ def shape_text(shape: PlainShape) -> str:
 
 def ports_text(shapes: Mapping[str, PlainShape], name_one: bool = True) -> str:
     named = name_one or len(shapes) > 1
-    return ", ".join(f"{name}=" * named + shape_text(shape) for name, shape in shapes.items())
+    return ", ".join(
+        (f"{name}=" if named else "") + shape_text(shape) for name, shape in shapes.items()
+    )
 
 
-def headline(plan: Plan) -> str:
+def headline(plan: ResolvedNetwork) -> str:
     inputs, outputs = ports_text(plan.input_shapes, False), ports_text(plan.output_shapes, False)
     return f"Network: {inputs} -> {outputs}  dtype={plan.dtype}"
 
@@ -66,11 +65,11 @@ def html_table(rows: Sequence[Sequence[str]], caption: str, right: Sequence[int]
     return f"<table>{title}\n<thead>{head}</thead>\n<tbody>\n{body}\n</tbody></table>\n"
 
 
-def csv_table(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
+def csv_table(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
     import csv
     import io
 
-    def inert(value: Any) -> Any:
+    def inert(value: object) -> object:
         """A spreadsheet would run text that starts like a formula."""
         return f"'{value}" if isinstance(value, str) and re.match(r"[-=+@\t\r]", value) else value
 
@@ -80,20 +79,20 @@ def csv_table(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
     return text.getvalue().removesuffix("\n")
 
 
-def shape_rows(plan: Plan) -> Sequence[Sequence[str]]:
+def shape_rows(plan: ResolvedNetwork) -> Sequence[Sequence[str]]:
     return [("index", "name", "operation", "input shapes", "output shapes")] + [
         (str(index), node.name, node.op, ports_text(node.inputs), ports_text(node.outputs))
         for index, node in enumerate(plan.nodes)
     ]
 
 
-def shape_table(plan: Plan) -> str:
+def shape_table(plan: ResolvedNetwork) -> str:
     lines = [headline(plan), *aligned(shape_rows(plan))]
     if plan.conditions:
         lines.append(f"Conditions: {'; '.join(plan.conditions)}")
     return "\n".join(lines)
 
 
-def shape_html(plan: Plan) -> str:
+def shape_html(plan: ResolvedNetwork) -> str:
     conditions = f". Conditions: {'; '.join(plan.conditions)}" if plan.conditions else ""
     return html_table(shape_rows(plan), headline(plan) + conditions)

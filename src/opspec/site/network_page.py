@@ -23,15 +23,10 @@ class NetworkPage:
 
 def network_page(name: str) -> NetworkPage:
     plan = api.resolve(api.zoo(name))
-    source = plan.request.text
+    source = plan.source
     first = source.partition("\n")[0]
     about = first.lstrip("# ") if first.startswith("#") else ""
-    ops, pending, seen = set(), list(plan.solution.steps), set()
-    while pending:  # equal calls share a step, so a deep network costs no more than one layer
-        if (step := pending.pop()) not in seen:
-            seen.add(step)
-            ops.add(step.op.name)
-            pending += step.body.steps if step.body else ()
+    ops = {node.op for node in plan.walk() if node.instance}
     return NetworkPage(
         name, about, source, plan, plan.summary(depth=2, fold=True), tuple(sorted(ops))
     )

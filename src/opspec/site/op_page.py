@@ -11,14 +11,14 @@ from attrs import frozen
 
 from opspec import api
 from opspec.base.diagnostics import Diagnostic, Error
-from opspec.ir.instance import Weight
 from opspec.ir.nodes import Node, PlainShape
+from opspec.ir.weights import Weight
 from opspec.plan.plan import Plan
 from opspec.site import signature
 from opspec.site.markup import Markup, code, joined
 from opspec.spec.format import python
 from opspec.spec.format.model import Example
-from opspec.spec.registry import Registry
+from opspec.spec.registry import Registry, registry_of
 
 
 @frozen
@@ -46,14 +46,14 @@ class Worked:
         """Whether several calls are joined in something other than a chain."""
         if not self.plan or len(self.plan.nodes) < 2:
             return False
-        ports = [node.tensors for node in self.plan.nodes]
-        reads = Counter(tensor for inputs, _ in ports for tensor in inputs.values())
+        ports = [(node.call.inputs, node.call.outputs) for node in self.plan.nodes]
+        reads = Counter(tensor for inputs, _ in ports for tensor in inputs)
         return max(reads.values(), default=0) > 1 or any(len(s) > 1 for p in ports for s in p)
 
 
 class OpPage:
     def __init__(self, name: str, registry: Registry) -> None:
-        self.name, self.registry = name, registry[name].registry
+        self.name, self.registry = name, registry_of(registry[name])
         self.spec = spec = registry[name].spec
         self.builtin = registry.is_builtin(name)
         self.replaces_builtin = registry.replaces_builtin(name)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from opspec.base.diagnostics import error, listing
-from opspec.base.files import replacing
+from opspec.base.files import replacing, require_writable
 
 MANIFEST = ".opspec-files.json"
 _BEING_WRITTEN = "unfinished"
@@ -50,6 +50,8 @@ def write_files(folder: Path, files: Mapping[str, str | bytes], overwrite: bool 
         message = f"will not replace {named}: changed, or not written by `opspec docs`"
         help_text = "move or delete what is in the way; to change a page, override its template"
         raise error("E_ARGUMENT", message, None, help_text)
+    for name in [*changed, *ours.keys() - wanted.keys()]:
+        require_writable(folder / name)
     folder.mkdir(parents=True, exist_ok=True)
     # Listed first, so that a file left half written by a crash is still known to be ours.
     _record(folder, ours | dict.fromkeys(changed, _BEING_WRITTEN))

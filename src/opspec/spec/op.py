@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
 
 from opspec.base.diagnostics import error
 from opspec.spec.format import python
@@ -14,7 +13,6 @@ from opspec.spec.format.arguments import (
     Arguments,
     argument_class,
     is_required,
-    limits,
     validator,
 )
 from opspec.spec.format.checks import check
@@ -23,19 +21,26 @@ from opspec.spec.format.loader import located
 from opspec.spec.format.model import Spec
 from opspec.spec.format.schedule import names_in, schedule
 from opspec.spec.upgrades import CallForm
-from opspec.symbolic.expression import environment
+from opspec.symbolic.expression import applies, namespace
 from opspec.symbolic.pack import Pack
-from opspec.symbolic.scope import Scope
 
-if TYPE_CHECKING:
-    from opspec.spec.registry import Registry
+
+class Catalog(Mapping[str, "Op"]):
+    """The ops that a text may call. A `Registry` is one."""
+
+    # Why some installed packages offer none.
+    broken_packages: tuple[str, ...] = ()
+
+    def wrapping(self, layer: str) -> str | None:
+        """The op to suggest for `nn.<layer>`."""
+        return None
 
 
 class Op:
     """What a registry holds under a name. A call's arguments are a tuple in `names` order."""
 
     def __init__(
-        self, spec: Spec, registry: Registry, parts: Registry, written_as: CallForm | None = None
+        self, spec: Spec, registry: Catalog, parts: Catalog, written_as: CallForm | None = None
     ) -> None:
         """`parts` has the ops that a body calls. `written_as` is for a stored plan's calls."""
         self.written_as, self.is_builtin = written_as, spec.files[0].is_builtin
@@ -45,7 +50,6 @@ class Op:
             self.schedule = schedule(spec)
         except TableError as caught:
             raise located(caught, spec.files) from None
-        self.compiled: Any = None  # the solver keeps its work on this op here
         args = spec.args
         self.names = tuple(args)
         self.validators = tuple(validator(argument) for argument in args.values())
@@ -59,9 +63,6 @@ class Op:
         self.collector = next((self.index[n] for n, a in args.items() if a.type == "sizes"), None)
         self.widths = tuple(self.index[n] for n, a in args.items() if a.binds and a.default is None)
         self.required = tuple(self.index[n] for n, a in args.items() if is_required(a))
-        # How many positional arguments make a whole call.
-        counts = range(len(self.positional) + 1)
-        self.plain_counts = {n for n in counts if {*self.required} <= {*self.positional[:n]}}
         self.defaults = tuple(
             (Pack() if a.variadic else None) if a.default is None else validate(a.default)
             for a, validate in zip(args.values(), self.validators, strict=True)
@@ -71,7 +72,7 @@ class Op:
         self.input_names = frozenset(self.input_dtypes)
         first, *others = spec.shape.inputs
         takes_one = not first.variadic and all(port.optional for port in others)
-        self.lone_port = (first.name,) * takes_one  # the ports of a call with one tensor
+        self.lone_port = (first.name,) if takes_one else ()  # for a call with one tensor
         self.fixed_ranks = {
             port.name: len(port.axes or ())
             for port in spec.shape.inputs
@@ -91,7 +92,7 @@ class Op:
     def Args(self) -> type[Arguments]:
         """The op's frozen attrs class. A bad value raises `E_ARGUMENT`."""
 
-        def convert(name: str, value: Any) -> Any:
+        def convert(name: str, value: object) -> object:
             try:
                 return self.validators[self.index[name]](value)
             except ArgumentError as caught:
@@ -101,7 +102,7 @@ class Op:
         return argument_class(self.name, self.spec.args, convert)
 
     @cached_property
-    def presets(self) -> dict[str, dict[int, Any]]:
+    def presets(self) -> dict[str, dict[int, object]]:
         """Each preset's arguments, by position."""
         return {
             name: {self.index[k]: self.validators[self.index[k]](v) for k, v in values.items()}
@@ -128,17 +129,6 @@ class Op:
         behind = [order.depends[action.subject] for action in order.late if action.subject in names]
         return tuple(sorted(names.union(*behind) & self.value_names))
 
-    @cached_property
-    def sized(self) -> frozenset[int]:
-        """The positions of the whole-number arguments that are sizes, or follow from one."""
-        sizes = {name for port in self.spec.shape.inputs for name in port.variables}
-        return frozenset(
-            self.index[name]
-            for name, arg in self.spec.args.items()
-            if arg.type == "int" and (low := limits(arg)[0]) is not None and low >= 0
-            if arg.binds or not sizes.isdisjoint(self.schedule.depends.get(name, ()))
-        )
-
     def tensor_names(self, ports: Iterable[str]) -> list[str]:
         """A name for each of a call's tensors: those of a variadic port are numbered."""
         shape = self.spec.shape
@@ -147,15 +137,15 @@ class Op:
         }
         return [f"{port}{next(numbers[port])}" if port in numbers else port for port in ports]
 
-    def output_ports(self, args: tuple[Any, ...], most: int = 2**62) -> tuple[str, ...]:
+    def output_ports(self, args: tuple[object, ...], most: int = 2**62) -> tuple[str, ...]:
         """The port of each tensor that a call gives, cut off after `most` for each port."""
         if self._outputs is not None:
             return self._outputs
-        env = environment(Scope()) | dict(zip(self.names, args, strict=True))
+        env = namespace(dict(zip(self.names, args, strict=True)))
         names: list[str] = []
         for port in self.spec.shape.outputs:
             detail = self.spec.ports.get(port.name)
-            if not (detail and detail.when) or detail.when.evaluate(env):
+            if applies(detail.when if detail else None, env):
                 count = detail.count.evaluate(env) if detail and detail.count else 1
                 names += [port.name] * min(count, most)
         return tuple(names)

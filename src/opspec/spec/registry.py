@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from opspec.spec.format import python
 from opspec.spec.format.forms import TableError
 from opspec.spec.format.loader import load, located
 from opspec.spec.format.model import File
-from opspec.spec.op import Op
+from opspec.spec.op import Catalog, Op
 
 _LOADING = threading.RLock()
 
@@ -35,7 +35,7 @@ class Offer:
         return f"{self.path} (of {self.package})" if self.package else str(self.path)
 
 
-class Registry(Mapping[str, Op]):
+class Registry(Catalog):
     """The built-in ops, those of installed packages, and the specs in and below `folders`.
 
     Any other op wins over a built-in of its name. A name that two others have is an error where
@@ -151,11 +151,12 @@ class Registry(Mapping[str, Op]):
 
     def _load(self, path: Path) -> Op:
         spec = load(path.stem, self._read(path), self._base)
-        op = Op(spec, self, builtin_registry() if spec.has_builtin_body else self)
+        parts = builtin_registry() if spec.has_builtin_body else self
+        op = Op(spec, self, parts)
         self._loading.append(spec.name)
         try:
             # A built-in cannot lead back to another's op, so only those are followed.
-            for part in sorted(python.called(spec.body or "") & op.parts.offers.keys()):
+            for part in sorted(python.called(spec.body or "") & parts.offers.keys()):
                 if part in self._loading:
                     circle = " -> ".join([*self._loading[self._loading.index(part) :], part])
                     message = f"composites contain each other: {circle}"
@@ -170,6 +171,12 @@ class Registry(Mapping[str, Op]):
 def builtin(name: str) -> Op:
     """A built-in op, whatever else has its name. Every registry shares these."""
     return builtin_registry()._op_at(_builtin_paths()[name])
+
+
+def registry_of(op: Op) -> Registry:
+    """The registry that loaded an op, in which its examples resolve."""
+    assert isinstance(op.registry, Registry)
+    return op.registry
 
 
 @cache

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from types import CodeType
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from attrs import field, frozen
 
 from opspec.base.diagnostics import did_you_mean
-from opspec.symbolic.condition import negate
+from opspec.symbolic.condition import Truth, negate
 from opspec.symbolic.functions import COMPARISONS, FUNCTIONS, SCOPED_FUNCTIONS
 from opspec.symbolic.pack import Pack, subscript
 from opspec.symbolic.scope import Scope, truth
@@ -152,6 +152,16 @@ def nodes(tree: ast.AST) -> list[ast.AST]:
 def environment(scope: Scope) -> dict[str, Any]:
     """An empty namespace for expressions, which record their needs in `scope`."""
     return {"__builtins__": _BUILTINS, "_scope": scope}
+
+
+def namespace(values: Mapping[str, object]) -> dict[str, object]:
+    """One that holds `values`, for expressions whose needs nobody collects."""
+    return {**values, **environment(Scope())}
+
+
+def applies(when: Expression | None, env: dict[str, object]) -> Truth:
+    """Whether an entry's `when` holds in a namespace. It is open if it depends on an open size."""
+    return True if when is None else truth(eval(when.code, env))
 
 
 def escape(text: str) -> str:

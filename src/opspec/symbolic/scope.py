@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from attrs import define
+from attrs import frozen
 
 from opspec.symbolic.condition import (
     Comparison,
@@ -21,7 +21,7 @@ from opspec.symbolic.pack import each
 from opspec.symbolic.size import Size
 
 
-@define
+@frozen(eq=False)
 class Rule:
     """A line of a spec, as a diagnostic quotes it, and the names that it depends on."""
 
@@ -29,8 +29,7 @@ class Rule:
     names: frozenset[str] = frozenset()
 
 
-@define
-class Need:
+class Need(NamedTuple):
     """A requirement that is broken (`False`) or still open. `template` words the breach."""
 
     truth: Truth

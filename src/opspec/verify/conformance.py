@@ -189,7 +189,7 @@ def _opened(case: Case, most: int) -> Case:
                 if caught.code == "E_SPEC":
                     raise
                 continue
-        conditions = [entry.condition for entry in plan.attempt.conditions]
+        conditions = [entry.condition for entry in plan.requirements]
         symbols: Any = leaves(tuple([shape for shape, _ in plan.input_types.values()]))
         whole = all(wider.sizes[s.name] % s.step == 0 for s in symbols)
         if whole and all(fix(condition, wider.sizes) is True for condition in conditions):

@@ -10,6 +10,7 @@ from opspec.base.diagnostics import Error
 from opspec.plan.plan import Plan
 from opspec.spec.format.model import Example
 from opspec.spec.op import Op
+from opspec.spec.registry import registry_of
 from opspec.symbolic.show import show
 from opspec.verify.cases.case import Case
 from opspec.verify.checks.accepted import check_case, check_runs, devices, laboratory
@@ -20,7 +21,9 @@ _UPDATE = "if the actual value is right, `opspec test --update` writes it"
 
 
 def resolve_example(op: Op, example: Example) -> Plan:
-    return resolve(example.network, shape=example.shape, dtype=example.dtype, registry=op.registry)
+    return resolve(
+        example.network, shape=example.shape, dtype=example.dtype, registry=registry_of(op)
+    )
 
 
 def figures(plan: Plan) -> dict[str, Any]:
@@ -44,7 +47,9 @@ def check_example(op: Op, index: int, example: Example, skipped: set[str]) -> No
             found, sizes = figures(plan), sample_sizes(plan)
         for device in devices():
             check_runs(WatchedModel(spec, plan, sizes, device))
-        cases = [Case.of(n.step, sizes) for n in plan.walk() if n.step and n.step.op is op]
+        cases = [
+            Case.of(n.instance, sizes) for n in plan.walk() if n.instance and n.instance.op is op
+        ]
         if not cases:
             message = f"example {index + 1} never calls `{op.name}`"
             raise Failure("example", spec, ("examples", index, "network"), message)

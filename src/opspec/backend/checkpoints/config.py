@@ -14,11 +14,12 @@ from opspec.backend.checkpoints.keymap import KeyMap, Setting, matcher
 from opspec.backend.checkpoints.wrappers import Bare
 from opspec.backend.model.block import Network
 from opspec.base.diagnostics import Diagnostic, Error, did_you_mean, error, listing
+from opspec.frontend.source import Source
 from opspec.ir.nodes import Node
 
 _ABSENT = object()
 _PLAIN = (bool, int, float, str, tuple)
-_ON_PURPOSE = "if the network is meant to differ, or computes this another way, pass config={}"
+ON_PURPOSE = "if the network is meant to differ, or computes this another way, pass config={}"
 
 
 def value_at(config: Mapping[str, object], key: str) -> object:
@@ -60,7 +61,7 @@ class _Layers:
         return {
             target.id
             for network in self._networks.values()
-            for statement in network.plan.solution.graph.source.statements
+            for statement in Source(network.plan.source).statements
             if isinstance(statement, ast.Assign)
             for target in statement.targets
             if isinstance(target, ast.Name)
@@ -74,10 +75,10 @@ class _Layers:
         pattern, _, argument = target.rpartition(".")
         for path in self._paths(pattern):
             node, live = self._nodes.get(path), vars(self._modules[path]).get(argument)
-            if node and node.step and argument in node.args:
+            if node and node.instance and argument in node.args:
                 planned = node.args[argument]
                 if planned is None:
-                    yield path, node.step.op.spec.args[argument].unset
+                    yield path, node.instance.op.spec.args[argument].unset
                 else:  # a torch layer's own attribute may have been set since it was built
                     yield path, live if type(live) is type(planned) else planned
             elif isinstance(live, _PLAIN):
@@ -102,8 +103,8 @@ def _above(key: str) -> list[str]:
 
 def _ops_of_category(node: Node, category: str) -> Iterator[str]:
     """Each by its name and then its options that are not the default, as in `gelu_tanh`."""
-    if node.step and node.step.op.spec.category == category:
-        op = node.step.op
+    if node.instance and node.instance.op.spec.category == category:
+        op = node.instance.op
         options = [
             (node.args[n], default) for n, default in zip(op.names, op.defaults, strict=True)
         ]
@@ -140,7 +141,7 @@ def compare(
     if found:
         message = f"the weights in {label} are for a network that is set up differently"
         notes = tuple(difference.note for difference in found)
-        helps = (*_advice(found, layers.constants), _ON_PURPOSE)
+        helps = (*_advice(found, layers.constants), ON_PURPOSE)
         raise Error(Diagnostic("E_WEIGHTS", message, notes=notes, helps=helps))
 
 

@@ -14,6 +14,7 @@ from opspec.backend.checkpoints.filling import fill
 from opspec.backend.checkpoints.folding import folded
 from opspec.backend.checkpoints.keymap import KeyMap, is_shipped, read_keymap
 from opspec.backend.checkpoints.matching import Matcher
+from opspec.backend.checkpoints.own_plan import compare_plans
 from opspec.backend.checkpoints.quantised import dequantised
 from opspec.backend.checkpoints.sources import Source, read_checkpoint
 from opspec.backend.checkpoints.wrappers import Bare, spellings
@@ -45,7 +46,9 @@ def load_weights(
     def matcher_for(keys: Collection[str]) -> Matcher:
         return Matcher(bare.slots, given or _own_keymap(bare, keys))
 
-    checkpoint = read_checkpoint(source, revision, config)
+    network = bare.layers[""]
+    plan = network.plan if isinstance(network, Network) else None
+    checkpoint = read_checkpoint(source, revision, config, plan)
     original = state_dict_in(
         checkpoint, entry, lambda keys: any(map(matcher_for(keys).seeks, keys))
     )
@@ -58,6 +61,8 @@ def load_weights(
         compare(matcher.rules, checkpoint.config, bare, left_out, checkpoint.label)
     values, found = matcher.match(stored, raw, skipped)
     found.raise_if_any(checkpoint.label, *advice(found, bare.slots, keymap is not None))
+    if plan and checkpoint.plan and keymap is None:
+        compare_plans(checkpoint.plan, plan, bare.slots.keys() - skipped, checkpoint.label)
     fill(model, bare.state, {k: values[bare.name(k)] for k in bare.state if bare.name(k) in values})
 
 

@@ -13,8 +13,11 @@ from attrs import define
 from torch import Tensor
 
 from opspec.backend.checkpoints import hub, layout
+from opspec.backend.checkpoints.own_plan import plan_in
 from opspec.backend.weights import saved, tensor_file
+from opspec.backend.weights.upgrading import Upgrader
 from opspec.base.diagnostics import error, read_text
+from opspec.plan.plan import Plan
 
 Source = str | os.PathLike[str] | Mapping[str, object]
 
@@ -26,6 +29,7 @@ class Checkpoint:
     label: str
     content: object
     config_source: Source
+    plan: Plan | None = None  # that of a saved model
 
     @cached_property
     def config(self) -> Mapping[str, object]:
@@ -42,15 +46,21 @@ class Checkpoint:
         return config
 
 
-def read_checkpoint(source: Source, revision: str | None, config: Source | None) -> Checkpoint:
+def read_checkpoint(
+    source: Source, revision: str | None, config: Source | None, target: Plan | None
+) -> Checkpoint:
+    """A saved model's weights are upgraded for the ops of `target`."""
     if isinstance(source, Mapping):
         return Checkpoint("the given dict", source, {} if config is None else config)
     path = _located(source, revision)
+    is_told_not_to_compare = config == {}
     if config is None:
         beside = path.parent / layout.CONFIG
         config = beside if beside.exists() else {}
-    content = _read_shards(path) if path.suffix == ".json" else _read_file(path)
-    return Checkpoint(str(source), content, config)
+    if path.suffix == ".json":
+        return Checkpoint(str(source), _read_shards(path), config)
+    content, stored = _read_file(path, target)
+    return Checkpoint(str(source), content, config, None if is_told_not_to_compare else stored)
 
 
 def _located(source: str | os.PathLike[str], revision: str | None) -> Path:
@@ -67,17 +77,20 @@ def _located(source: str | os.PathLike[str], revision: str | None) -> Path:
     return path
 
 
-def _read_file(path: Path) -> object:
+def _read_file(path: Path, target: Plan | None = None) -> tuple[object, Plan | None]:
     if tensor_file.is_pickled(path):
-        return tensor_file.read_pickled(path)
+        return tensor_file.read_pickled(path), None
     views, metadata = tensor_file.read(path)
-    state = saved.read_state(path, metadata)
-    return saved.with_ties(path, views, state) if state else views
+    if (state := saved.read_state(path, metadata)) is None:
+        return views, None
+    weights = saved.with_ties(path, views, state)
+    plan = plan_in(metadata.get(saved.PLAN, ""), target) if target else None
+    return Upgrader(plan, state.changed).weights(weights) if plan else weights, plan
 
 
 def _read_shards(index: Path) -> dict[str, Tensor]:
     places = layout.shards_of(index)
-    shards = {name: _read_file(index.parent / name) for name in dict.fromkeys(places.values())}
+    shards = {name: _read_file(index.parent / name)[0] for name in dict.fromkeys(places.values())}
     found = {}
     for key, name in places.items():
         shard = shards[name]

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from opspec.base.diagnostics import Diagnostic, Error, Label, counted, listing
 from opspec.base.dtypes import dtype_name
-from opspec.explain.blame import span_of
-from opspec.infer.sizes.conditions import EntryCondition
+from opspec.ir.network import Requirement
 from opspec.plan.plan import Plan
 from opspec.symbolic.show import as_python, plain, predicate, show
 from opspec.symbolic.size import Size, Symbol, leaves
@@ -33,7 +32,7 @@ def test_source(plan: Plan) -> str:
             for axis, size in enumerate(shape)
             if isinstance(size, int)
         ]
-    tests += [f"{shape_name(port)}[{axis}] >= 1" for port, axis in _places(plan).values()]
+    tests += [f"{shape_name(port)}[{axis}] >= 1" for port, axis in plan.size_axes.values()]
     return " and ".join([*tests, *(f"({source})" for source in size_needs(plan).values())])
 
 
@@ -43,9 +42,9 @@ def shape_name(port: str) -> str:
 
 def size_needs(plan: Plan) -> dict[str, str]:
     """What run-time axes must meet: the text of each need, and its Python on the `shape_name`s."""
-    places = _places(plan)
+    places = plan.size_axes
     code = {name: f"{shape_name(port)}[{axis}]" for name, (port, axis) in places.items()}
-    needs = {str(entry): as_python(entry.condition, code) for entry in plan.attempt.conditions}
+    needs = {str(entry): as_python(entry.condition, code) for entry in plan.requirements}
     for port, axis in derived_axes(plan):
         size = plan.input_types[port][0][axis]
         source = f"{shape_name(port)}[{axis}] == {as_python(size, code)}"
@@ -55,23 +54,13 @@ def size_needs(plan: Plan) -> dict[str, str]:
 
 def derived_axes(plan: Plan) -> list[tuple[str, int]]:
     """The input axes that follow from others: a size's name met again, or a formula."""
-    places = _places(plan).values()
+    places = plan.size_axes.values()
     return [
         (port, axis)
         for port, (shape, _) in plan.input_types.items()
         for axis, size in enumerate(shape)
         if isinstance(size, Size) and (port, axis) not in places
     ]
-
-
-def _places(plan: Plan) -> dict[str, tuple[str, int]]:
-    """The input axis from which each run-time size is read."""
-    places: dict[str, tuple[str, int]] = {}
-    for port in plan.request.shape.inputs:
-        for position, axis in enumerate(port.axes or ()):
-            if axis.value.name in plan.sizes:
-                places.setdefault(axis.value.name, (port.name, position))
-    return places
 
 
 def _adapts(model: Any, tensor: Tensor) -> bool:
@@ -92,10 +81,12 @@ def _refuse(model: Any, *inputs: Any) -> None:
     given = dict(zip(plan.input_types, inputs, strict=True))
     diagnostics = [p for name, value in given.items() if (p := _wrong_kind(model, name, value))]
     if not diagnostics:
-        sizes = {name: int(given[port].shape[axis]) for name, (port, axis) in _places(plan).items()}
+        sizes = {
+            name: int(given[port].shape[axis]) for name, (port, axis) in plan.size_axes.items()
+        }
         diagnostics = _wrong_sizes(plan, given, sizes) or [
             _broken(plan, entry, sizes)
-            for entry in plan.attempt.conditions
+            for entry in plan.requirements
             if not _value(entry.condition, sizes)
         ]
     raise Error(*diagnostics)
@@ -127,7 +118,7 @@ def _wrong_sizes(plan: Plan, given: dict[str, Tensor], sizes: dict[str, int]) ->
     for name, (shape, _) in plan.input_types.items():
         actual = list(given[name].shape)
         for axis, (size, got) in enumerate(zip(shape, actual, strict=True)):
-            if (name, axis) in _places(plan).values():
+            if (name, axis) in plan.size_axes.values():
                 wanted = None if got >= 1 else "at least 1"
             elif got == (value := _value(size, sizes)):
                 wanted = None
@@ -141,11 +132,11 @@ def _wrong_sizes(plan: Plan, given: dict[str, Tensor], sizes: dict[str, int]) ->
     return diagnostics
 
 
-def _broken(plan: Plan, entry: EntryCondition, sizes: dict[str, int]) -> Diagnostic:
+def _broken(plan: Plan, entry: Requirement, sizes: dict[str, int]) -> Diagnostic:
     names = sorted(leaf.name for leaf in leaves(entry.condition) if isinstance(leaf, Symbol))
-    places = _places(plan)
+    places = plan.size_axes
     found = listing(f"{n} is {sizes[n]} (axis {places[n][1]} of `{places[n][0]}`)" for n in names)
-    span = entry.cause and span_of(plan.attempt.solver, entry.cause.where)
+    span = entry.span
     labels = (Label(span, "needs this"),) if span else ()
     helps: tuple[str, ...] = ()
     if len(names) == 1:
@@ -160,7 +151,7 @@ def _nearest(plan: Plan, name: str, size: int) -> list[int]:
     """The closest values below and above `size` that meet the conditions on that size alone."""
     own = [
         entry.condition
-        for entry in plan.attempt.conditions
+        for entry in plan.requirements
         if {getattr(leaf, "name", "") for leaf in leaves(entry.condition)} == {name}
     ]
     holds = predicate(own, [Symbol(name)])
@@ -175,7 +166,7 @@ def _value(formula: Any, sizes: dict[str, int]) -> Any:
 def _about_input(
     plan: Plan, name: str, message: str, helps: tuple[str, ...] = (), labels: tuple[Label, ...] = ()
 ) -> Diagnostic:
-    span = next(end.span for end in plan.attempt.solver.inputs if end.name == name)
+    span = plan.ports[name].span
     return Diagnostic("E_RUNTIME", message, span, labels, helps=helps)
 
 

@@ -1,4 +1,4 @@
-"""Builds the torch module of one step from its spec's `[torch]` table."""
+"""Builds the torch module of one instance from its spec's `[torch]` table."""
 
 from __future__ import annotations
 
@@ -19,14 +19,13 @@ from opspec.backend.model.drawing import drawing
 from opspec.backend.model.tensors import cast, ties_in
 from opspec.base.diagnostics import error
 from opspec.base.dtypes import COMPUTE, dtype_name
-from opspec.ir.instance import Step, Weight
-from opspec.spec.evaluate.input_formulas import local_sizes
+from opspec.ir.graph import Instance
+from opspec.ir.weights import Weight
 from opspec.spec.format import python
 from opspec.spec.format.arguments import class_name
 from opspec.spec.format.model import Code, Spec
 from opspec.spec.format.python import is_norm_weight
 from opspec.spec.op import Op
-from opspec.symbolic.scope import truth
 from opspec.symbolic.show import as_python, plain
 from opspec.symbolic.size import Symbol, leaves
 
@@ -63,18 +62,18 @@ class OpRecipe:
         return self.base and self.base.__name__, self.prelude, self.forward.code
 
 
-def build_op(step: Step) -> nn.Module:
-    """The step's module, in float32 on the default device."""
-    table = step.op.spec.torch
+def build_op(instance: Instance) -> nn.Module:
+    """The instance's module, in float32 on the default device."""
+    table = instance.op.spec.torch
     assert table
-    scope = dict(_scope(step))
-    with _as_spec_error(step.op.spec):
-        module = _run(step, table.module, scope) if _applies(step, table.module) else None
+    scope = dict(_scope(instance))
+    with _as_spec_error(instance.op.spec):
+        module = _run(instance, table.module, scope) if _applies(instance, table.module) else None
         if table.module and module is not None and not isinstance(module, nn.Module):
             raise TypeError(f"`module` must give an nn.Module, not {type(module).__name__}")
-        if table.forward and _applies(step, table.forward):
+        if table.forward and _applies(instance, table.forward):
             base: Any = None if module is None else type(module)
-            recipe = _recipe(step, base)
+            recipe = _recipe(instance, base)
             if module is None:
                 module = class_for(recipe)()
             else:
@@ -85,30 +84,32 @@ def build_op(step: Step) -> nn.Module:
             raise TypeError("neither `module` nor `forward` applies to these arguments")
         scope["self"] = scope["module"] = module
         for name, code in table.parameters.items():
-            value = _run(step, code, scope) if _applies(step, code) else None
+            value = _run(instance, code, scope) if _applies(instance, code) else None
             module.register_parameter(name, value if value is None else nn.Parameter(value))
         for name, code in table.buffers.items():
-            module.register_buffer(name, _run(step, code, scope) if _applies(step, code) else None)
+            module.register_buffer(
+                name, _run(instance, code, scope) if _applies(instance, code) else None
+            )
         for name, code in table.modules.items():
-            setattr(module, name, _run(step, code, scope) if _applies(step, code) else None)
-        if table.setup and _applies(step, table.setup):
-            members = {name: getattr(module, name) for name in _members(step.op)}
-            _run(step, table.setup, scope | members)
+            setattr(module, name, _run(instance, code, scope) if _applies(instance, code) else None)
+        if table.setup and _applies(instance, table.setup):
+            members = {name: getattr(module, name) for name in _members(instance.op)}
+            _run(instance, table.setup, scope | members)
     return module  # type: ignore[no-any-return]
 
 
-def after_init(step: Step, module: nn.Module) -> None:
+def after_init(instance: Instance, module: nn.Module) -> None:
     """Let the op fit itself to the first values that `init=` or `tie=` gave it."""
-    table = step.op.spec.torch
-    if table and table.after_init and _applies(step, table.after_init):
-        members = {name: getattr(module, name) for name in _members(step.op)}
-        with _as_spec_error(step.op.spec), torch.no_grad():
-            run_code(step, table.after_init.code, {"self": module, "module": module, **members})
+    table = instance.op.spec.torch
+    if table and table.after_init and _applies(instance, table.after_init):
+        members = {name: getattr(module, name) for name in _members(instance.op)}
+        with _as_spec_error(instance.op.spec), torch.no_grad():
+            run_code(instance, table.after_init.code, {"self": module, "module": module, **members})
 
 
-def run_code(step: Step, code: str, names: Mapping[str, object]) -> None:
-    """Run statements of the step's spec, which see its arguments and sizes and `names`."""
-    _run(step, Code(code=code), _scope(step) | dict(names))
+def run_code(instance: Instance, code: str, names: Mapping[str, object]) -> None:
+    """Run statements of the instance's spec, which see its arguments and sizes and `names`."""
+    _run(instance, Code(code=code), _scope(instance) | dict(names))
 
 
 @contextmanager
@@ -128,13 +129,13 @@ def _as_spec_error(spec: Spec) -> Iterator[None]:
         raise error("E_SPEC", message, span) from caught
 
 
-def measure(step: Step) -> dict[str, Weight]:
-    """The step's weights, read from a build that allocates nothing."""
+def measure(instance: Instance) -> dict[str, Weight]:
+    """The instance's weights, read from a build that allocates nothing."""
     with drawing(), torch.device("meta"):
-        module = cast(build_op(step), torch.device("meta"), getattr(torch, step.compute))
+        module = cast(build_op(instance), torch.device("meta"), getattr(torch, instance.compute))
     return {
         key: evolve(
-            weight, norm=weight.norm or is_norm_weight(step.op.spec, key, len(weight.shape))
+            weight, norm=weight.norm or is_norm_weight(instance.op.spec, key, len(weight.shape))
         )
         for key, weight in weights_of(module).items()
     }
@@ -158,15 +159,13 @@ def weights_of(module: nn.Module) -> dict[str, Weight]:
 
 
 @lru_cache(maxsize=4096)
-def _scope(step: Step) -> dict[str, Any]:
-    names = {name: plain(value) for name, value in step.env.items() if name.isidentifier()}
-    return names | {COMPUTE: getattr(torch, step.compute)}
+def _scope(instance: Instance) -> dict[str, Any]:
+    names = {name: plain(value) for name, value in instance.values.items() if name.isidentifier()}
+    return names | {COMPUTE: getattr(torch, instance.compute)}
 
 
-def _applies(step: Step, code: Code | None) -> bool:
-    return code is not None and (
-        code.when is None or truth(code.when.evaluate(step.env)) is not False
-    )
+def _applies(instance: Instance, code: Code | None) -> bool:
+    return code is not None and instance.applies(code.when)
 
 
 @lru_cache(maxsize=4096)
@@ -183,25 +182,25 @@ def _members(op: Op) -> list[str]:
     return [*table.parameters, *table.buffers, *table.modules] if table else []
 
 
-def _run(step: Step, code: Code | None, scope: dict[str, Any]) -> Any:
+def _run(instance: Instance, code: Code | None, scope: dict[str, Any]) -> Any:
     assert code
     names = tuple(sorted(python.names(code.code)[0] & scope.keys()))
-    build = function("build", names, (), _snippet(step.op, code.code), _helpers(step.op))
+    build = function("build", names, (), _snippet(instance.op, code.code), _helpers(instance.op))
     return build(*[scope[name] for name in names])
 
 
 @lru_cache(maxsize=4096)
-def _recipe(step: Step, base: type | None) -> OpRecipe:
-    op = step.op
+def _recipe(instance: Instance, base: type | None) -> OpRecipe:
+    op = instance.op
     assert op.spec.torch and op.spec.torch.forward
     code, ports = op.spec.torch.forward.code, op.spec.shape.inputs
     read = python.names(code)[0] - {port.name for port in ports}
     attributes = {name: name for name in _members(op)} | {"training": "training"}
     attributes[COMPUTE] = "_current_dtype"
     attributes |= {"module": "_module_forward"} if base else {}
-    sizes = step.env
+    sizes = instance.values
     if any(leaves(sizes.get(name)) for name in read):
-        sizes = local_sizes(step)
+        sizes = instance.values_from_inputs
     prelude = []
     for name in sorted(read):
         if name in attributes:
@@ -211,7 +210,7 @@ def _recipe(step: Step, base: type | None) -> OpRecipe:
             symbols = {s.name: s.name for s in leaves(sizes[name]) if isinstance(s, Symbol)}
             prelude.append(f"{name} = {as_python(sizes[name], symbols)}")
     parameters = [f"{'*' * p.variadic}{p.name}{'=None' * p.optional}" for p in ports]
-    given = zip(op.names, step.given_args, op.defaults, strict=True)
+    given = zip(op.names, instance.given_args, op.defaults, strict=True)
     shown = [n for n, value, default in given if value != default or op.spec.args[n].binds]
     return OpRecipe(
         class_name(op.name),
@@ -221,5 +220,5 @@ def _recipe(step: Step, base: type | None) -> OpRecipe:
         tuple(prelude),
         _snippet(op, code),
         _helpers(op),
-        ", ".join(f"{name}={plain(step.env[name])!r}" for name in shown),
+        ", ".join(f"{name}={plain(instance.values[name])!r}" for name in shown),
     )

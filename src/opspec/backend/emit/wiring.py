@@ -10,6 +10,7 @@ from attrs import frozen
 
 from opspec.backend.emit import entry
 from opspec.backend.model.recompute import checkpointed
+from opspec.ir.liveness import dead_after
 
 
 @frozen
@@ -28,6 +29,7 @@ class Wiring:
     """A container's calls. `test` is a network's check of its inputs, as source."""
 
     name: str
+    base: type
     inputs: tuple[str, ...]
     links: tuple[Link, ...]
     outputs: tuple[int, ...]
@@ -38,6 +40,7 @@ class Wiring:
     @staticmethod
     def of(
         name: str,
+        base: type,
         inputs: Mapping[str, int],
         links: Sequence[Link],
         outputs: Sequence[int],
@@ -59,13 +62,18 @@ class Wiring:
         ]
         results = tuple([new[tensor] for tensor in outputs])
         return Wiring(
-            name, tuple(inputs), tuple(renumbered), results, as_tuple or len(results) != 1, test
+            name,
+            base,
+            tuple(inputs),
+            tuple(renumbered),
+            results,
+            as_tuple or len(results) != 1,
+            test,
         )
 
     def source(self) -> str:
         """The `forward` that one would write by hand, which lets go of each dead tensor."""
-        last_use = {t: index for index, link in enumerate(self.links) for t in link.inputs}
-        last_use |= dict.fromkeys(self.outputs, len(self.links))
+        dead = dead_after(self.links, self.outputs)
         names: dict[int | None, str] = {None: "None", **dict(enumerate(self.inputs))}
         parameters = ", ".join(self.inputs)
         lines = ["_layers = self._modules"]
@@ -77,18 +85,14 @@ class Wiring:
         for index, link in enumerate(self.links):
             layer, given = f"_layers[{link.name!r}]", ", ".join(names[t] for t in link.inputs)
             call = f"_checkpoint({layer}, {given})" if link.checkpointed else f"{layer}({given})"
-            done = [
-                names[t]
-                for t in dict.fromkeys(link.inputs)
-                if t is not None and last_use[t] == index
-            ]
+            done = [names[t] for t in dead[index] if t is not None and t in link.inputs]
             spare += done[::-1]
             for tensor in link.outputs:
                 names[tensor] = spare.pop() if spare else f"_{tensor}"
             results = [names[tensor] for tensor in link.outputs]
             lines.append(f"{', '.join(results)}{',' * link.unpacks} = {call}" if results else call)
-            if dead := [name for name in done if name not in results]:
-                lines.append(f"del {', '.join(dead)}")
+            if unused := [name for name in done if name not in results]:
+                lines.append(f"del {', '.join(unused)}")
         returned = ", ".join(names[tensor] for tensor in self.outputs)
         lines.append(
             f"return ({returned}{',' * bool(returned)})" if self.as_tuple else f"return {returned}"
@@ -96,20 +100,18 @@ class Wiring:
         return f"def forward(self, {parameters}):\n" + "".join(f"    {line}\n" for line in lines)
 
     def members(self) -> tuple[str, tuple[type, ...], dict[str, Any]]:
-        from opspec.backend.model.block import Block, Network  # which are built on this module
-
         source, file = self.source(), f"<opspec {self.name} {hash(self) & 0xFFFFFFFF:08x}>"
         linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
         names = {**entry.GLOBALS, "_checkpoint": checkpointed}
         exec(compile(source, file, "exec"), names)
-        return self.name, (Block if self.test is None else Network,), {"forward": names["forward"]}
+        return self.name, (self.base,), {"forward": names["forward"]}
 
     @property
     def behaviour(self) -> Any:
         calls = [(link.name, link.inputs, link.outputs) for link in self.links]
         return calls, self.outputs
 
-    def part(self, start: int, stop: int) -> Wiring:
+    def part(self, start: int, stop: int, base: type) -> Wiring:
         """Some of the calls. They take what they read from before, and give what is used later."""
         links = self.links[start:stop]
         made = [tensor for link in links for tensor in link.outputs]
@@ -119,4 +121,4 @@ class Wiring:
         results = [tensor for tensor in made if tensor in later]
         if sorted(results) == sorted(self.outputs):
             results = list(self.outputs)
-        return Wiring.of("Slice", inputs, links, results)
+        return Wiring.of("Slice", base, inputs, links, results)

@@ -38,7 +38,7 @@ class Block(Generated):
             raise ValueError("a slice of a model cannot skip layers")
         if start >= stop:
             return nn.Identity()
-        part = self._recipe.part(start, stop)
+        part = self._recipe.part(start, stop, Block)
         shared: Block = assemble(part, {link.name: self[link.name] for link in part.links})
         shared.training = self.training
         return shared

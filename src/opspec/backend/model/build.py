@@ -13,11 +13,10 @@ from opspec.backend.emit import entry
 from opspec.backend.emit.op_module import build_op, measure
 from opspec.backend.emit.wiring import Link, Wiring
 from opspec.backend.model import capacity, first_values, tensors
-from opspec.backend.model.block import Network, assemble
+from opspec.backend.model.block import Block, Network, assemble
 from opspec.backend.model.drawing import drawing
 from opspec.ir.nodes import Node
 from opspec.plan.plan import Plan
-from opspec.report.summary import weight_bytes
 from opspec.spec.format.arguments import class_name
 
 __all__ = ["build", "measure", "planned_bytes", "skeleton"]
@@ -43,34 +42,33 @@ def build(plan: Plan, device: Any = None, seed: int | None = None) -> Network:
 
 
 def planned_bytes(plan: Plan) -> int:
-    return sum(weight_bytes(weight) for weight in plan.weights.values() if not weight.tied_to)
+    return sum(weight.bytes for weight in plan.weights.values() if not weight.tied_to)
 
 
 def skeleton(plan: Plan, share: bool = False) -> Network:
     """The plan's modules, untied and with no values. With `share`, equal ones are one object."""
     make: Callable[[Any], nn.Module] = cache(build_op) if share else build_op
     with first_values.undrawn():
-        return _network(plan, lambda node: make(node.step))
+        return _network(plan, lambda node: make(node.instance))
 
 
 def _network(plan: Plan, leaf: Leaf) -> Network:
-    root, test = plan.solution.graph.root, entry.test_source(plan)
-    wiring = Wiring.of("Network", root.inputs, _links(plan.nodes), root.outputs, test=test)
+    root, test = plan.graph, entry.test_source(plan)
+    wiring = Wiring.of(
+        "Network", Network, root.inputs, _links(plan.nodes), [*root.outputs.values()], test=test
+    )
     model: Network = assemble(wiring, {node.name: _module(node, leaf) for node in plan.nodes})
     model.plan, model.compute = plan, getattr(torch, plan.dtype)
     return model
 
 
 def _module(node: Node, leaf: Leaf) -> nn.Module:
-    step = node.step
-    if step and not step.body:
+    if node.body is None:
         return leaf(node)
-    outputs: Sequence[int]
-    if step and step.body:
-        inputs, outputs = step.body.graph.root.inputs, step.body.graph.root.outputs
-    else:
-        inputs, outputs = node.tensors[0], list(node.tensors[1].values())
-    wiring = Wiring.of(class_name(node.op), inputs, _links(node.children), outputs, _unpacks(node))
+    inputs, outputs = node.body.inputs, list(node.body.outputs.values())
+    wiring = Wiring.of(
+        class_name(node.op), Block, inputs, _links(node.children), outputs, _unpacks(node)
+    )
     block: nn.Module = assemble(
         wiring, {child.name: _module(child, leaf) for child in node.children}
     )
@@ -80,16 +78,15 @@ def _module(node: Node, leaf: Leaf) -> nn.Module:
 def _links(nodes: Sequence[Node]) -> list[Link]:
     links = []
     for node in nodes:
-        given, outputs = node.tensors
-        inputs: list[int | None] = list(given.values())
-        if node.step and not node.step.body:
-            for position, port in enumerate(node.step.op.spec.shape.inputs):
-                if port.name not in node.step.ports and position < len(inputs):
+        inputs: list[int | None] = list(node.call.inputs)
+        if node.leaf:
+            for position, port in enumerate(node.leaf.op.spec.shape.inputs):
+                if port.name not in node.leaf.ports and position < len(inputs):
                     inputs.insert(position, None)
-        links.append(Link(node.name, tuple(inputs), tuple(outputs.values()), _unpacks(node)))
+        links.append(Link(node.name, tuple(inputs), node.call.outputs, _unpacks(node)))
     return links
 
 
 def _unpacks(node: Node) -> bool:
-    variadic = node.step and any(port.variadic for port in node.step.op.spec.shape.outputs)
-    return bool(variadic) or len(node.tensors[1]) != 1
+    variadic = node.instance and any(port.variadic for port in node.instance.op.spec.shape.outputs)
+    return bool(variadic) or len(node.call.outputs) != 1

@@ -15,8 +15,8 @@ from opspec.backend.emit.op_module import after_init, build_op
 from opspec.backend.model import tensors
 from opspec.backend.model.drawing import drawing
 from opspec.base.diagnostics import error
-from opspec.ir.instance import Weight
 from opspec.ir.nodes import Node
+from opspec.ir.weights import Weight
 from opspec.plan.plan import Plan
 
 CPU = torch.device("cpu")
@@ -35,7 +35,7 @@ def drawn_leaves(plan: Plan) -> Iterator[tuple[Node, nn.Module]]:
     shared = {*ties, *ties.values()}
     held: list[tuple[Node, nn.Module]] = []
     for node in plan.walk():
-        if node.step and not node.step.body:
+        if node.leaf:
             module = _drawn(node, weights)
             if shared.isdisjoint(node.weight_keys):
                 yield node, module
@@ -48,15 +48,15 @@ def drawn_leaves(plan: Plan) -> Iterator[tuple[Node, nn.Module]]:
         module, name = places[owner]
         tensors.assign(*places[key], operator.attrgetter(name)(module))
     for node, module in held:
-        if node.step and not ties.keys().isdisjoint(node.weight_keys):
-            after_init(node.step, module)
+        if node.instance and not ties.keys().isdisjoint(node.weight_keys):
+            after_init(node.instance, module)
     yield from held
 
 
 def _drawn(node: Node, weights: Mapping[str, Weight]) -> nn.Module:
     """A leaf's module in float32, with the network's `init=` and `trainable=` applied."""
-    assert node.step
-    module = build_op(node.step)
+    assert node.instance
+    module = build_op(node.instance)
     for key in node.weight_keys:
         weight = weights[key]
         if not weight.buffer and (weight.init or not weight.trainable):
@@ -65,7 +65,7 @@ def _drawn(node: Node, weights: Mapping[str, Weight]) -> nn.Module:
             if weight.init and not weight.tied_to:
                 getattr(nn.init, weight.init.function)(parameter, **dict(weight.init.arguments))
     if any(weights[key].init for key in node.weight_keys):
-        after_init(node.step, module)
+        after_init(node.instance, module)
     return module
 
 

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from opspec.base.diagnostics import error, listing
 from opspec.base.dtypes import PLAN_DTYPES
-from opspec.ir.instance import Solution, Step
+from opspec.ir.graph import Graph, Instance
+from opspec.ir.nodes import nodes_of
 from opspec.plan.plan import Plan
-from opspec.symbolic.expression import environment
-from opspec.symbolic.scope import Scope
+from opspec.symbolic.expression import namespace
 from opspec.symbolic.search import UndecidedError, connected, solutions
 from opspec.symbolic.show import predicate
 from opspec.symbolic.size import Atom, Dim, Symbol, leaves, substitute
@@ -30,7 +30,7 @@ def sample_sizes(plan: Plan) -> dict[str, int]:
     Where the conditions allow, the values differ from each other and from 1, because tracing
     takes equal sizes for one size, and a 1 for a constant.
     """
-    conditions = [entry.condition for entry in plan.attempt.conditions]
+    conditions = [entry.condition for entry in plan.requirements]
     shapes = tuple([shape for shape, _ in plan.input_types.values()])
     symbols = {leaf.name: leaf for leaf in leaves(shapes) if isinstance(leaf, Symbol)}
     # A size that is a known multiple stands in the shapes as one, so that condition is met.
@@ -93,50 +93,53 @@ def sample_inputs(
         sizes |= sample_sizes(plan.at(**given) if given else plan)
     generator = torch.Generator().manual_seed(seed)
     inputs = {}
-    for name, tensor in plan.solution.graph.root.inputs.items():
-        shape, dtype = plan.solution.types[tensor]
-        uses = list(_uses(plan.solution, tensor))
+    for name, tensor in plan.graph.inputs.items():
+        shape, dtype = plan.graph.types[tensor]
+        uses = list(_uses(plan.graph, tensor))
         inputs[name] = sample_tensor(fix(shape, sizes), dtype, uses, sizes, generator).to(device)
     return inputs
 
 
-def _uses(solution: Solution, tensor: int) -> Iterator[tuple[Step, str]]:
+def _uses(graph: Graph, tensor: int) -> Iterator[tuple[Instance, str]]:
     """Each port that a tensor reaches, directly or through ops that keep its dtype."""
-    reached, dtype = {tensor}, solution.types[tensor][1]
-    for call, step in zip(solution.graph.calls, solution.steps, strict=True):
+    reached, dtype = {tensor}, graph.types[tensor][1]
+    for node in nodes_of(graph):
+        call = node.call
         for position in [i for i, given in enumerate(call.inputs) if given in reached]:
-            yield step, call.ports[position]
+            if node.instance:
+                yield node.instance, node.instance.ports[position]
             if dtype not in PLAN_DTYPES:
-                reached |= {made for made in call.outputs if solution.types[made][1] == dtype}
-            if step.body:
-                yield from _uses(step.body, list(step.body.graph.root.inputs.values())[position])
+                reached |= {made for made in call.outputs if graph.types[made][1] == dtype}
+            if node.body:
+                yield from _uses(node.body, list(node.body.inputs.values())[position])
 
 
 def sample_tensor(
     shape: tuple[int, ...],
     dtype: str,
-    uses: list[tuple[Step, str]],
+    uses: list[tuple[Instance, str]],
     sizes: Mapping[str, int],
     generator: torch.Generator,
 ) -> Tensor:
     """A tensor on the CPU that suits the ports in `uses`."""
     kind, drawn = getattr(torch, dtype), torch.empty(shape, dtype=torch.float32, device="cpu")
     span = next(
-        (found for step, port in uses if (found := step.op.spec.verify.samples.get(port))), ()
+        (found for instance, port in uses if (found := instance.op.spec.verify.samples.get(port))),
+        (),
     )
     if dtype in PLAN_DTYPES:
         if span:
             return drawn.uniform_(min(span), max(span), generator=generator).to(kind)
         return drawn.normal_(generator=generator).to(kind)
     if dtype == "bool":
-        if shape and any(step.op.spec.verify.padding_mask == port for step, port in uses):
+        if shape and any(instance.op.spec.verify.padding_mask == port for instance, port in uses):
             last = torch.randint(shape[-1], (*shape[:-1], 1), generator=generator, device="cpu")
             return torch.arange(shape[-1], device="cpu") <= last
         return drawn.uniform_(generator=generator) < 0.5
     bounds = [
-        fix(detail.below.evaluate(step.env | environment(Scope())), sizes)
-        for step, port in uses
-        if (detail := step.op.spec.ports.get(port)) and detail.below
+        fix(detail.below.evaluate(namespace(instance.values)), sizes)
+        for instance, port in uses
+        if (detail := instance.op.spec.ports.get(port)) and detail.below
     ]
     limits = torch.iinfo(kind)
     low, high = (0, min(bounds)) if bounds else (1, _DEFAULT_BOUND)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 
 from opspec.backend.emit.entry import derived_axes
 from opspec.backend.model.samples import fix, sample_sizes
-from opspec.ir.weights import total_macs
 from opspec.plan.plan import Plan
 from opspec.symbolic.show import compiled, predicate
 from opspec.symbolic.size import Size, Symbol, leaves
@@ -28,8 +27,8 @@ def trial_sizes(plan: Plan) -> list[Sizes]:
     small = sample_sizes(plan)
     inner = {
         size
-        for solution in {node.solution for node in plan.walk()}
-        for shape, _ in solution.types
+        for graph in {node.graph for node in plan.walk()}
+        for shape, _ in graph.types.values()
         for size in shape
         if isinstance(size, Size)
     }
@@ -48,10 +47,10 @@ def trial_sizes(plan: Plan) -> list[Sizes]:
 def swept_sizes(plan: Plan) -> list[Sizes]:
     """Many sizes, for faults that show at a few: the cheapest, as far as a budget of work goes."""
     symbols = [Symbol(name) for name in plan.sizes]
-    holds = predicate([entry.condition for entry in plan.attempt.conditions], symbols)
-    shapes = [shape for s in {node.solution for node in plan.walk()} for shape, _ in s.types]
+    holds = predicate([entry.condition for entry in plan.requirements], symbols)
+    shapes = [shape for s in {node.graph for node in plan.walk()} for shape, _ in s.types.values()]
     moving = _PER_VALUE * sum(map(math.prod, shapes)) + _PER_WEIGHT * plan.parameters
-    work = compiled((total_macs(plan.solution.steps) or 0) + moving, symbols)
+    work = compiled((plan.macs_formula or 0) + moving, symbols)
     found = {tuple([sizes[name] for name in plan.sizes]) for sizes in _sweep(plan)}
     chosen, spent = [], 0
     for cost, sizes in sorted((work(*sizes), sizes) for sizes in found if holds(*sizes)):
@@ -86,7 +85,7 @@ def refused_shapes(plan: Plan) -> Iterator[list[tuple[int, ...]]]:
     shapes = {name: shape for name, (shape, _) in plan.input_types.items()}
     offsets = [sign * 2**power for power in range(24) for sign in (1, -1)]
     nearby = [small | {name: size + by} for by in offsets for name, size in small.items()]
-    for entry in plan.attempt.conditions:
+    for entry in plan.requirements:
         holds = predicate([entry.condition], symbols)
         for sizes in [s for s in nearby if min(s.values()) > 0 and not holds(*s.values())][:1]:
             broken = [compiled(shape, symbols)(*sizes.values()) for shape in shapes.values()]
@@ -110,7 +109,7 @@ def _moved(
     plan: Plan, sizes: Sizes, names: Iterable[str], candidates: Callable[[int], range]
 ) -> Sizes:
     """Each named size in turn takes its first candidate that meets the conditions, if any does."""
-    conditions = [entry.condition for entry in plan.attempt.conditions]
+    conditions = [entry.condition for entry in plan.requirements]
     holds = predicate(conditions, [Symbol(name) for name in sizes])
     for name in reversed(list(names)):
         options = ({**sizes, name: value} for value in candidates(sizes[name]))

@@ -22,6 +22,7 @@ from opspec.backend.onnx.check_sizes import trial_sizes
 from opspec.backend.onnx.pools import PoolsByBins
 from opspec.backend.weights import tensor_file
 from opspec.base.diagnostics import Error, error
+from opspec.base.files import is_stream
 from opspec.plan.plan import Plan
 
 OPSET = 22  # earlier ones infer the wrong shape for pooling with `ceil_mode`
@@ -35,6 +36,10 @@ def export_onnx(
     for module in ("onnx", "onnxscript", "onnxruntime"):
         optional(module, "onnx", "exporting to ONNX")
     _check_exportable(model)
+    size = sum(tensor.nbytes for tensor in model.state_dict().values())
+    if size > _LARGEST_SINGLE_FILE and is_stream(target):
+        message = f"the model needs a second file for its weights, so it cannot go to {target}"
+        raise error("E_ARGUMENT", message, None, "write it to a file")
     trials = [random_inputs(model, sizes) for sizes in trial_sizes(model.plan)]
     trials += [tuple(example_inputs)] if example_inputs else []
     with (
@@ -45,7 +50,7 @@ def export_onnx(
         # This also refuses wrong examples, before the slow part.
         halves = [out.dtype is torch.float16 for out in outputs_of(model, trials[-1])]
         graph = _translate(model, trials[0], halves, guard)
-        data = _write(graph, scratch, sum(t.nbytes for t in model.state_dict().values()))
+        data = _write(graph, scratch, size)
         try:
             check = Check(scratch, model)
             for inputs in trials:
@@ -127,7 +132,7 @@ def _write(graph: Any, scratch: Path, size: int) -> Path | None:
 
 def _failed(plan: Plan, message: str) -> Error:
     """The error, with what the specs in use say that they cannot do."""
-    specs = {node.op: node.step.op.spec for node in plan.walk() if node.step}
+    specs = {node.op: node.instance.op.spec for node in plan.walk() if node.instance}
     known = [
         f"`{name}` has a known limit: {reason}"
         for name, spec in specs.items()

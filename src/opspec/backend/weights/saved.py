@@ -24,15 +24,14 @@ from opspec.backend.weights.differences import Differences
 from opspec.backend.weights.upgrading import Upgrader
 from opspec.base.diagnostics import Diagnostic, Error, error, listing
 from opspec.base.dtypes import PLAN_DTYPES, dtype_name
-from opspec.plan.plan import Plan, Runtime
-from opspec.plan.storage import from_json
+from opspec.plan.plan import Backend, Plan, from_json
 from opspec.spec.format.forms import ListOf, Record, Scalar, TableError, TableOf, key, keys_of
 from opspec.spec.format.model import EMPTY, TEXT
 from opspec.spec.registry import Registry
 
 FORMAT = 2
 _COMPLEX_PARTS = (torch.float16, torch.float32, torch.float64)
-_VERSION, _PLAN, _STATE = "opspec.format", "opspec.plan", "opspec.state"
+_VERSION, PLAN, _STATE = "opspec.format", "opspec.plan", "opspec.state"
 
 
 @attrs.frozen
@@ -66,7 +65,7 @@ def save(wrapped: nn.Module, path: Any) -> None:
     metadata = {
         "format": "pt",
         _VERSION: str(FORMAT),
-        _PLAN: model.plan.to_json(),
+        PLAN: model.plan.to_json(),
         _STATE: json.dumps({name: getattr(state, name) for name in keys_of(State)}),
     }
     plain = _storable({k: tensor for k, tensor in weights.items() if k not in state.ties})
@@ -111,7 +110,7 @@ def _storable(weights: Mapping[str, Any]) -> dict[str, Tensor]:
 def load(
     path: Any,
     registry: Registry,
-    runtime: Callable[[], Runtime],
+    backend: Callable[[], Backend],
     device: Any,
     edit: Callable[[Network], object] | None,
 ) -> Network:
@@ -121,7 +120,7 @@ def load(
     if state is None:
         message = f"{source} holds weights but no plan, so `opspec.save` did not write it"
         raise error("E_WEIGHTS", message, None, "build the model, then use `opspec.load_weights`")
-    plan = from_json(metadata.get(_PLAN, ""), registry, runtime)
+    plan = from_json(metadata.get(PLAN, ""), registry, backend)
     stored, state = _upgraded(source, plan, with_ties(source, views, state), state)
     views = {name: tensor for name, tensor in stored.items() if name not in state.ties}
     if state.changed and edit is None:

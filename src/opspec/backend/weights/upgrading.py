@@ -24,7 +24,7 @@ class Upgrader:
         self.layers: list[tuple[Node, list[Upgrade]]] = [
             (node, upgrades)
             for node in plan.walk()
-            if stored and node.step and (upgrades := stored.weight_upgrades(node.step.op))
+            if stored and node.instance and (upgrades := stored.weight_upgrades(node.instance.op))
             if not f"{node.path}.".startswith(prefixes)
         ]
 
@@ -49,14 +49,14 @@ class Upgrader:
 
 
 def _next_version(node: Node, upgrade: Upgrade, stored: dict[str, Tensor]) -> dict[str, Tensor]:
-    assert node.step
+    assert node.instance
     weights = {renamed(key, [upgrade]): tensor for key, tensor in stored.items()}
     if upgrade.weights is None:
         return weights
     weights = {key: tensor.clone() for key, tensor in weights.items()}  # some are tied, or mapped
     try:
         with torch.no_grad():
-            run_code(node.step, upgrade.weights, {"weights": weights})
+            run_code(node.instance, upgrade.weights, {"weights": weights})
         if wrong := [key for key, value in weights.items() if not isinstance(value, Tensor)]:
             raise TypeError(f"`{wrong[0]}` is not a tensor")
     except Exception as caught:
@@ -64,5 +64,5 @@ def _next_version(node: Node, upgrade: Upgrade, stored: dict[str, Tensor]) -> di
             f"cannot upgrade the weights of `{node.path}` from {upgrade.identity}: "
             f"{type(caught).__name__}: {caught}"
         )
-        raise error("E_SPEC", message, node.step.op.spec.find(upgrade.weights)) from caught
+        raise error("E_SPEC", message, node.instance.op.spec.find(upgrade.weights)) from caught
     return weights

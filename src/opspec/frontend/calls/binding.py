@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from opspec.base.diagnostics import counted, did_you_mean, listing
-from opspec.frontend.blanks import Blank
 from opspec.frontend.values import Broken, Tensor, TextError
 from opspec.spec.format.arguments import CALL_OPTIONS, PRESET_KEYWORD, ArgumentError, brief
 from opspec.spec.op import Op
 from opspec.spec.upgrades import CallForm, UpgradeError, upgraded_call
 
+_TENSORS_FIRST = "tensors come before the other arguments"
 # A value, and the text that gave it.
-Given: TypeAlias = tuple[Any, ast.AST]
+Given: TypeAlias = tuple[object, ast.AST]
 Report: TypeAlias = Callable[[TextError | None], None]
 
 
@@ -33,12 +33,12 @@ def bind_ports(
     ports: list[str] = []
     bound: list[Tensor] = []
     for port in inputs:
-        taken: list[Any] = []
+        taken: list[Tensor] = []
         if port.name in named:
             value, node = named.pop(port.name)
-            if value is not None or not port.optional:
-                taken = list(value) if port.variadic and isinstance(value, tuple) else [value]
-            if not all(isinstance(item, Tensor) for item in taken):
+            items = value if port.variadic and isinstance(value, tuple) else (value,)
+            taken = [item for item in items if isinstance(item, Tensor)]
+            if len(taken) < len(items) and not (value is None and port.optional):
                 message = f"{op.name}: `{port.name}` must be a tensor, not {brief(value)}"
                 raise TextError("E_ARGUMENT", node, message)
         else:
@@ -56,71 +56,59 @@ def bind_ports(
 
 def bind_arguments(
     op: Op, site: ast.AST, values: list[Given], named: dict[str, Given], report: Report
-) -> tuple[Any, ...] | None:
+) -> tuple[object, ...] | None:
     """The call's arguments in the op's order, or `None` after reporting every mistake."""
-    if not named and len(values) in op.plain_counts:
-        if not values:
-            return op.defaults
-        args = list(op.defaults)
-        try:
-            for place, (value, _) in zip(op.positional, values, strict=False):
-                args[place] = op.validators[place](value)
-            return tuple(args)
-        except ArgumentError:
-            pass  # worded below, with any others
-    diagnostics: list[TextError | None] = []
+    errors: list[TextError | None] = []
     given = dict(zip(op.positional, values, strict=False)) if values else {}
     if len(values) > len(op.positional):
         rest = values[len(op.positional) :]
         if op.variadic is None:
-            diagnostics.append(_too_many(op, rest[0]))
+            errors.append(_too_many(op, rest[0]))
         elif any(type(value) is Broken for value, _ in rest):
-            diagnostics.append(None)
+            errors.append(None)
         else:
             whole = len(rest) == 1 and isinstance(rest[0][0], tuple)
             given[op.variadic] = rest[0] if whole else (tuple([v for v, _ in rest]), site)
     if op.collector is not None:
         others = {key: named.pop(key)[0] for key in list(named) if key not in op.index}
         if Broken in map(type, others.values()):
-            diagnostics.append(None)
+            errors.append(None)
         elif others:
             given[op.collector] = others, site
     for keyword, item in named.items():
         index = op.index.get(keyword)
         if index is None:
             if keyword != PRESET_KEYWORD or not op.spec.presets:
-                diagnostics.append(_unknown_keyword(op, keyword, item[1]))
+                errors.append(_unknown_keyword(op, keyword, item[1]))
         elif index in given:
             message = f"{op.name}: `{op.names[index]}` is given twice"
-            diagnostics.append(TextError("E_ARGUMENT", item[1], message))
+            errors.append(TextError("E_ARGUMENT", item[1], message))
         else:
             given[index] = item
     args = list(op.defaults)
-    preset: dict[int, Any] = {}
+    preset: dict[int, object] = {}
     if PRESET_KEYWORD in named and op.spec.presets:
-        preset = _preset(op, named[PRESET_KEYWORD], given, diagnostics)
+        preset = _preset(op, named[PRESET_KEYWORD], given, errors)
         for index, value in preset.items():
             args[index] = value
-    if (
-        op.required and not diagnostics
-    ):  # an unknown keyword is most often the missing one, misspelt
+    if op.required and not errors:  # an unknown keyword is most often the missing one, misspelt
         missing = [op.names[i] for i in op.required if i not in given and i not in preset]
         if missing:
             message = f"{op.name} needs {listing(f'`{name}`' for name in missing)}"
-            diagnostics.append(TextError("E_ARGUMENT", site, message, f"the call is {usage(op)}"))
+            errors.append(TextError("E_ARGUMENT", site, message, f"the call is {usage(op)}"))
     for index, (value, node) in given.items():
         if value is args[index] and value is not None:
             continue
         try:
-            args[index] = value if type(value) is Blank else op.validators[index](value)
+            args[index] = op.validators[index](value)
         except ArgumentError as caught:
             message = f"{op.name}: `{op.names[index]}` {caught}"
-            helps = ("tensors come before the other arguments",) * isinstance(value, Tensor)
-            refusal = TextError("E_ARGUMENT", node, message, *caught.helps, *helps)
-            diagnostics.append(None if type(value) is Broken else refusal)
-    for problem_found in diagnostics:
-        report(problem_found)
-    return None if diagnostics else tuple(args)
+            helps = [_TENSORS_FIRST] if isinstance(value, Tensor) else []
+            mistake = TextError("E_ARGUMENT", node, message, *caught.helps, *helps)
+            errors.append(None if type(value) is Broken else mistake)
+    for found in errors:
+        report(found)
+    return None if errors else tuple(args)
 
 
 def as_now_written(
@@ -141,24 +129,25 @@ def usage(op: Op) -> str:
     parts = [op.names[index] for index in op.positional]
     parts += [] if op.variadic is None else [f"*{op.names[op.variadic]}"]
     parts += [f"{op.names[index]}=..." for index in op.required if index not in op.positional]
-    return f"{op.name}({', '.join(parts + ['...'] * (len(parts) < len(op.names)))})"
+    parts += ["..."] if len(parts) < len(op.names) else []
+    return f"{op.name}({', '.join(parts)})"
 
 
 def _preset(
-    op: Op, choice: Given, given: dict[int, Given], diagnostics: list[TextError | None]
-) -> dict[int, Any]:
+    op: Op, choice: Given, given: dict[int, Given], errors: list[TextError | None]
+) -> dict[int, object]:
     """The preset's arguments. Adds to `problems` each that the call gives another value."""
     name, node = choice
     if not isinstance(name, str) or name not in op.presets:
         message = f"{op.name}: `{PRESET_KEYWORD}` must be {listing(map(repr, op.presets), 'or')}"
-        diagnostics.append(None if type(name) is Broken else TextError("E_ARGUMENT", node, message))
+        errors.append(None if type(name) is Broken else TextError("E_ARGUMENT", node, message))
         return {}
     for keyword, value in op.spec.presets[name].items():
         if op.index[keyword] in given:
             own, place = given[op.index[keyword]]
             if own != value and not (isinstance(own, tuple) and all(n == value for n in own)):
                 message = f"{op.name}: {name!r} sets `{keyword}` to {value}, not {brief(own)}"
-                diagnostics.append(TextError("E_ARGUMENT", place, message, "leave one of them out"))
+                errors.append(TextError("E_ARGUMENT", place, message, "leave one of them out"))
     return op.presets[name]
 
 
@@ -168,7 +157,7 @@ def _wrong_count(op: Op, site: ast.AST, count: int) -> TextError:
     if inputs[-1].variadic:
         wanted = f"at least {counted(len(inputs) - 1 + (detail.min if detail else 1), 'tensor')}"
     else:
-        wanted = listing(f"`{port.name}`" + " (optional)" * port.optional for port in inputs)
+        wanted = listing(f"`{p.name}` (optional)" if p.optional else f"`{p.name}`" for p in inputs)
     message = f"{op.name} takes {wanted}, but got {counted(count, 'tensor')}"
     return TextError("E_ARGUMENT", site, message, "pass every input tensor, before the arguments")
 
@@ -179,7 +168,7 @@ def _too_many(op: Op, extra: Given) -> TextError | None:
     keywords = [name for index, name in enumerate(op.names) if index not in op.positional]
     helps = [f"the call is {usage(op)}"]
     if isinstance(extra[0], Tensor):
-        helps = ["tensors come before the other arguments"]
+        helps = [_TENSORS_FIRST]
     elif keywords:
         helps.append(f"give the others by keyword: {listing(keywords)}")
     message = f"{op.name} takes {counted(len(op.positional), 'positional argument')}"
@@ -188,7 +177,7 @@ def _too_many(op: Op, extra: Given) -> TextError | None:
 
 def _unknown_keyword(op: Op, keyword: str, node: ast.AST) -> TextError:
     known = [*op.index, *(port.name for port in op.spec.shape.inputs[1:])]
-    known += [PRESET_KEYWORD] * bool(op.spec.presets)
+    known += [PRESET_KEYWORD] if op.spec.presets else []
     helps = did_you_mean(keyword, [*known, *CALL_OPTIONS]) or (
         f"its arguments are {listing(known)}" if known else "it takes none",
     )

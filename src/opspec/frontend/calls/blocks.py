@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from typing import Any
 
 from opspec.base.diagnostics import counted, did_you_mean
 from opspec.frontend.calls.binding import Given
@@ -21,7 +20,7 @@ from opspec.spec.format.arguments import CALL_OPTIONS
 
 
 def define_block(
-    node: ast.FunctionDef, outer: Variables, value: Callable[[ast.expr], Any]
+    node: ast.FunctionDef, outer: Variables, value: Callable[[ast.expr], object]
 ) -> Block:
     declared = node.args
     if node.decorator_list or declared.vararg or declared.kwarg or declared.posonlyargs:
@@ -57,23 +56,23 @@ def bind_parameters(
     if implicit:
         given.insert(0, current(site))
 
-    def refusal(node: ast.AST, message: str, *helps: str) -> TextError:
+    def mistake(node: ast.AST, message: str, *helps: str) -> TextError:
         usage = f"it is defined as {name}({', '.join(parameters)})"
         usage += f", and `{positional[0]}` takes the current tensor" if implicit else ""
         return TextError("E_ARGUMENT", node, f"block `{name}` {message}", *helps or [usage])
 
     if len(given) > len(positional):
-        raise refusal(site, f"takes {counted(len(positional), 'value')}, not {len(given)}")
+        raise mistake(site, f"takes {counted(len(positional), 'value')}, not {len(given)}")
     variables = Variables(block.outer)
     variables.update(zip(positional, given, strict=False))
     for keyword, (_, node) in named.items():
         if keyword in variables:
-            raise refusal(node, f"is given `{keyword}` twice")
+            raise mistake(node, f"is given `{keyword}` twice")
         if keyword not in parameters:
-            raise refusal(node, f"has no parameter `{keyword}`", *did_you_mean(keyword, parameters))
+            raise mistake(node, f"has no parameter `{keyword}`", *did_you_mean(keyword, parameters))
     for parameter in parameters[len(given) :]:
         if parameter not in named and parameter not in block.defaults:
-            raise refusal(site, f"needs `{parameter}`")
+            raise mistake(site, f"needs `{parameter}`")
         variables[parameter] = (
             named[parameter][0] if parameter in named else block.defaults[parameter]
         )

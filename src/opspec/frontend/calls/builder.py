@@ -3,31 +3,29 @@
 from __future__ import annotations
 
 import ast
-from typing import Any
 
 from opspec.base.diagnostics import Diagnostic
+from opspec.base.limits import MAX_DIAGNOSTICS, MAX_NODES
 from opspec.frontend.calls.binding import Given, as_now_written, bind_arguments, bind_ports
-from opspec.frontend.calls.options import node_name, weight_options
-from opspec.frontend.graph import Call, Group, Options, Trail, diagnose
+from opspec.frontend.calls.options import Options, node_name, weight_options
+from opspec.frontend.draft import DraftBlock, DraftCall, Trail, diagnose
 from opspec.frontend.source import Source
-from opspec.frontend.values import MAX_NODES, Broken, FollowOnError, LimitError, Tensor, TextError
+from opspec.frontend.values import Broken, FollowOnError, LimitError, Tensor, TextError
 from opspec.spec.format.arguments import CALL_OPTIONS
-from opspec.spec.op import Op
-from opspec.spec.registry import Registry
+from opspec.spec.op import Catalog, Op
 
-_MAX_PROBLEMS = 50
 _MAX_TENSORS = 2 * MAX_NODES
 _OPTIONS = frozenset(CALL_OPTIONS)
 
 
 class Builder:
-    def __init__(self, source: Source, registry: Registry) -> None:
+    def __init__(self, source: Source, registry: Catalog) -> None:
         self.source, self.registry = source, registry
-        self.calls: list[Call] = []
-        self.group = self.root = Group("", "")
+        self.calls: list[DraftCall] = []
+        self.block = self.root = DraftBlock("", ast.Pass())
         self.tensors = 0
         self.current: Tensor | None = None
-        self.trail: Trail = None
+        self.trail: Trail | None = None
         self.iterations: tuple[int, ...] = ()
         self.has_options = False
         self.diagnostics: dict[tuple[ast.AST | None, str], Diagnostic] = {}
@@ -36,22 +34,23 @@ class Builder:
         self.tensors += 1
         return Tensor(self.tensors - 1)
 
-    def report(self, refusal: TextError | None) -> None:
+    def report(self, mistake: TextError | None) -> None:
         """Keep a mistake, once for its place however often a loop or a block comes by."""
-        if refusal is None or (refusal.node, refusal.code) in self.diagnostics:
+        if mistake is None or (mistake.node, mistake.code) in self.diagnostics:
             return
-        self.diagnostics[refusal.node, refusal.code] = diagnose(
-            self.source, refusal.node, self.trail, refusal.code, str(refusal), refusal.helps
+        self.diagnostics[mistake.node, mistake.code] = diagnose(
+            self.source, mistake.node, self.trail, mistake.code, str(mistake), mistake.helps
         )
-        if len(self.diagnostics) >= _MAX_PROBLEMS:
-            raise LimitError(refusal.node, f"stopped after {_MAX_PROBLEMS} mistakes")
+        if len(self.diagnostics) >= MAX_DIAGNOSTICS:
+            raise LimitError(mistake.node, f"stopped after {MAX_DIAGNOSTICS} mistakes")
 
     def broken(self, site: ast.AST, inputs: list[Tensor]) -> Broken:
         """A stand-in for a refused call's result, so that what follows is still checked."""
         self._check_room(site)
         result = Broken(self.new_tensor().number, bool(inputs))
         numbers = tuple(tensor.number for tensor in inputs)
-        self.calls.append(Call(None, (), (), numbers, (result.number,), "", site, self.trail))
+        call = DraftCall(len(self.calls), None, (), (), numbers, (result.number,), site, self.trail)
+        self.calls.append(call)
         return result
 
     def take_current(self, site: ast.AST) -> Tensor:
@@ -80,16 +79,14 @@ class Builder:
             if given:
                 options = weight_options(site, {key: item[0] for key, item in given.items()})
                 self.has_options = True
-        except TextError as refusal:
-            self.report(refusal)
+        except TextError as mistake:
+            self.report(mistake)
         return name, options
 
-    def add_member(self, site: ast.AST, name: str, member: int | Group) -> str:
-        members = self.group.members
+    def add_member(self, site: ast.AST, name: str, member: DraftCall | DraftBlock) -> None:
+        members = self.block.members
         if name in members:
-            first = members[name]
-            place = self.calls[first].site if isinstance(first, int) else first.site
-            line = self.source.span(place or site).line
+            line = self.source.span(members[name].site).line
             message = f"the node on line {line} already has the name `{name}`"
             self.report(TextError("E_NAME", site, message, "give one of them another name"))
             name = ""
@@ -98,7 +95,6 @@ class Builder:
             while (name := f"n{number}") in members:
                 number += 1
         members[name] = member
-        return name
 
     def call(
         self,
@@ -107,7 +103,7 @@ class Builder:
         tensors: list[Tensor],
         values: list[Given],
         named: dict[str, Given],
-    ) -> Any:
+    ) -> Tensor | tuple[Tensor, ...]:
         """Add a call of `op`, and give its result: one tensor, or a tuple of them."""
         plain = not named or _OPTIONS.isdisjoint(named)
         name, options = ("", None) if plain else self.take_options(site, named)
@@ -122,10 +118,12 @@ class Builder:
         self.tensors += 1 if op.gives_one else len(op.output_ports(args, _MAX_TENSORS + 1))
         if self.tensors > MAX_NODES:
             self._check_room(site)
-        inputs = (tensors[0].number,) if len(tensors) == 1 else tuple([t.number for t in tensors])
-        name = self.add_member(site, name, len(self.calls))
-        outputs = (first,) if op.gives_one else tuple(range(first, self.tensors))
-        self.calls.append(Call(op, args, ports, inputs, outputs, name, site, self.trail, options))
+        inputs, outputs = tuple([t.number for t in tensors]), tuple(range(first, self.tensors))
+        call = DraftCall(
+            len(self.calls), op, args, ports, inputs, outputs, site, self.trail, options
+        )
+        self.add_member(site, name, call)
+        self.calls.append(call)
         if op.gives_one or (len(outputs) == 1 and not op.spec.shape.outputs[0].variadic):
             self.current = Tensor(first)
             return self.current

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ast
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from opspec.frontend.values import Tensor, TextError
 from opspec.spec.format.arguments import brief
 
 # An op's name, and its arguments by keyword.
-Spelling: TypeAlias = tuple[str, dict[str, Any]]
+Spelling: TypeAlias = tuple[str, dict[str, object]]
 
 _BETWEEN_TENSORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -21,14 +21,14 @@ _BETWEEN_TENSORS: dict[type[ast.AST], str] = {
 _TIMES_NUMBER, _PICK_ONE, _PICK_RANGE, _NEW_AXIS = "scale", "select", "narrow", "unsqueeze"
 
 
-def binary(node: ast.AST, sign: ast.operator, a: Any, b: Any) -> Spelling:
+def binary(node: ast.AST, sign: ast.operator, a: object, b: object) -> Spelling:
     """The op for an operator with at least one tensor."""
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         if type(sign) not in _BETWEEN_TENSORS:
             raise TextError("E_SYNTAX", node, "tensors take only the operators +, -, *, / and @")
         return _BETWEEN_TENSORS[type(sign)], {}
     number = b if isinstance(a, Tensor) else a
-    if type(number) in (int, float):
+    if isinstance(number, int | float) and not isinstance(number, bool):
         if isinstance(sign, ast.Mult):
             return _TIMES_NUMBER, {"factor": number}
         if isinstance(sign, ast.Div) and number is b and number:
@@ -41,7 +41,7 @@ def binary(node: ast.AST, sign: ast.operator, a: Any, b: Any) -> Spelling:
     )
 
 
-def indexing(node: ast.AST, index: Any) -> list[Spelling]:
+def indexing(node: ast.AST, index: object) -> list[Spelling]:
     """The ops for `h[:, 0]`, `h[..., 1:]` and the like, in the order to apply them."""
     entries = index if isinstance(index, tuple) else (index,)
     if entries.count(...) > 1:

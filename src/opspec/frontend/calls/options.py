@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import ast
 import keyword
-from typing import Any
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import TypeGuard, TypeVar
+
+from attrs import frozen
 
 from opspec.base.diagnostics import did_you_mean, listing
-from opspec.frontend.graph import Initializer, Options
 from opspec.frontend.values import TextError
 from opspec.spec.format.arguments import brief
 
-_KAIMING = {"a": 0.0, "mode": "fan_in", "nonlinearity": "leaky_relu"}
-_TRUNCATED = ("trunc_normal_", {"mean": 0.0, "std": 1.0, "a": -2.0, "b": 2.0})
+_T = TypeVar("_T")
+_KAIMING: dict[str, object] = {"a": 0.0, "mode": "fan_in", "nonlinearity": "leaky_relu"}
+_TRUNCATED: tuple[str, dict[str, object]] = (
+    "trunc_normal_",
+    {"mean": 0.0, "std": 1.0, "a": -2.0, "b": 2.0},
+)
 # Each initialiser's function in torch.nn.init, and its arguments in order with their defaults.
-INITIALIZERS: dict[str, tuple[str, dict[str, Any]]] = {
+INITIALIZERS: dict[str, tuple[str, dict[str, object]]] = {
     "zeros": ("zeros_", {}),
     "ones": ("ones_", {}),
     "eye": ("eye_", {}),
@@ -46,7 +53,29 @@ _MODULE_ATTRIBUTES = """
 TAKEN_NAMES = frozenset(_MODULE_ATTRIBUTES.split())
 
 
-def initializer(node: ast.AST, name: str, values: list[Any], named: dict[str, Any]) -> Initializer:
+@frozen
+class Initializer:
+    """One of torch's initialisers, by its name in `torch.nn.init`."""
+
+    function: str
+    arguments: tuple[tuple[str, object], ...]
+
+    def __repr__(self) -> str:
+        return "an initialiser"
+
+
+@frozen
+class Options:
+    """What a call says about its weights. Keys are weights' names, prefixes or globs."""
+
+    init: MappingProxyType[str, Initializer]
+    trainable: MappingProxyType[str, bool]
+    tie: MappingProxyType[str, str]
+
+
+def initializer(
+    node: ast.AST, name: str, values: list[object], named: dict[str, object]
+) -> Initializer:
     function, defaults = INITIALIZERS[name]
     if len(values) > len(defaults):
         raise TextError("E_ARGUMENT", node, f"{name} takes {listing(defaults) or 'no arguments'}")
@@ -65,12 +94,13 @@ def initializer(node: ast.AST, name: str, values: list[Any], named: dict[str, An
             raise TextError(
                 "E_ARGUMENT", node, f"{name}: `{key}` must be {wanted}, not {brief(value)}"
             )
-    if "b" in given and given["a"] >= given["b"]:
+    low, high = given.get("a"), given.get("b")
+    if _is_number(low) and _is_number(high) and low >= high:
         raise TextError("E_ARGUMENT", node, f"{name}: `a` must be less than `b`")
     return Initializer(function, tuple(given.items()))
 
 
-def node_name(node: ast.AST, value: Any) -> str:
+def node_name(node: ast.AST, value: object) -> str:
     if not isinstance(value, str) or not value.isidentifier() or len(value) > 100:
         message = f"`name` must be a word of letters, digits and `_`, not {brief(value)}"
         raise TextError("E_ARGUMENT", node, message)
@@ -81,31 +111,37 @@ def node_name(node: ast.AST, value: Any) -> str:
     return value
 
 
-def weight_options(node: ast.AST, given: dict[str, Any]) -> Options | None:
-    def table(option: str, wanted: str, accepts: Any) -> dict[str, Any]:
+def weight_options(node: ast.AST, given: Mapping[str, object]) -> Options | None:
+    def table(option: str, wanted: str, read: Callable[[object], _T | None]) -> dict[str, _T]:
         value = given.get(option, {})
         entries = value if isinstance(value, dict) else {"*": value}
-        if (option == "tie" and entries is not value) or not all(map(accepts, entries.values())):
+        found = {key: item for key, entry in entries.items() if (item := read(entry)) is not None}
+        if len(found) < len(entries) or (option == "tie" and entries is not value):
             raise TextError("E_ARGUMENT", node, f"`{option}` must be {wanted}")
-        return entries
+        return found
 
-    init = table(
-        "init",
-        'a number, an initialiser or a dict of them, as in {"weight": normal(std=0.02), "bias": 0}',
-        lambda value: isinstance(value, Initializer) or _is_number(value),
-    )
+    example = '{"weight": normal(std=0.02), "bias": 0}'
+    init = table("init", f"a number, an initialiser or a dict of them, as in {example}", _as_init)
     trainable = table(
         "trainable",
         'True, False or a dict of them, as in {"bias": False}',
-        lambda value: isinstance(value, bool),
+        lambda value: value if isinstance(value, bool) else None,
     )
-    tie = table("tie", 'a dict such as {"weight": "table.weight"}', lambda v: isinstance(v, str))
-    init = {
-        key: Initializer("constant_", (("val", value),)) if _is_number(value) else value
-        for key, value in init.items()
-    }
-    return Options(init, trainable, tie) if init or trainable or tie else None
+    tie = table(
+        "tie",
+        'a dict such as {"weight": "table.weight"}',
+        lambda value: value if isinstance(value, str) else None,
+    )
+    if not (init or trainable or tie):
+        return None
+    return Options(MappingProxyType(init), MappingProxyType(trainable), MappingProxyType(tie))
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) < 1e38
+def _as_init(value: object) -> Initializer | None:
+    if _is_number(value):
+        return Initializer("constant_", (("val", value),))
+    return value if isinstance(value, Initializer) else None
+
+
+def _is_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e38

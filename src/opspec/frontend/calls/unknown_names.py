@@ -8,10 +8,10 @@ from collections.abc import Collection
 
 from opspec.base.diagnostics import did_you_mean
 from opspec.frontend.values import TextError
-from opspec.spec.registry import Registry
+from opspec.spec.op import Catalog
 
 
-def unknown_variable(node: ast.Name, visible: Collection[str], ops: Registry) -> TextError:
+def unknown_variable(node: ast.Name, visible: Collection[str], ops: Catalog) -> TextError:
     name = node.id
     if name in ops:
         return TextError("E_NAME", node, f"`{name}` is an op, not a value", f"call it: `{name}()`")
@@ -20,7 +20,7 @@ def unknown_variable(node: ast.Name, visible: Collection[str], ops: Registry) ->
     return TextError("E_NAME", node, f"`{name}` is not defined", *helps)
 
 
-def unknown_op(node: ast.expr, others: Collection[str], ops: Registry) -> TextError:
+def unknown_op(node: ast.expr, others: Collection[str], ops: Catalog) -> TextError:
     """`node` is the called name, or an attribute such as `nn.Linear`."""
     written = ast.unparse(node)[:80]
     name = node.attr if isinstance(node, ast.Attribute) else written
@@ -37,7 +37,7 @@ def unknown_op(node: ast.expr, others: Collection[str], ops: Registry) -> TextEr
     return TextError("E_SYNTAX", node, message, *helps)
 
 
-def _our_spelling(name: str, ops: Registry) -> tuple[str, ...]:
+def _our_spelling(name: str, ops: Catalog) -> tuple[str, ...]:
     """The op that a torch name such as `ReLU`, `Conv2d` or `MaxPool2d` means."""
     squeezed = {op.replace("_", ""): op for op in ops}
     word = name.lower().replace("_", "")

@@ -9,8 +9,7 @@ from collections.abc import Iterable, Mapping
 from attrs import frozen
 
 from opspec.base.diagnostics import listing
-from opspec.infer.fault import worded
-from opspec.infer.sizes.system import Constraint
+from opspec.infer.fault import Cause, worded
 from opspec.infer.solver import Solver
 from opspec.symbolic.condition import (
     Comparison,
@@ -34,7 +33,7 @@ class EntryCondition:
     """A condition, and the constraint of the first call that needs it, if one is known."""
 
     condition: Condition
-    cause: Constraint | None
+    cause: Cause | None
 
     def __str__(self) -> str:
         return show(self.condition)
@@ -72,7 +71,7 @@ def _multiple(truth: Truth) -> tuple[Symbol, int] | None:
 
 
 def entry_conditions(
-    solver: Solver, steps: Mapping[str, int], causes: Mapping[str, Constraint]
+    solver: Solver, steps: Mapping[str, int], causes: Mapping[str, Cause]
 ) -> list[EntryCondition]:
     """The conditions, with the bounds on each size merged. Adds a fault if they make no sense."""
     multiples = [
@@ -80,7 +79,7 @@ def entry_conditions(
         for name, step in steps.items()
         if isinstance(multiple := Symbol(name).size % step, Size)
     ]
-    ends: dict[tuple[Atom, int], tuple[int, Constraint]] = {}
+    ends: dict[tuple[Atom, int], tuple[int, Cause]] = {}
     others: list[EntryCondition] = []
     for truth, constraint in solver.conditions.items():
         assert not isinstance(truth, bool)

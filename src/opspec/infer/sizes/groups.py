@@ -1,21 +1,21 @@
-"""Settles the unknowns that propagation left, one connected group at a time."""
+"""Solves for the unknowns that propagation left, one connected group at a time."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from attrs import define, field
 
-from opspec.infer.sizes.system import Constraint, System
+from opspec.infer.fault import Cause, Site
 from opspec.symbolic.condition import Comparison, Junction, Truth, all_of, any_of
 from opspec.symbolic.scope import Need
 from opspec.symbolic.search import Effort, UndecidedError, connected, solutions
-from opspec.symbolic.size import Dim, Unknown, leaves, unknowns
+from opspec.symbolic.size import Atom, Dim, Unknown, leaves, unknowns
+from opspec.symbolic.system import System
 
-Assignment = dict[Unknown, Dim]
+Assignment = dict[Atom, Dim]
 _MAX_REJECTED = 128
-_PINNED_TRIALS = 64
+_PINNED_VALUES = 64
 
 
 @define
@@ -23,30 +23,30 @@ class Group:
     """Unknowns that constraints join. `found` holds up to two of their solutions."""
 
     unknowns: list[Unknown]
-    constraints: list[Constraint]
+    constraints: list[Cause]
     found: list[Assignment] = field(factory=list)
     undecided: bool = False
     effort: Effort = field(factory=Effort)
 
 
-def open_groups(system: System, together: list[list[Unknown]]) -> list[Group]:
+def open_groups(system: System[Site], together: list[list[Unknown]]) -> list[Group]:
     """The groups of unbound unknowns. Each list in `together` also joins its members."""
     free = [[unknown] for unknown in system.rank if unknown not in system.values]
-    items: list[Any] = [*free, *together, *system.open]
+    items: list[list[Unknown] | Cause] = [*free, *together, *system.open]
 
-    def links(item: Any) -> list[Unknown]:
+    def links(item: list[Unknown] | Cause) -> list[Unknown]:
         return item if isinstance(item, list) else unknowns(item.truth)
 
     groups = []
     for members in connected(items, links):
         present = {unknown for item in members for unknown in links(item)}
-        constraints = [item for item in members if isinstance(item, Constraint)]
+        constraints = [item for item in members if not isinstance(item, list)]
         if present:
             groups.append(Group(sorted(present, key=system.rank.__getitem__), constraints))
     return groups
 
 
-def search(group: Group, system: System, accept: Callable[[Assignment], bool]) -> None:
+def search(group: Group, system: System[Site], accept: Callable[[Assignment], bool]) -> None:
     """Fill in `group.found` with solutions that `accept` also takes."""
     rejected = 0
     try:
@@ -61,7 +61,7 @@ def search(group: Group, system: System, accept: Callable[[Assignment], bool]) -
         group.undecided = True
 
 
-def _candidates(group: Group, system: System) -> Iterator[Assignment]:
+def _candidates(group: Group, system: System[Site]) -> Iterator[Assignment]:
     truths = [_at_every_size(constraint.truth, system) for constraint in group.constraints]
     if any(truth is None for truth in truths):
         yield from _pinned(group, system)
@@ -71,7 +71,7 @@ def _candidates(group: Group, system: System) -> Iterator[Assignment]:
             yield dict(zip(group.unknowns, values, strict=True))
 
 
-def _at_every_size(truth: Truth, system: System) -> Truth | None:
+def _at_every_size(truth: Truth, system: System[Site]) -> Truth | None:
     """The constraint without its run-time sizes, or `None` if an unknown may depend on them."""
     if len(unknowns(truth)) == len(leaves(truth)):
         return truth
@@ -84,18 +84,18 @@ def _at_every_size(truth: Truth, system: System) -> Truth | None:
     return True  # it becomes a condition that the model checks on entry
 
 
-def _pinned(group: Group, system: System) -> Iterator[Assignment]:
+def _pinned(group: Group, system: System[Site]) -> Iterator[Assignment]:
     """Solutions that hold formulas in run-time sizes: fix the last unknowns and propagate."""
-    for value in range(1, _PINNED_TRIALS):
-        trial = System()
-        trial.rank, trial.static = system.rank, set(system.static)
+    for value in range(1, _PINNED_VALUES):
+        pinned = System[None]()
+        pinned.rank, pinned.static = system.rank, set(system.static)
         for constraint in group.constraints:
-            trial.add(Need(constraint.truth, constraint.need.rule, "", ()), None)
+            pinned.add(Need(constraint.truth, constraint.need.rule, "", ()), None)
         for unknown in sorted(group.unknowns, key=system.static.__contains__)[::-1]:
-            if unknown not in trial.values:
-                trial.assign({unknown: value}, [])
+            if unknown not in pinned.values:
+                pinned.assign({unknown: value}, [])
                 value = unknown.low
-        fixed = [trial.values[unknown] for unknown in group.unknowns if unknown in system.static]
-        if not trial.conflicts and not leaves(tuple(fixed)):
-            yield {unknown: trial.values[unknown] for unknown in group.unknowns}
+        fixed = [pinned.values[unknown] for unknown in group.unknowns if unknown in system.static]
+        if not pinned.conflicts and not leaves(tuple(fixed)):
+            yield {unknown: pinned.values[unknown] for unknown in group.unknowns}
     raise UndecidedError

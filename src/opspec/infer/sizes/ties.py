@@ -3,16 +3,10 @@
 from __future__ import annotations
 
 from opspec.base.diagnostics import Error
+from opspec.frontend.draft import DraftCall
 from opspec.infer.solver import TIE, Solver
-from opspec.ir.weights import (
-    Table,
-    declared_weights,
-    present_key,
-    step_weights,
-    tie_targets,
-    ties_of,
-    with_former_keys,
-)
+from opspec.ir.weights import Weights, declared_weights, present_key, tie_targets, with_former_keys
+from opspec.spec.evaluate.evaluator import evaluator_of
 from opspec.symbolic.expression import escape
 from opspec.symbolic.functions import same
 from opspec.symbolic.scope import Need
@@ -21,37 +15,37 @@ from opspec.symbolic.size import Shape, unknowns
 
 def constrain_ties(solver: Solver) -> None:
     """Equate tied weights' shapes. A tie that cannot be followed yet is checked at the end."""
-    ties = list(ties_of(solver.graph))
-    calls = {path: m for path, m in solver.graph.root.walk() if isinstance(m, int)} if ties else {}
+    members = dict(solver.draft.root.walk())
 
-    def lookup(key: str) -> tuple[int, Shape] | None:
+    def lookup(key: str) -> tuple[DraftCall, Shape] | None:
         parts = key.split(".")
         for cut in range(1, len(parts)):
-            if (index := calls.get(".".join(parts[:cut]))) is not None:
-                table = _weights(solver, index)
+            if isinstance(call := members.get(".".join(parts[:cut])), DraftCall):
+                table = _weights(solver, solver.draft.calls[call.index])
                 weight = table.get(present_key(table, ".".join(parts[cut:])))
-                return (index, weight.shape) if weight else None
+                return (solver.draft.calls[call.index], weight.shape) if weight else None
         return None
 
-    for node, path, key, target in ties:
-        mine = lookup(f"{path}.{key}")
-        theirs = next(filter(None, map(lookup, tie_targets(path, target))), None)
-        if mine and not theirs:
-            solver.unfollowed_ties.append((node.site, target, unknowns(mine[1])))
-        elif mine and theirs and unknowns(shapes := (mine[1], theirs[1])):
-            template = (
-                f"`{escape(key)}` is {{0}}, but is tied to `{escape(target)}`, which is {{1}}"
-            )
-            solver.require(Need(same(*shapes), TIE, template, shapes), mine[0])
+    for path, member in members.items():
+        for key, target in member.options.tie.items() if member.options else ():
+            mine = lookup(f"{path}.{key}")
+            theirs = next(filter(None, map(lookup, tie_targets(path, target))), None)
+            if mine and not theirs:
+                span = solver.draft.source.span(member.site)
+                solver.unfollowed_ties.append((span, target, unknowns(mine[1])))
+            elif mine and theirs and unknowns(shapes := (mine[1], theirs[1])):
+                other = f"`{escape(target)}`, which is {{1}}"
+                template = f"`{escape(key)}` is {{0}}, but is tied to {other}"
+                solver.require(Need(same(*shapes), TIE, template, shapes), mine[0])
 
 
-def _weights(solver: Solver, index: int) -> Table:
-    op = solver.graph.calls[index].op
-    if step := solver.steps[index]:
-        return step_weights(step, solver.settings.measure)
-    if op is None or index not in solver.pending:
+def _weights(solver: Solver, call: DraftCall) -> Weights:
+    if instance := solver.instances.get(call.index):
+        return instance.weights
+    if call.op is None or call.index not in solver.pending:
         return {}
     try:
-        return with_former_keys(op, declared_weights(op, solver.pending[index].env, ""))
+        values = evaluator_of(call.op).with_late_values(solver.pending[call.index].sizes)
+        return with_former_keys(call.op, declared_weights(call.op, values, ""))
     except Error:  # a formula that needs numbers, such as one with a float
         return {}

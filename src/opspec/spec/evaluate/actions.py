@@ -13,7 +13,7 @@ from opspec.spec.format.model import Relation
 from opspec.spec.format.schedule import Action, length_of
 from opspec.spec.op import Op
 from opspec.symbolic.condition import equal
-from opspec.symbolic.expression import escape
+from opspec.symbolic.expression import applies, escape
 from opspec.symbolic.functions import all_at_least, same
 from opspec.symbolic.pack import Pack, RankError, each
 from opspec.symbolic.pattern import Port
@@ -258,11 +258,11 @@ def _relation(op: Op, action: Action) -> Run:
         if ev.absent and not ev.absent.isdisjoint(needs):
             return
         ev.scope.rule = rule
-        if when and (applies := truth(eval(when.code, env))) is not True:
-            if applies is not False:
+        if when and (holds := applies(when, env)) is not True:
+            if holds is not False:
                 if target and target not in env:
                     _leave_open(ev, env, target, target in op.schedule.packs, None)
-                ev.scope.under(applies, lambda: check(ev, env))
+                ev.scope.under(holds, lambda: check(ev, env))
         elif assigned and target and target not in env:
             env[target] = eval(assigned.code, env)
         else:

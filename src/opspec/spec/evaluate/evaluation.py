@@ -8,7 +8,7 @@ from typing import Any
 from opspec.symbolic.expression import environment
 from opspec.symbolic.pack import Pack
 from opspec.symbolic.scope import Need, Scope
-from opspec.symbolic.size import LARGEST, Shape, Unknown
+from opspec.symbolic.size import LARGEST, Shape, Size, Unknown
 
 NOTHING_GIVEN: Mapping[str, Any] = {}
 
@@ -29,7 +29,7 @@ class Evaluation:
     """`given` holds sizes that the solver found; `extension` is the length of an open pack."""
 
     __slots__ = (
-        *("absent", "env", "extension", "fresh", "given", "mismatch", "op", "outputs"),
+        *("absent", "env", "extension", "fresh", "given", "rank_error", "op", "outputs"),
         *("owner", "scope"),
     )
 
@@ -42,7 +42,7 @@ class Evaluation:
         self.fresh: dict[str, Any] = {}
         self.outputs: list[Shape] = []
         self.absent: frozenset[str] = frozenset()
-        self.mismatch: str | None = None
+        self.rank_error: str | None = None
 
     @property
     def broken(self) -> list[Need]:
@@ -50,7 +50,7 @@ class Evaluation:
 
     def unknown(
         self, name: str, position: int | None = None, low: int = 1, high: int = LARGEST
-    ) -> Any:
+    ) -> Size:
         suffix = "" if position is None else f"[{position}]"
         slot = Slot(
             f"{self.owner}.{self.op}.{name}{suffix}/{low}/{high}",

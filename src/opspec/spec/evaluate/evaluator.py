@@ -2,36 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
 
-from opspec.base.diagnostics import error
-from opspec.infer.memo import remembered
-from opspec.infer.shortcuts import Shortcuts
-from opspec.spec.evaluate.actions import Run, compile_action, rule_for
+from opspec.base.diagnostics import Error, error
+from opspec.spec.evaluate.actions import compile_action, rule_for
 from opspec.spec.evaluate.evaluation import NOTHING_GIVEN, Evaluation
-from opspec.spec.format.schedule import message_names
 from opspec.spec.op import Op
 from opspec.symbolic.condition import at_least
+from opspec.symbolic.expression import Expression
 from opspec.symbolic.pack import Pack, RankError
-from opspec.symbolic.size import LARGEST, Shape
-
-if TYPE_CHECKING:
-    from opspec.ir.instance import Step
+from opspec.symbolic.size import LARGEST, Dim, Shape
 
 FORMULA_ERRORS = (TypeError, ValueError, ArithmeticError, LookupError, NameError, AttributeError)
 
 
 class OpEvaluator:
-    """An op's compiled actions, and the steps that have been worked out with them."""
+    """An op's scheduled actions, each compiled to a function."""
 
     def __init__(self, op: Op) -> None:
         self.op = op
-        self.actions = _compile(op)
-        self.ranks: dict[Any, Any] = {}
+        self.actions = [compile_action(op, action) for action in op.schedule.actions]
         self.late = [compile_action(op, action) for action in op.schedule.late]
-        self.steps: dict[Any, Step] = {}
-        self.shortcuts = Shortcuts(op, self.evaluate)
         inputs = op.spec.shape.inputs
         self._single = inputs[0].name if len(inputs) == 1 and not inputs[0].variadic else None
         self._no_inputs = dict.fromkeys([port.name for port in inputs])
@@ -50,20 +43,13 @@ class OpEvaluator:
             for port in op.spec.shape.outputs
         }
 
-    @staticmethod
-    def of(op: Op) -> OpEvaluator:
-        if op.compiled is None:
-            op.compiled = OpEvaluator(op)
-        program: OpEvaluator = op.compiled
-        return program
-
     def evaluate(
         self,
-        args: tuple[Any, ...],
+        args: tuple[object, ...],
         ports: tuple[str, ...],
         shapes: Sequence[Shape],
         owner: int = 0,
-        given: Mapping[str, Any] = NOTHING_GIVEN,
+        given: Mapping[str, object] = NOTHING_GIVEN,
         extension: int | None = None,
     ) -> Evaluation:
         """Run the op's relations. Where they cannot finish, the result has no `outputs`."""
@@ -87,35 +73,28 @@ class OpEvaluator:
             else:
                 ev.outputs = [self._output(ev, name, names, i) for i, name in enumerate(names)]
         except RankError as caught:
-            ev.mismatch = str(caught)
+            ev.rank_error = str(caught)
         except FORMULA_ERRORS as caught:
             if not ev.broken:  # after a broken guard, the formulas behind it may fail
-                raise self.fault(ev.scope.rule.text, caught) from None
+                raise _spec_error(self.op, ev.scope.rule.text, caught) from None
         return ev
 
-    def name_the_rest(self, values: dict[str, Any]) -> dict[str, Any]:
+    def with_late_values(self, values: Mapping[str, object]) -> Mapping[str, object]:
         """`values`, with the `[let]` entries that shapes do not depend on."""
         if not self.late:
             return values
         ev = Evaluation(self.op.name, 0, NOTHING_GIVEN, None)
-        env = values | ev.env
+        env = {**values, **ev.env}
         try:
             for action in self.late:
                 action(ev, env)
         except (*FORMULA_ERRORS, RankError) as caught:
-            raise self.fault(ev.scope.rule.text, caught) from None
+            raise _spec_error(self.op, ev.scope.rule.text, caught) from None
         return env
-
-    def fault(self, formula: str, caught: Exception) -> Exception:
-        spec = self.op.spec
-        formula = formula or str(spec.shape)
-        message = f"{spec.path.name}: cannot compute `{formula}`: {caught}"
-        help_text = "fix the formula, or add a relation that rules these values out"
-        return error("E_SPEC", message, spec.find(formula.partition(" when ")[0]), help_text)
 
     def _output(self, ev: Evaluation, port: str, ports: tuple[str, ...], index: int) -> Shape:
         env, scope = ev.env, ev.scope
-        shape: list[Any] = []
+        shape: list[Dim] = []
         for kind, name, formula, rule in self._outputs[port]:
             if name and rule is None and kind != "item":  # copied from an input, so already a size
                 shape.extend(env[name] if kind == "pack" else (env[name],))
@@ -141,26 +120,22 @@ class OpEvaluator:
         return tuple(shape)
 
 
-def _compile(op: Op) -> list[Run]:
-    """The op's actions. Those on its options alone become one, and costly ones are remembered."""
-    args, schedule = op.spec.args, op.schedule
-    options = {name for name, arg in args.items() if not arg.binds and arg.type != "axis"}
-    waiting = {action.subject for action in schedule.actions if action.kind == "argument"}
-    settled = options - waiting
-    tuples = schedule.packs | {name for name, arg in args.items() if arg.type == "ints"}
-    first, rest = [], []
-    for action in schedule.actions:
-        run = compile_action(op, action)
-        names = action.needs | action.gives
-        plain = action.kind in ("let", "check") or (
-            action.kind == "argument" and names <= options | settled
-        )
-        shown = message_names(action.subject) if action.kind in ("check", "assign") else set()
-        if plain and action.needs | shown <= settled:
-            first.append(run)
-            settled |= action.gives
-        elif action.kind in ("let", "check", "assign") and names & tuples:
-            rest.append(remembered([run], names | shown, action.gives))
-        else:
-            rest.append(run)
-    return [remembered(first, options, settled - (options - waiting))] * bool(first) + rest
+@lru_cache(maxsize=4096)
+def evaluator_of(op: Op) -> OpEvaluator:
+    return OpEvaluator(op)
+
+
+@contextmanager
+def computing(op: Op, formula: Expression) -> Iterator[None]:
+    """Lay whatever goes wrong in one of an op's formulas at its spec."""
+    try:
+        yield
+    except (*FORMULA_ERRORS, RankError) as caught:
+        raise _spec_error(op, str(formula), caught) from None
+
+
+def _spec_error(op: Op, formula: str, cause: Exception) -> Error:
+    formula = formula or str(op.spec.shape)
+    message = f"{op.spec.path.name}: cannot compute `{formula}`: {cause}"
+    help_text = "fix the formula, or add a relation that rules these values out"
+    return error("E_SPEC", message, op.spec.find(formula.partition(" when ")[0]), help_text)

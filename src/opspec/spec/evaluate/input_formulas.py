@@ -1,50 +1,53 @@
-"""Run-time sizes of a step as formulas in its own inputs' shapes, for its `forward`."""
+"""An op's run-time sizes as formulas in the shapes of its own inputs, for its `forward`."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-from opspec.infer.sizes.system import System
-from opspec.ir.instance import Step
 from opspec.spec.evaluate.evaluation import Evaluation
-from opspec.spec.evaluate.evaluator import OpEvaluator
+from opspec.spec.evaluate.evaluator import evaluator_of
+from opspec.spec.op import Op
 from opspec.symbolic.pack import each
-from opspec.symbolic.size import Atom, Dim, Size, Symbol, leaves, substitute, unknowns
+from opspec.symbolic.size import Atom, Dim, Shape, Size, Symbol, leaves, substitute, unknowns
+from opspec.symbolic.system import System
 
 
-def local_sizes(step: Step) -> dict[str, Any]:
-    """The step's names, over symbols named like `x.shape[1]`. One out of reach stays unknown."""
-    local: dict[Dim, Size] = {}
-    shapes = []
-    for position, (shape, _) in enumerate(step.inputs):
-        port = step.ports[position]
-        if step.op.spec.shape.inputs[-1].variadic and port == step.ports[-1]:
-            port = f"{port}[{position - step.ports.index(port)}]"
+def input_formulas(
+    op: Op,
+    args: tuple[object, ...],
+    ports: tuple[str, ...],
+    shapes: Sequence[Shape],
+    inferred: Mapping[str, object],
+) -> dict[str, object]:
+    """The op's names, over symbols named like `x.shape[1]`. One out of reach stays unknown."""
+    symbols: dict[Dim, Size] = {}
+    for position, (port, shape) in enumerate(zip(ports, shapes, strict=True)):
+        if op.spec.shape.inputs[-1].variadic and port == ports[-1]:
+            port = f"{port}[{position - ports.index(port)}]"
         for axis, size in enumerate(shape):
             if isinstance(size, Size):
-                local.setdefault(size, Symbol(f"{port}.shape[{axis}]").size)
-        shapes.append(tuple([local.get(size, size) for size in shape]))
-
+                symbols.setdefault(size, Symbol(f"{port}.shape[{axis}]").size)
     readable: dict[Atom, Dim] = {}
-    for size, symbol in local.items():
+    for size, symbol in symbols.items():
         if isinstance(size, Size) and len(size.leaves) == 1:
             (leaf,) = size.leaves
             factor, offset = size.terms.get((leaf,), 0), size.terms.get((), 0)
             if factor and size == factor * leaf.size + offset:
                 readable.setdefault(leaf, (symbol - offset) // factor)
 
-    system, maker = System(), Evaluation(step.op.name, 0, {}, None)
+    system, maker = System[None](), Evaluation(op.name, 0, {}, None)
 
-    def localise(size: Dim) -> Any:
-        if size in local or leaves(size) <= readable.keys():
-            return local.get(size) or substitute(size, readable)
+    def from_inputs(size: Dim) -> Dim:
+        if size in symbols or leaves(size) <= readable.keys():
+            return symbols.get(size) or substitute(size, readable)
         unknown = maker.unknown("size", len(system.rank))
         system.declare(unknowns(unknown)[0], False)
         return unknown
 
-    program = OpEvaluator.of(step.op)
-    given = {name: each(localise, value) for name, value in step.solved.items()}
-    ev = program.evaluate(step.given_args, step.ports, shapes, given=given)
+    evaluator = evaluator_of(op)
+    given = {name: each(from_inputs, value) for name, value in inferred.items()}
+    renamed = [tuple([symbols.get(size, size) for size in shape]) for shape in shapes]
+    ev = evaluator.evaluate(args, ports, renamed, given=given)
     for need in ev.scope.needs:
         system.add(need, None)
-    return {name: system.resolve(value) for name, value in program.name_the_rest(ev.env).items()}
+    return {name: system.resolve(v) for name, v in evaluator.with_late_values(ev.env).items()}

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from opspec.frontend.graph import Call
 from opspec.spec.evaluate.evaluation import Evaluation, Slot
-from opspec.spec.evaluate.evaluator import OpEvaluator
+from opspec.spec.evaluate.evaluator import evaluator_of
+from opspec.spec.op import Op
 from opspec.symbolic.condition import conjuncts
 from opspec.symbolic.scope import Rule
 from opspec.symbolic.size import Atom, Dim, Shape, Unknown, leaves, substitute, unknowns
@@ -22,12 +22,15 @@ class InputAxis(Unknown):
     axis: int
 
 
-def probe(call: Call, ranks: Sequence[int], extension: int | None) -> Evaluation:
-    assert call.op
+def probe(
+    op: Op,
+    args: tuple[object, ...],
+    ports: tuple[str, ...],
+    ranks: Sequence[int],
+    extension: int | None,
+) -> Evaluation:
     shapes = [tuple([_axis(p, axis).size for axis in range(n)]) for p, n in enumerate(ranks)]
-    return OpEvaluator.of(call.op).evaluate(
-        call.args, call.ports, shapes, _PROBE, extension=extension
-    )
+    return evaluator_of(op).evaluate(args, ports, shapes, _PROBE, extension=extension)
 
 
 def axes_in(value: Any) -> list[tuple[int, int]]:

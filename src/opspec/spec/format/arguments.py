@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, SupportsIndex
 
 import attrs
 
-from opspec.base.diagnostics import did_you_mean, listing
+from opspec.base.diagnostics import did_you_mean, error, listing
 from opspec.base.dtypes import BYTES, COMPUTE, dtype_advice
 from opspec.spec.format.model import INT_MAX, Argument
 from opspec.symbolic.equation import parse_equation
@@ -152,6 +154,13 @@ def _sizes(value: Any) -> Any:
         if type(size) is not int or not 1 <= size <= INT_MAX:
             raise ArgumentError(f"must be whole numbers from 1 up, but `{name}` is {brief(size)}")
     return tuple(sorted(value.items())) or None
+
+
+def whole_number(name: str, value: SupportsIndex) -> int:
+    with suppress(TypeError):
+        if not isinstance(value, bool) and (number := operator.index(value)) >= 1:
+            return number
+    raise error("E_ARGUMENT", f"`{name}` must be a whole number from 1 up, not {brief(value)}")
 
 
 def brief(value: Any) -> str:

@@ -68,6 +68,12 @@ class Argument:
     )
     unset: Any = key(Form(), "A value that means the same as leaving the argument out.", None)
     aliases: tuple[str, ...] = key(ListOf(TEXT), "Other keywords for the argument.", ())
+    incidental: bool = key(
+        FLAG,
+        "It does not change what trained weights compute in eval mode, as a dropout rate does "
+        "not, so `load_weights` lets it differ from a saved model's.",
+        False,
+    )
 
 
 @frozen
@@ -145,6 +151,11 @@ class Torch:
         CODE, "The outputs, from the inputs. Beside `module`, it calls that as `module(x)`.", None
     )
     helpers: tuple[str, ...] = key(ListOf(TEXT), "Functions that the other code may call.", ())
+
+    @property
+    def has_members(self) -> bool:
+        """Whether its module may hold weights."""
+        return bool(self.module or self.modules or self.parameters or self.buffers or self.setup)
 
 
 @frozen

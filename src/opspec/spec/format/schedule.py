@@ -104,7 +104,24 @@ def schedule(spec: Spec) -> Schedule:
     early |= {name for name, value in spec.let.items() if value.divisions}
     early = early.union(*[depends.get(name, ()) for name in early])
     late = [action for action in actions if action.kind == "let" and action.subject not in early]
-    return Schedule([action for action in actions if action not in late], late, packs, depends)
+    ordered = _options_first(spec, [action for action in actions if action not in late])
+    return Schedule(ordered, late, packs, depends)
+
+
+def _options_first(spec: Spec, actions: list[Action]) -> list[Action]:
+    """Arguments that contradict each other are the mistake to report, whatever the shapes."""
+    options = {name for name, arg in spec.args.items() if not arg.binds and arg.type != "axis"}
+    known = options - {action.subject for action in actions if action.kind == "argument"}
+    first, rest = [], []
+    for action in actions:
+        shown = message_names(action.subject) if action.kind == "check" else set()
+        is_option = action.kind == "argument" and action.gives <= options
+        if (is_option or action.kind in ("let", "check")) and action.needs | shown <= known:
+            first.append(action)
+            known |= action.gives
+        else:
+            rest.append(action)
+    return first + rest
 
 
 def _arguments(spec: Spec, matched: set[str]) -> Iterable[Action]:

@@ -11,11 +11,12 @@ from opspec.api import resolve
 from opspec.backend.model.samples import fix
 from opspec.base.diagnostics import Error
 from opspec.base.dtypes import COMPUTE
-from opspec.ir.instance import Step
+from opspec.ir.graph import Instance
 from opspec.plan.plan import Plan
 from opspec.spec.evaluate.evaluation import Evaluation
-from opspec.spec.evaluate.evaluator import OpEvaluator
+from opspec.spec.evaluate.evaluator import evaluator_of
 from opspec.spec.op import Op
+from opspec.spec.registry import registry_of
 from opspec.symbolic.show import plain
 from opspec.verify.failure import from_error
 
@@ -38,21 +39,23 @@ class Case:
     run_time: Mapping[int, str] = field(factory=dict)
 
     @staticmethod
-    def of(step: Step, sizes: Mapping[str, int]) -> Case:
+    def of(instance: Instance, sizes: Mapping[str, int]) -> Case:
         """A call in some network, taken out on its own."""
-        op = step.op
-        given = zip(op.names, step.given_args, op.defaults, strict=True)
+        op = instance.op
+        given = zip(op.names, instance.given_args, op.defaults, strict=True)
         args = {name: plain(value) for name, value, default in given if value != default}
-        args |= {n: plain(fix(v, sizes)) for n, v in step.solved.items() if n in op.names}
+        args |= {n: plain(fix(v, sizes)) for n, v in instance.inferred.items() if n in op.names}
         args |= {n: dict(v) for n, v in args.items() if op.spec.args[n].type == "sizes"}
-        free = any(name not in op.names for name in step.solved)
+        free = any(name not in op.names for name in instance.inferred)
         return Case(
             op,
             args,
-            step.ports,
-            tuple([tuple(fix(shape, sizes)) for shape, _ in step.inputs]),
-            tuple([COMPUTE if dtype == step.compute else dtype for _, dtype in step.inputs]),
-            tuple([tuple(fix(shape, sizes)) for shape, _ in step.outputs]) if free else None,
+            instance.ports,
+            tuple([tuple(fix(shape, sizes)) for shape, _ in instance.inputs]),
+            tuple(
+                [COMPUTE if dtype == instance.compute else dtype for _, dtype in instance.inputs]
+            ),
+            tuple([tuple(fix(shape, sizes)) for shape, _ in instance.outputs]) if free else None,
         )
 
     @property
@@ -110,12 +113,12 @@ class Case:
         return f"[{', '.join(names.get(n, str(n)) if type(n) is int else '?' for n in shape)}]"
 
     def resolve(self, dtype: str = "float32") -> Plan:
-        return resolve(self.text, dtype=dtype, registry=self.op.registry)
+        return resolve(self.text, dtype=dtype, registry=registry_of(self.op))
 
     def evaluate(self, extension: int = 0) -> Evaluation:
         """The relations on these sizes, with no solver. `extension` is an open pack's length."""
         try:
-            return OpEvaluator.of(self.op).evaluate(
+            return evaluator_of(self.op).evaluate(
                 self.values, self.ports, self.shapes, extension=extension
             )
         except Error as caught:
@@ -127,7 +130,7 @@ class Case:
     @property
     def is_refused(self) -> bool:
         ev = self.evaluate()
-        return bool(ev.mismatch or ev.broken)
+        return bool(ev.rank_error or ev.broken)
 
     def with_axis(self, position: int, axis: int, size: int | None) -> Case:
         old = self.shapes[position]

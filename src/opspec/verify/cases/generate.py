@@ -17,7 +17,7 @@ from opspec.base.diagnostics import Error
 from opspec.base.dtypes import COMPUTE, FAMILIES
 from opspec.ir.weights import declared_weights
 from opspec.spec.evaluate.evaluation import Evaluation
-from opspec.spec.evaluate.evaluator import OpEvaluator
+from opspec.spec.evaluate.evaluator import evaluator_of
 from opspec.spec.format.arguments import ArgumentError
 from opspec.spec.op import Op
 from opspec.symbolic.condition import conjuncts
@@ -68,9 +68,9 @@ def _attempt(op: Op, chooser: Chooser) -> Case | set[str]:
             return set(args)
         if not (lengths := _lengths(op, ev)):
             break
-    if ev.mismatch or ev.broken:
+    if ev.rank_error or ev.broken:
         rule = ev.broken[0].rule if ev.broken else ev.scope.rule
-        return _subjects(op, rule.names) | ({_RANKS} if ev.mismatch else set())
+        return _subjects(op, rule.names) | ({_RANKS} if ev.rank_error else set())
     variables = [*itertools.chain(*axes), *unknowns(tuple(ev.fresh.values()))]
     sizes = _fit(op, ev, variables, chooser)
     if sizes is None:
@@ -196,7 +196,7 @@ def _is_small(case: Case, ev: Evaluation, sizes: dict[Atom, Dim]) -> bool:
     if max(map(math.prod, tensors)) > _MOST_VALUES:
         return False
     try:
-        weights = declared_weights(case.op, OpEvaluator.of(case.op).name_the_rest(env), "float32")
+        weights = declared_weights(case.op, evaluator_of(case.op).with_late_values(env), "float32")
     except Error:
         return True  # checking the case reports this, with its network
     return sum(math.prod(weight.shape) for weight in weights.values()) <= _MOST_WEIGHTS

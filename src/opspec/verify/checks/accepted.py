@@ -11,7 +11,6 @@ import torch
 
 from opspec.backend.model.samples import fix, sample_sizes
 from opspec.base.diagnostics import listing
-from opspec.ir.weights import total_macs
 from opspec.plan.plan import Plan
 from opspec.verify.cases.case import Case
 from opspec.verify.checks.autocast import check_autocast
@@ -85,7 +84,7 @@ def _check_closely(case: Case, watched: WatchedModel, skipped: set[str]) -> None
     can_train = check_runs(watched)
     if watched.device == "cpu":
         with blaming("macs", watched.spec, ("macs",), "cannot count its multiply-adds"):
-            declared = total_macs(watched.plan.solution.steps)
+            declared = watched.plan.macs_formula
             if declared is not None:
                 check_macs(watched, fix(declared, watched.sizes))
     # Another device draws other random numbers than the reference does on the CPU.

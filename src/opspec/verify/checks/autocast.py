@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from opspec.backend.model.samples import fix, sample_inputs
-from opspec.ir.weights import total_macs
 from opspec.verify.checks.watched_model import WatchedModel
 from opspec.verify.failure import Failure, body_key, noting
 
@@ -45,11 +44,11 @@ def _lengthened(watched: WatchedModel) -> Iterator[tuple[str, dict[str, int]]]:
     """The sizes with one of them long, where the plan allows that and it stays cheap."""
     plan, small = watched.plan, watched.sizes
     shapes = [shape for shape, _ in (*plan.input_types.values(), *plan.output_types.values())]
-    macs = total_macs(plan.solution.steps) or 0
+    macs = plan.macs_formula or 0
     for name, size in small.items():
         sizes = small | {name: size * math.ceil(_LONG / size)}
         if (
-            all(fix(entry.condition, sizes) is True for entry in plan.attempt.conditions)
+            all(fix(entry.condition, sizes) is True for entry in plan.requirements)
             and max(math.prod(fix(shape, sizes)) for shape in shapes) <= _MOST_VALUES
             and fix(macs, sizes) <= _MOST_MACS
         ):

@@ -65,7 +65,7 @@ def check_inference(hidden: Hidden) -> None:
             ev = hidden.set_to(value).evaluate()
         except ArgumentError:
             return False
-        return not (ev.mismatch or ev.broken) and ev.outputs == outputs
+        return not (ev.rank_error or ev.broken) and ev.outputs == outputs
 
     what = "cannot infer a hidden size"
     with shown_with(puzzle.text), blaming("inference", spec, ("relations",), what):

@@ -52,19 +52,19 @@ def check_causal(watched: WatchedModel) -> None:
 @torch.no_grad()
 def check_mask(watched: WatchedModel) -> None:
     """Changing the hidden positions must leave all other outputs alone."""
-    spec, (_, step) = watched.spec, watched.nodes[0]
-    if spec.verify.padding_mask not in step.ports:
+    spec, (_, instance) = watched.spec, watched.nodes[0]
+    if spec.verify.padding_mask not in instance.ports:
         return
     ports = {port.name: port for port in spec.shape.inputs}
     outputs = {port.name: port for port in spec.shape.outputs}
     mask_port = ports[spec.verify.padding_mask]
-    position = step.ports.index(mask_port.name)
+    position = instance.ports.index(mask_port.name)
 
     def is_masked(port: Port) -> bool:
         axes = mask_port.axes or ()
         return port is not mask_port and (port.axes or ())[: len(axes)] == axes
 
-    if not any(is_masked(ports[name]) for name in step.ports):
+    if not any(is_masked(ports[name]) for name in instance.ports):
         message = f"no input begins with the axes of {mask_port.pattern}, so it hides nothing"
         raise Failure("mask", spec, ("verify", "padding_mask"), message)
     # Sample masks pad at the end; flipped, they pad at the start.
@@ -72,9 +72,9 @@ def check_mask(watched: WatchedModel) -> None:
         inputs = [mask if index == position else t for index, t in enumerate(watched.inputs)]
         changed = [
             _where(mask, own, other) if is_masked(ports[name]) else own
-            for name, own, other in zip(step.ports, inputs, _other_inputs(watched), strict=True)
+            for name, own, other in zip(instance.ports, inputs, _other_inputs(watched), strict=True)
         ]
-        results = step.op.output_ports(step.given_args), watched.run(inputs), watched.run(changed)
+        results = instance.output_ports, watched.run(inputs), watched.run(changed)
         for name, old, new in zip(*results, strict=True):
             if not is_finite(new):
                 message = f"`{name}` has NaN or infinity where the mask hides the first positions"

@@ -15,8 +15,8 @@ from opspec.backend.model.samples import fix
 from opspec.base.dtypes import COMPUTE
 from opspec.spec.format import python
 from opspec.spec.format.model import Reference
-from opspec.symbolic.expression import environment
-from opspec.symbolic.scope import Scope, truth
+from opspec.symbolic.expression import applies, environment
+from opspec.symbolic.scope import Scope
 from opspec.symbolic.show import plain, show
 from opspec.verify.cases.case import Case
 from opspec.verify.checks.watched_model import WatchedModel, as_tensors
@@ -29,7 +29,7 @@ _USUAL_TOLERANCE = 1e-4
 
 def sizes_of(watched: WatchedModel) -> dict[str, Any]:
     """What the spec's formulas see in a trial of one call."""
-    env = watched.nodes[0][1].env
+    env = watched.nodes[0][1].values
     return {name: fix(value, watched.sizes) for name, value in env.items()} | environment(Scope())
 
 
@@ -51,8 +51,8 @@ def check_reference(case: Case, watched: WatchedModel, can_train: bool, skipped:
     """Every reference that applies must agree. Adds to `skipped` those that cannot run here."""
     spec, env = watched.spec, sizes_of(watched)
     with blaming("reference", spec, ("reference",), "cannot compute a reference's `when`"):
-        applying = [r for r in spec.reference if not r.when or truth(r.when.evaluate(env))]
-    if not applying and case.op.registry.is_builtin(spec.name):
+        applying = [r for r in spec.reference if applies(r.when, env)]
+    if not applying and case.op.is_builtin:
         message = "no reference covers this call, and a built-in op needs one"
         helps = ("add an entry to `reference`, or widen one's `when`",)
         raise Failure("reference", spec, ("reference",), message, helps=helps)
@@ -119,9 +119,9 @@ def _compare(watched: WatchedModel, reference: Reference, training: bool) -> Non
 
 def _compute(watched: WatchedModel, reference: Reference, training: bool) -> Any:
     """References run on the CPU, on copies, with the weights as they were before the call."""
-    spec, (node, step) = watched.spec, watched.nodes[0]
+    spec, (node, instance) = watched.spec, watched.nodes[0]
     scope = {name: plain(v) for name, v in sizes_of(watched).items() if name.isidentifier()}
-    scope |= _ports(watched, step.ports) | {COMPUTE: getattr(torch, watched.plan.dtype)}
+    scope |= _ports(watched, instance.ports) | {COMPUTE: getattr(torch, watched.plan.dtype)}
     stored = watched.module(node).state_dict()
     scope["weights"] = {key: value.to("cpu", copy=True) for key, value in stored.items()}
     scope["training"] = training

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -10,9 +11,9 @@ from opspec.backend.emit.op_module import build_op, measure
 from opspec.backend.model.samples import sample_tensor
 from opspec.base.diagnostics import Error
 from opspec.base.dtypes import COMPUTE
-from opspec.infer.inference import settings
-from opspec.infer.instances import Unfit, finish
-from opspec.ir.instance import Step
+from opspec.explain.analysis import parts_for
+from opspec.infer.instances import UnbuildableError, buildable_needs
+from opspec.ir.graph import Instance
 from opspec.spec.evaluate.evaluation import Evaluation
 from opspec.spec.format.model import Relation, Spec
 from opspec.symbolic.scope import Need
@@ -88,14 +89,16 @@ def _forced(case: Case, ev: Evaluation) -> str | None:
     wanted: Any = ev.outputs
     dtypes = [_DTYPE if dtype == COMPUTE else dtype for dtype in case.dtypes]
     inputs = tuple(zip(case.shapes, dtypes, strict=True))
-    outputs: Any = tuple([(shape, None) for shape in wanted])
-    step = Step(case.op, case.values, case.ports, inputs, outputs, _DTYPE, ev.env, {}, [])
+    outputs = tuple([(shape, "") for shape in wanted])
+    sizes = MappingProxyType(ev.env), MappingProxyType[str, object]({})
+    call = case.op, case.values, case.ports
+    instance = Instance(*call, inputs, outputs, _DTYPE, *sizes, parts_for(measure))
     if any(size < 1 for shape in wanted for size in shape) and case.op.spec.body:
         return None
     try:
-        finish(step, settings(_DTYPE, measure).solve_body)
-        shapes = wanted if step.body else _run(step)
-    except (Unfit, Error):
+        buildable_needs(instance)
+        shapes = wanted if instance.body else _run(instance)
+    except (UnbuildableError, Error):
         return None
     if shapes is None:
         return None
@@ -106,19 +109,19 @@ def _forced(case: Case, ev: Evaluation) -> str | None:
     return ", ".join(map(show, shapes))
 
 
-def _run(step: Step) -> list[tuple[Any, ...]] | None:
+def _run(instance: Instance) -> list[tuple[Any, ...]] | None:
     generator = torch.Generator().manual_seed(0)
     given = [
-        (port, sample_tensor(shape, dtype, [(step, port)], {}, generator))  # type: ignore[arg-type]
-        for port, (shape, dtype) in zip(step.ports, step.inputs, strict=True)
+        (port, sample_tensor(shape, dtype, [(instance, port)], {}, generator))  # type: ignore[arg-type]
+        for port, (shape, dtype) in zip(instance.ports, instance.inputs, strict=True)
     ]
     inputs: list[Any] = []
-    for port in step.op.spec.shape.inputs:
+    for port in instance.op.spec.shape.inputs:
         own = [tensor for name, tensor in given if name == port.name]
         inputs += own if own or port.variadic else [None]
     while inputs[-1] is None:
         inputs.pop()
-    module = build_op(step)
+    module = build_op(instance)
     try:
         runs = [as_tensors(module.train(training)(*inputs)) for training in (True, False)]
     except Exception:

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from opspec.backend.emit.op_module import weights_of
 from opspec.backend.model.samples import fix, sample_inputs
 from opspec.base.dtypes import dtype_name
-from opspec.ir.instance import Step, Weight
+from opspec.ir.graph import Instance
 from opspec.ir.nodes import Node
+from opspec.ir.weights import Weight
 from opspec.plan.plan import Plan
 from opspec.spec.format.model import Spec
 from opspec.symbolic.show import show
@@ -42,9 +43,9 @@ class WatchedModel:
         with blaming("build", spec, body_key(spec), "its module cannot be built"):
             self.model = plan.build(device=device, seed=0)
         self.resize(sizes)
-        self.nodes = [(node, node.step) for node in plan.walk() if node.step]
-        for node, step in self.nodes:
-            self.module(node).register_forward_hook(self._watcher(node, step))
+        self.nodes = [(node, node.instance) for node in plan.walk() if node.instance]
+        for node, instance in self.nodes:
+            self.module(node).register_forward_hook(self._watcher(node, instance))
 
     def resize(self, sizes: Mapping[str, int]) -> None:
         """Draw inputs with these run-time sizes, for the same model."""
@@ -87,8 +88,8 @@ class WatchedModel:
             return False
         return True
 
-    def _watcher(self, node: Node, step: Step) -> Callable[..., None]:
-        spec, ports = step.op.spec, list(node.outputs)
+    def _watcher(self, node: Node, instance: Instance) -> Callable[..., None]:
+        spec, ports = instance.op.spec, list(node.outputs)
 
         def watch(module: nn.Module, inputs: Any, result: Any) -> None:
             outputs = as_tensors(result)
@@ -96,7 +97,7 @@ class WatchedModel:
                 kinds = ", ".join(type(item).__name__ for item in outputs)
                 message = "its body must give one tensor for each output"
                 raise Failure("shape", spec, body_key(spec), message, ", ".join(ports), kinds)
-            for port, tensor, (shape, dtype) in zip(ports, outputs, step.outputs, strict=True):
+            for port, tensor, (shape, dtype) in zip(ports, outputs, instance.outputs, strict=True):
                 declared, actual = show(fix(shape, self.sizes)), show(tuple(tensor.shape))
                 if declared != actual:
                     key = "relations" if spec.relations else "shape"
@@ -112,9 +113,9 @@ class WatchedModel:
         return watch
 
     def check_weights(self) -> None:
-        for node, step in self.nodes:
-            if not step.body:
-                _compare_weights(step.op.spec, step.weights or {}, weights_of(self.module(node)))
+        for node, instance in self.nodes:
+            if not instance.body:
+                _compare_weights(instance.op.spec, instance.weights, weights_of(self.module(node)))
         built = sum(weight.numel() for weight in self.model.parameters())
         if built != self.plan.parameters:
             message = "the module has another number of parameters than the spec does"
@@ -149,7 +150,7 @@ class WatchedModel:
                 raise Failure("gradient", spec, key, message)
 
 
-def _compare_weights(spec: Spec, declared: dict[str, Weight], built: dict[str, Weight]) -> None:
+def _compare_weights(spec: Spec, declared: Mapping[str, Weight], built: dict[str, Weight]) -> None:
     def described(weight: Weight | None) -> str:
         if weight is None:
             return "no such weight"

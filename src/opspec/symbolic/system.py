@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Generic, TypeVar
 
 from attrs import define
 
@@ -31,47 +31,53 @@ from opspec.symbolic.size import (
     unknowns,
 )
 
+_Site = TypeVar("_Site")
+_Value = TypeVar("_Value")
+
 
 @define(eq=False)
-class Constraint:
-    """An open need. `where` is its call's index, or its port in the contract."""
+class Constraint(Generic[_Site]):
+    """An open need, and whatever it is that needs it."""
 
     truth: Truth
     need: Need
-    where: Any
+    site: _Site
 
 
-class System:
+class System(Generic[_Site]):
     def __init__(self) -> None:
         self.values: dict[Atom, Dim] = {}
-        self.reasons: dict[Atom, list[Constraint]] = {}
+        self.reasons: dict[Atom, list[Constraint[_Site]]] = {}
         self.rank: dict[Unknown, tuple[bool, int]] = {}
         self.static: set[Atom] = set()
-        self.conflicts: list[Constraint] = []
-        self.open: dict[Constraint, None] = {}
-        self._watchers: dict[Atom, dict[Constraint, None]] = {}
+        self.conflicts: list[Constraint[_Site]] = []
+        self.open: dict[Constraint[_Site], None] = {}
+        self._watchers: dict[Atom, dict[Constraint[_Site], None]] = {}
         self._users: dict[Atom, list[Atom]] = {}
-        self._queue: deque[Constraint] = deque()
+        self._queue: deque[Constraint[_Site]] = deque()
 
     def declare(self, unknown: Unknown, suppliable: bool) -> None:
         """Those that a user can supply, and then the oldest, are the last to be eliminated."""
         self.rank.setdefault(unknown, (not suppliable, len(self.rank)))
 
-    def add(self, need: Need, where: Any) -> None:
-        self._queue.append(Constraint(need.truth, need, where))
+    def add(self, need: Need, site: _Site) -> None:
+        self._queue.append(Constraint(need.truth, need, site))
         self._propagate()
 
-    def assign(self, values: dict[Unknown, Dim], reasons: list[Constraint]) -> None:
+    def assign(self, values: Mapping[Atom, Dim], reasons: list[Constraint[_Site]]) -> None:
         for unknown, value in values.items():
+            assert isinstance(unknown, Unknown)
             self._bind(unknown, value, reasons)
         self._propagate()
 
-    def resolve(self, value: Any) -> Any:
-        return substitute(value, self.values) if self.values else value
+    def resolve(self, value: _Value) -> _Value:
+        """A size, a condition or a tuple of them, with what is known put in."""
+        resolved: _Value = substitute(value, self.values) if self.values else value
+        return resolved
 
-    def support(self, wanted: Iterable[Atom]) -> list[Constraint]:
+    def support(self, wanted: Iterable[Atom]) -> list[Constraint[_Site]]:
         """The constraints that gave these unknowns their values."""
-        found: dict[Constraint, None] = {}
+        found: dict[Constraint[_Site], None] = {}
         stack = sorted(wanted)
         seen = set(stack)
         while stack:
@@ -112,11 +118,11 @@ class System:
                 for unknown in present:
                     self._watchers.setdefault(unknown, {})[constraint] = None
 
-    def _split(self, constraint: Constraint, truth: Truth) -> None:
+    def _split(self, constraint: Constraint[_Site], truth: Truth) -> None:
         constraint.truth = True
-        self._queue += [Constraint(p, constraint.need, constraint.where) for p in conjuncts(truth)]
+        self._queue += [Constraint(p, constraint.need, constraint.site) for p in conjuncts(truth)]
 
-    def _isolate(self, constraint: Constraint, present: list[Unknown]) -> bool:
+    def _isolate(self, constraint: Constraint[_Site], present: list[Unknown]) -> bool:
         truth = constraint.truth
         if not isinstance(truth, Comparison) or truth.sign != "==":
             return False
@@ -130,7 +136,7 @@ class System:
                     return True
         return False
 
-    def _bind(self, unknown: Unknown, value: Dim, reasons: list[Constraint]) -> None:
+    def _bind(self, unknown: Unknown, value: Dim, reasons: list[Constraint[_Site]]) -> None:
         self.values[unknown], self.reasons[unknown] = value, reasons
         # Values are kept fully substituted, so that looking one up never recurses.
         changed = [unknown, *self._users.pop(unknown, ())]
@@ -148,4 +154,4 @@ class System:
             template = f"`{unknown.label}` would have to be {{0}}, but must be {limits}"
             cause = reasons[0]
             need = Need(cause.need.truth, cause.need.rule, template, (value,))
-            self._queue.append(Constraint(fits, need, cause.where))
+            self._queue.append(Constraint(fits, need, cause.site))

@@ -1,0 +1,109 @@
+"""A network as its text gives it: a flat list of calls with no sizes yet, in a tree of blocks."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from attrs import define, field
+
+from opspec.base.diagnostics import Diagnostic, Label
+from opspec.frontend.calls.options import Options
+from opspec.frontend.source import Source
+from opspec.spec.op import Op
+
+_MOST_CONTEXT = 8
+
+
+class Trail(NamedTuple):
+    """How unfolding reached a call: the innermost loop or block call, and what is around that."""
+
+    outer: Trail | None
+    site: ast.AST
+    block: str = ""
+    iteration: int = 0
+    item: object = None
+
+
+@define(eq=False)
+class DraftCall:
+    """One op call. Tensors are numbers. `op` is `None` where the call could not be made."""
+
+    index: int
+    op: Op | None
+    args: tuple[object, ...]
+    ports: tuple[str, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    site: ast.AST
+    trail: Trail | None
+    options: Options | None = None
+
+
+@define(eq=False)
+class DraftBlock:
+    """One call of a `def` block, or the whole network. `variables` names some of its tensors."""
+
+    name: str
+    site: ast.AST
+    trail: Trail | None = None
+    options: Options | None = None
+    args: dict[str, object] = field(factory=dict)
+    members: dict[str, DraftCall | DraftBlock] = field(factory=dict)
+    inputs: dict[str, int] = field(factory=dict)
+    outputs: tuple[int, ...] = ()
+    variables: dict[int, str] = field(factory=dict)
+
+    def walk(self, prefix: str = "") -> Iterator[tuple[str, DraftCall | DraftBlock]]:
+        """Every member at any depth with its dotted path; a block comes after its members."""
+        for name, member in self.members.items():
+            if isinstance(member, DraftBlock):
+                yield from member.walk(f"{prefix}{name}.")
+            yield prefix + name, member
+
+
+@define(eq=False)
+class Draft:
+    """`outputs` is `None` for one that is never assigned."""
+
+    source: Source
+    calls: list[DraftCall]
+    root: DraftBlock
+    tensors: int
+    outputs: tuple[int | None, ...]
+    diagnostics: list[Diagnostic]
+    has_options: bool
+    # The first whole number assigned to each name outside any block or loop.
+    constants: dict[str, int]
+
+
+def diagnose(
+    source: Source,
+    site: ast.AST | None,
+    trail: Trail | None,
+    code: str,
+    message: str,
+    helps: tuple[str, ...] = (),
+) -> Diagnostic:
+    """A diagnostic at `site` that also tells the loop iterations and the chain of blocks."""
+    labels: list[Label] = []
+    notes: list[str] = []
+    while trail and len(labels) + len(notes) < _MOST_CONTEXT:
+        span = source.span(trail.site)
+        if isinstance(trail.site, ast.For):
+            note = f"in iteration {trail.iteration + 1} of the loop on line {span.line}"
+            target = ast.unparse(trail.site.target)
+            if _is_plain(trail.item) and target != "_":
+                note += f", with {target} = {str(trail.item)[:60]}"
+            notes.append(note)
+        else:
+            labels.append(Label(span, f"in this call of block `{trail.block}`"))
+        trail = trail.outer
+    place = source.span(site) if site else None
+    return Diagnostic(code, message, place, tuple(labels), tuple(notes), helps)
+
+
+def _is_plain(value: object) -> bool:
+    items = value if isinstance(value, tuple) else (value,)
+    return all(isinstance(item, int | float | str) for item in items)

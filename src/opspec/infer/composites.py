@@ -1,0 +1,51 @@
+"""Unfolds and solves a composite's body, between the types that its own relations gave."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from opspec.frontend.source import Source
+from opspec.frontend.unfold import unfold
+from opspec.frontend.values import RunTime
+from opspec.infer.contract import End
+from opspec.infer.inference import Outcome, with_best_ranks
+from opspec.infer.solver import Task
+from opspec.ir.graph import Instance, Parts
+from opspec.spec.format import python
+from opspec.spec.op import Op
+from opspec.symbolic.pack import Pack
+from opspec.symbolic.show import plain, show
+from opspec.symbolic.size import Size, leaves
+
+
+def solve_body(instance: Instance, parts: Parts) -> Outcome:
+    op, (source, names) = instance.op, _body(instance.op)
+    known = {name: _constant(instance.values[name]) for name in names if name in instance.values}
+    given = {
+        port.name: instance.ports.count(port.name) if port.variadic else None
+        for port in op.spec.shape.inputs
+        if port.name in instance.ports
+    }
+    known |= dict.fromkeys(op.input_names - given.keys())
+    ports = instance.output_ports
+    draft = unfold(source, op.parts, given, ports, known, {})
+    inputs = [
+        End(name, *kind) for name, kind in zip(draft.root.inputs, instance.inputs, strict=True)
+    ]
+    names_out = op.tensor_names(ports)
+    outputs = [End(name, *kind) for name, kind in zip(names_out, instance.outputs, strict=True)]
+    return with_best_ranks(Task(draft, inputs, outputs, instance.compute, parts))
+
+
+@lru_cache(maxsize=1024)
+def _body(op: Op) -> tuple[Source, frozenset[str]]:
+    """The parsed body, and the arguments and sizes that it reads."""
+    text = (op.spec.body or "").strip("\n")
+    origin, ports = op.spec.find(text), op.input_names | op.output_dtypes.keys()
+    return Source(text, origin.file, origin), (python.names(text)[0] & op.value_names) - ports
+
+
+def _constant(value: object) -> object:
+    if type(value) not in (Size, Pack):
+        return value
+    return RunTime(show(value)) if leaves(value) else plain(value)

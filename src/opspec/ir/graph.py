@@ -1,0 +1,212 @@
+"""Resolved graphs: their modules, the calls of those, and the ops with all their sizes.
+
+Nothing here can change. A lazy property is only worked out late, and never differently.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import MappingProxyType
+from typing import NamedTuple, TypeAlias
+
+from attrs import frozen
+
+from opspec.base.diagnostics import Span
+from opspec.base.lazy import lazy
+from opspec.frontend.calls.options import Options
+from opspec.ir.weights import Holder, Weights, WeightTable, declared_weights, with_former_keys
+from opspec.spec.evaluate.evaluator import computing, evaluator_of
+from opspec.spec.evaluate.input_formulas import input_formulas
+from opspec.spec.op import Op
+from opspec.symbolic.expression import Expression, applies, namespace
+from opspec.symbolic.scope import Need
+from opspec.symbolic.size import Dim, Shape, Size
+
+# A tensor's shape and dtype.
+TensorType: TypeAlias = tuple[Shape, str]
+Values: TypeAlias = Mapping[str, object]
+
+
+class Parts(NamedTuple):
+    """How an instance finds what it is made of, when it is first asked."""
+
+    expand: Callable[[Instance], Graph]
+    # For a spec that declares no weights: reads them from a build on the meta device.
+    measure: Callable[[Instance], Weights]
+
+
+@frozen(slots=False, eq=False, repr=False)
+class Instance:
+    """An op with its arguments and input types, and so with every size. Equal calls share one.
+
+    `ports` has the port of each input. `inferred` has the sizes that the inputs do not give.
+    """
+
+    op: Op
+    given_args: tuple[object, ...]
+    ports: tuple[str, ...]
+    inputs: tuple[TensorType, ...]
+    outputs: tuple[TensorType, ...]
+    compute: str
+    sizes: MappingProxyType[str, object]  # only what shapes need: see `values`
+    inferred: MappingProxyType[str, object]
+    _parts: Parts
+
+    @property
+    def is_composite(self) -> bool:
+        return self.op.spec.body is not None
+
+    @property
+    def output_ports(self) -> tuple[str, ...]:
+        return self.op.output_ports(self.given_args)
+
+    @property
+    def args(self) -> dict[str, object]:
+        """The arguments, with inferred and derived ones filled in."""
+        return {name: self.sizes[name] for name in self.op.names}
+
+    @lazy
+    def values(self) -> Values:
+        """The value of every name in the spec."""
+        return MappingProxyType(evaluator_of(self.op).with_late_values(self.sizes))
+
+    @lazy
+    def values_from_inputs(self) -> Values:
+        """The same, with run-time sizes in terms of symbols such as `x.shape[1]`."""
+        shapes = [shape for shape, _ in self.inputs]
+        found = input_formulas(self.op, self.given_args, self.ports, shapes, self.inferred)
+        return MappingProxyType(found)
+
+    def applies(self, when: Expression | None) -> bool:
+        """Whether an entry of the spec holds for it. Inference refuses one that it cannot tell."""
+        return when is None or applies(when, namespace(self.values)) is not False
+
+    @lazy
+    def body(self) -> Graph | None:
+        """A composite's parts."""
+        return self._parts.expand(self) if self.is_composite else None
+
+    @lazy
+    def weights(self) -> Weights:
+        spec = self.op.spec
+        table: Weights = {}
+        if self.body:
+            table = self.body.weights
+        elif spec.weights is not None:
+            table = declared_weights(self.op, self.values, self.compute)
+        elif spec.torch and spec.torch.has_members:
+            table = self._parts.measure(self)
+        return MappingProxyType(with_former_keys(self.op, table))
+
+    @lazy
+    def macs(self) -> Dim | None:
+        """`None` where the spec, or that of a part, does not say."""
+        if self.body:
+            return total_macs(self.body.instances())
+        if formula := self.op.spec.macs:
+            with computing(self.op, formula):
+                if not isinstance(macs := formula.evaluate(namespace(self.values)), int | Size):
+                    raise TypeError("it is not a whole number")
+                return macs
+        return None
+
+
+class Module(NamedTuple):
+    """A submodule, which holds weights. `kind` is the name of its op or of its `def` block."""
+
+    name: str
+    kind: str
+    span: Span
+    options: Options | None
+
+
+class Iteration(NamedTuple):
+    """One pass through a `for` loop of the text, counted from 0."""
+
+    loop: Span
+    number: int
+
+
+class Block(NamedTuple):
+    """What one call of a `def` block unfolds to, and the constants that it was given."""
+
+    graph: Graph
+    args: Values
+
+
+class Call(NamedTuple):
+    """One use of a module. Tensors are numbers in its graph; `loops` is outermost first."""
+
+    module: Module
+    callee: Instance | Block
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    span: Span
+    loops: tuple[Iteration, ...]
+
+
+@frozen(slots=False, eq=False, repr=False)
+class Graph:
+    """The calls of a network, a block or a composite, in order. It numbers its own tensors.
+
+    `names` has the variables that the text gives them. `needs` are what the calls require of
+    run-time sizes. Beside diagnostics, calls and tensors that were not resolved are left out.
+    """
+
+    inputs: MappingProxyType[str, int]
+    outputs: MappingProxyType[str, int]
+    calls: tuple[Call, ...]
+    types: MappingProxyType[int, TensorType]
+    names: MappingProxyType[int, str]
+    needs: tuple[Need, ...]
+
+    @staticmethod
+    def of(
+        inputs: Mapping[str, int],
+        outputs: Mapping[str, int],
+        calls: Iterable[Call],
+        types: Mapping[int, TensorType],
+        names: Mapping[int, str],
+        needs: Iterable[Need] = (),
+    ) -> Graph:
+        ports = MappingProxyType(inputs), MappingProxyType(outputs)
+        tensors = MappingProxyType(types), MappingProxyType(names)
+        return Graph(*ports, tuple(calls), *tensors, tuple(needs))
+
+    @property
+    def modules(self) -> dict[str, Module]:
+        return {call.module.name: call.module for call in self.calls}
+
+    def instances(self) -> Iterator[Instance]:
+        """That of each op call, through blocks but not into composites."""
+        for call in self.calls:
+            if isinstance(call.callee, Block):
+                yield from call.callee.graph.instances()
+            else:
+                yield call.callee
+
+    @lazy
+    def weight_table(self) -> WeightTable:
+        """A tie may reach out of a block, so this is for networks and composites."""
+        return WeightTable(self._holders(""))
+
+    @property
+    def weights(self) -> Weights:
+        return MappingProxyType(self.weight_table.weights)
+
+    def _holders(self, prefix: str) -> Iterator[Holder]:
+        for name, call in {call.module.name: call for call in self.calls}.items():
+            if isinstance(call.callee, Block):
+                yield from call.callee.graph._holders(f"{prefix}{name}.")
+                yield Holder(prefix + name, call.module.options, {})
+            else:
+                yield Holder(prefix + name, call.module.options, call.callee.weights)
+
+
+def total_macs(instances: Iterable[Instance]) -> Dim | None:
+    total: Dim = 0
+    for instance in instances:
+        if instance.macs is None:
+            return None
+        total += instance.macs
+    return total

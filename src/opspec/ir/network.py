@@ -1,0 +1,144 @@
+"""A whole resolved network: its graph, under its contract."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import NamedTuple, TypeVar
+
+from attrs import frozen
+
+from opspec.base.diagnostics import Diagnostic, Span
+from opspec.base.lazy import lazy
+from opspec.ir.graph import Graph, TensorType, total_macs
+from opspec.ir.nodes import Node, PlainShape, nodes_of, walk
+from opspec.ir.weights import Weights, count_parameters
+from opspec.symbolic.condition import Condition
+from opspec.symbolic.show import plain, show
+from opspec.symbolic.size import Atom, Dim, Symbol, substitute
+
+_Formula = TypeVar("_Formula", Dim, Dim | None)
+
+
+class Input(NamedTuple):
+    """A port of the contract. `axis_names` has the name that stands alone on each axis, if any."""
+
+    span: Span | None
+    axis_names: tuple[str | None, ...]
+
+
+class Requirement(NamedTuple):
+    """A condition on run-time sizes, and the first call that needs it, if that is known."""
+
+    condition: Condition
+    span: Span | None
+
+    def __str__(self) -> str:
+        return show(self.condition)
+
+
+@frozen(slots=False, eq=False, repr=False)
+class ResolvedNetwork:
+    """`sizes` names the run-time sizes. `constants` has the text's top-level whole numbers."""
+
+    graph: Graph
+    dtype: str
+    ports: MappingProxyType[str, Input]
+    sizes: tuple[str, ...]
+    requirements: tuple[Requirement, ...]
+    constants: MappingProxyType[str, int]
+
+    @lazy
+    def nodes(self) -> tuple[Node, ...]:
+        """The top-level nodes, in order."""
+        return nodes_of(self.graph)
+
+    def walk(self) -> Iterator[Node]:
+        """Every node at any depth, each before its children."""
+        return walk(self.nodes)
+
+    @property
+    def input_types(self) -> dict[str, TensorType]:
+        return self._types(self.graph.inputs)
+
+    @property
+    def output_types(self) -> dict[str, TensorType]:
+        return self._types(self.graph.outputs)
+
+    @property
+    def input_shapes(self) -> dict[str, PlainShape]:
+        """Each input's shape. A run-time size is given as the text of its formula."""
+        return {name: plain(shape) for name, (shape, _) in self.input_types.items()}
+
+    @property
+    def output_shapes(self) -> dict[str, PlainShape]:
+        return {name: plain(shape) for name, (shape, _) in self.output_types.items()}
+
+    @property
+    def input_dtypes(self) -> dict[str, str]:
+        return {name: dtype for name, (_, dtype) in self.input_types.items()}
+
+    @property
+    def output_dtypes(self) -> dict[str, str]:
+        return {name: dtype for name, (_, dtype) in self.output_types.items()}
+
+    @property
+    def size_axes(self) -> dict[str, tuple[str, int]]:
+        """The input, and the axis of it, from which each run-time size is read."""
+        axes: dict[str, tuple[str, int]] = {}
+        for port, (_, names) in self.ports.items():
+            for axis, name in enumerate(names):
+                if name and name in self.sizes:
+                    axes.setdefault(name, (port, axis))
+        return axes
+
+    @lazy
+    def batch(self) -> str | None:
+        """The run-time size on the first axis of the first input, which costs count as 1."""
+        first = next(iter(self.input_shapes.values()), ())[:1]
+        return str(first[0]) if first and first[0] in self.sizes else None
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        """What the run-time sizes must meet. A model checks these on entry."""
+        return tuple(map(str, self.requirements))
+
+    @property
+    def weights(self) -> Weights:
+        """Every parameter and buffer, by its `state_dict` key."""
+        return self.graph.weights
+
+    @property
+    def parameters(self) -> int:
+        """The number of parameters, tied ones once."""
+        return count_parameters(self.weights.values())
+
+    @property
+    def macs_formula(self) -> Dim | None:
+        return total_macs(self.graph.instances())
+
+    @property
+    def macs(self) -> int | None:
+        """Multiply-adds for a batch of one; `None` if a spec or a run-time size leaves it open."""
+        macs = self.for_one(self.macs_formula)
+        return macs if isinstance(macs, int) else None
+
+    def for_one(self, formula: _Formula) -> _Formula:
+        """A formula's value for a batch of one."""
+        value: _Formula = substitute(formula, self._one)
+        return value
+
+    @lazy
+    def _one(self) -> Mapping[Atom, Dim]:
+        return {Symbol(self.batch): 1} if self.batch else {}
+
+    def _types(self, tensors: Mapping[str, int]) -> dict[str, TensorType]:
+        types = self.graph.types
+        return {name: types[tensor] for name, tensor in tensors.items() if tensor in types}
+
+
+@frozen(slots=False, eq=False, repr=False)
+class Analysis(ResolvedNetwork):
+    """As much of a network as could be resolved, and what is wrong with the rest."""
+
+    diagnostics: tuple[Diagnostic, ...]
