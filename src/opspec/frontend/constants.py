@@ -5,18 +5,18 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from opspec.base.limits import MAX_BITS, MAX_DEPTH, MAX_ITEMS, MAX_STEPS
 from opspec.frontend.values import Broken, FollowOnError, LimitError, Tensor, TextError
 from opspec.spec.format.arguments import brief
 
 
-def _divide(a: Any, b: Any) -> Any:
+def _divide(a: float, b: float) -> float:
     return a // b if type(a) is int and type(b) is int and a % b == 0 else a / b
 
 
-_OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
+_OPERATORS: dict[type[ast.AST], Callable[[Any, Any], object]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -25,7 +25,7 @@ _OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Mod: operator.mod,
     ast.Pow: operator.pow,
 }
-_COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
+_COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], object]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
     ast.Lt: operator.lt,
@@ -37,7 +37,7 @@ _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.In: lambda item, items: item in items,
     ast.NotIn: lambda item, items: item not in items,
 }
-FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Callable[..., object]] = {
     "range": range,
     "len": len,
     "min": min,
@@ -50,7 +50,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "zip": lambda *lists: zip(*lists, strict=True),
 }
 _SIZED = frozenset({tuple, str, dict})
-_FAULTS = (TypeError, ValueError, ArithmeticError, LookupError)
+_PYTHON_ERRORS = (TypeError, ValueError, ArithmeticError, LookupError)
+
+Constant = TypeVar("Constant")
 
 
 class Constants:
@@ -64,9 +66,9 @@ class Constants:
         if self.steps > MAX_STEPS:
             raise LimitError(node, f"unfolding the network takes more than {MAX_STEPS:,} steps")
 
-    def bounded(self, node: ast.AST, value: Any, depth: int = 0) -> Any:
+    def bounded(self, node: ast.AST, value: Constant, depth: int = 0) -> Constant:
         """`value`, once it is known to be small. Each item costs a step, however it is shared."""
-        if type(value) is int:
+        if isinstance(value, int):
             if value.bit_length() > MAX_BITS:
                 raise LimitError(node, f"a constant has more than {MAX_BITS} bits")
         elif isinstance(value, tuple | str | dict):
@@ -81,7 +83,7 @@ class Constants:
                         self.bounded(node, item, depth + 1)
         return value
 
-    def arithmetic(self, node: ast.AST, sign: ast.operator, a: Any, b: Any) -> Any:
+    def arithmetic(self, node: ast.AST, sign: ast.operator, a: object, b: object) -> object:
         kind = type(sign)
         if kind not in _OPERATORS or (isinstance(a, str) and kind is ast.Mod):
             raise TextError("E_SYNTAX", node, "this operator does not work on constants")
@@ -90,15 +92,16 @@ class Constants:
                 raise LimitError(node, f"a constant has more than {MAX_BITS} bits")
         elif kind is ast.Mult:
             for items, times in ((a, b), (b, a)):
-                repeats = isinstance(items, tuple | str) and isinstance(times, int)
-                if repeats and len(items) * times > MAX_ITEMS:
+                if not (isinstance(items, tuple | str) and isinstance(times, int)):
+                    continue
+                if len(items) * times > MAX_ITEMS:
                     raise LimitError(node, f"a constant has more than {MAX_ITEMS:,} items")
         result = self.apply(node, _OPERATORS[kind], a, b)
         if isinstance(result, complex):
             raise TextError("E_ARGUMENT", node, "the result is not a real number")
         return result
 
-    def compare(self, node: ast.AST, sign: ast.cmpop, a: Any, b: Any) -> bool:
+    def compare(self, node: ast.AST, sign: ast.cmpop, a: object, b: object) -> bool:
         same_kind = type(a) is type(b) and (type(a) is int or (type(a) is str and len(a) < 64))
         if same_kind and isinstance(sign, ast.Eq | ast.NotEq | ast.Lt | ast.Gt):
             return bool(_COMPARISONS[type(sign)](a, b))
@@ -109,7 +112,7 @@ class Constants:
             raise TextError("E_SYNTAX", node, "only constants can be compared, not tensors")
         return bool(self.apply(node, _COMPARISONS[type(sign)], a, b))
 
-    def apply(self, node: ast.AST, function: Callable[..., Any], *operands: Any) -> Any:
+    def apply(self, node: ast.AST, function: Callable[..., object], *operands: object) -> object:
         for operand in operands:
             if type(operand) is Broken:
                 raise FollowOnError
@@ -123,7 +126,7 @@ class Constants:
                 result = tuple(result)
         except OverflowError:
             raise LimitError(node, "a constant is too large") from None
-        except _FAULTS as caught:
+        except _PYTHON_ERRORS as caught:
             shown = " and ".join(map(brief, operands)) or "nothing"
             raise TextError(
                 "E_ARGUMENT", node, f"cannot compute this from {shown}: {caught}"

@@ -53,8 +53,8 @@ class Evaluator:
         try:
             handler = _HANDLERS.get(type(node))
             return handler(self, node) if handler else self._unsupported(node)
-        except TextError as mistake:
-            self.builder.report(mistake)
+        except TextError as caught:
+            self.builder.report(caught)
         except FollowOnError:
             pass
         return self.lose_track(node) if type(node) is ast.Call else self.builder.broken(node, [])
@@ -273,8 +273,8 @@ class Evaluator:
                 if named:
                     raise TextError("E_ARGUMENT", node, f"{name} takes no keywords")
                 return self.constants.apply(node, FUNCTIONS[name], *plain)
-            except TextError as mistake:
-                self.builder.report(mistake)
+            except TextError as caught:
+                self.builder.report(caught)
             except FollowOnError:
                 pass
             return self.builder.broken(node, [])

@@ -118,8 +118,8 @@ class _Unfolder:
             try:
                 if (result := self.statement(node)) is not _KEEP_GOING:
                     return result
-            except TextError as mistake:
-                self.builder.report(mistake)
+            except TextError as caught:
+                self.builder.report(caught)
                 self.skip(node)
             except FollowOnError:
                 self.skip(node)
@@ -231,8 +231,8 @@ class _Unfolder:
             builder.iterations = (*iterations, number)
             try:
                 self.assign(node.target, item)
-            except TextError as mistake:
-                builder.report(mistake)
+            except TextError as caught:
+                builder.report(caught)
                 self.skip(node)
                 break
             if (result := self.run(node.body)) is not _KEEP_GOING:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from math import gcd
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from attrs import frozen
 
@@ -62,14 +62,14 @@ Condition: TypeAlias = Comparison | Junction
 Truth: TypeAlias = bool | Condition
 
 
-def equal(a: Any, b: Any) -> Truth:
+def equal(a: object, b: object) -> Truth:
     if a == b:
         return True
     if not (type(a) is Size or type(b) is Size):
         return False
     if not (isinstance(a, int | Size) and isinstance(b, int | Size)):
-        size, other = (a, b) if type(a) is Size else (b, a)
-        return type(other) is float and other.is_integer() and equal(size, int(other))
+        own, other = (a, b) if type(a) is Size else (b, a)
+        return type(other) is float and other.is_integer() and equal(own, int(other))
     size = a - b
     if not isinstance(size, Size):
         return False
@@ -91,20 +91,21 @@ def equal(a: Any, b: Any) -> Truth:
     return Comparison("==", size)
 
 
-def at_least(a: Any, b: Any) -> Truth:
-    if not (type(a) is Size or type(b) is Size):
-        return bool(a >= b)
+def at_least(a: Dim, b: Dim) -> Truth:
+    if type(a) is not Size and type(b) is not Size:
+        return a >= b
     if type(b) is int and bounds(a)[0] >= b:
         return True
     size = a - b
     low, high = bounds(size)
     if low >= 0 or high < 0:
         return low >= 0
+    assert isinstance(size, Size)  # the bounds of a number would have decided it
     return Comparison(">=", size)
 
 
-def above(a: Any, b: Any) -> Truth:
-    return at_least(a, b + 1) if type(a) is Size or type(b) is Size else bool(a > b)
+def above(a: Dim, b: Dim) -> Truth:
+    return at_least(a, b + 1) if type(a) is Size or type(b) is Size else a > b
 
 
 def negate(truth: Truth) -> Truth:

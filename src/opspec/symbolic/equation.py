@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any
 
 from opspec.symbolic.condition import equal
 from opspec.symbolic.pack import Pack, RankError
 from opspec.symbolic.scope import Scope
-from opspec.symbolic.size import Dim, leaves
+from opspec.symbolic.size import Dim, Shape, leaves
 
 # One side's tensor: for each of its axes, the names of the factors. `1` has none.
 Operand = tuple[tuple[str, ...], ...]
-Shapes = Sequence[Any]
+Shapes = Sequence[Shape | None]
+GivenSizes = Iterable[tuple[str, Dim]] | None
 _REST = "..."
 _MAX_LENGTH = 500
 _TOKEN = r"\.\.\.|[^\W\d]\w*"
@@ -71,13 +71,13 @@ def _fitted(text: str, shapes: Shapes) -> list[Operand]:
     return fitted
 
 
-def _solve(scope: Scope, text: str, shapes: Shapes, given: Any) -> dict[str, Dim]:
+def _solve(scope: Scope, text: str, shapes: Shapes, given: GivenSizes) -> dict[str, Dim]:
     """The size of each name, in the order of first use."""
     *inputs, _ = _fitted(text, shapes)
     names = [name for operand in inputs for name in _flat(operand)]
     sizes: dict[str, Dim] = dict(given or ())
-    for name in sorted(sizes.keys() - set(names)):
-        raise RankError(f"a size is given for `{name}`, which is not in '{text}'")
+    if strangers := sizes.keys() - set(names):
+        raise RankError(f"a size is given for `{min(strangers)}`, which is not in '{text}'")
     for operand, shape in zip(inputs, [s for s in shapes if s is not None], strict=True):
         for axis, size in zip(operand, shape, strict=True):
             missing = [name for name in axis if name not in sizes]
@@ -94,7 +94,7 @@ def _solve(scope: Scope, text: str, shapes: Shapes, given: Any) -> dict[str, Dim
     return {name: sizes[name] for name in names}
 
 
-def axis_sizes(scope: Scope, equation: str, shapes: Shapes, given: Any = None) -> Pack:
+def axis_sizes(scope: Scope, equation: str, shapes: Shapes, given: GivenSizes = None) -> Pack:
     """The size of each name in an equation, in the order of first use."""
     return Pack(_solve(scope, equation, shapes, given).values())
 
@@ -106,13 +106,14 @@ def axis_numbers(equation: str, shapes: Shapes) -> Pack:
     return Pack([Pack(map(order.index, operand)) for operand in operands])
 
 
-def regrouped(scope: Scope, equation: str, shapes: Shapes, given: Any = None) -> Pack:
+def regrouped(scope: Scope, equation: str, shapes: Shapes, given: GivenSizes = None) -> Pack:
     """The shape on the right of an equation."""
     sizes = _solve(scope, equation, shapes, given)
     return Pack([math.prod([sizes[n] for n in axis]) for axis in _fitted(equation, shapes)[-1]])
 
 
-def among(scope: Scope, items: Any, others: Any, keep: bool = True) -> Pack:
+def among(scope: Scope, items: Pack, others: Pack, keep: bool = True) -> Pack:
     """The distinct items that are in `others`; with `keep=False`, those that are not."""
-    scope.branches += bool(leaves((items, others)))
+    if leaves((items, others)):
+        scope.branches += 1
     return Pack([item for item in dict.fromkeys(items) if (item in others) == keep])

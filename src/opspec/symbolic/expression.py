@@ -22,13 +22,15 @@ from opspec.symbolic.unparse import ARITHMETIC, SIGNS, unparse
 QUIET = "<opspec>"
 warnings.filterwarnings("ignore", module=QUIET)
 
-_NODES: tuple[Any, ...] = (
+_NODES: tuple[type[ast.AST], ...] = (
     *(ast.Name, ast.Constant, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp),
     *(ast.Call, ast.keyword, ast.List, ast.Tuple, ast.Starred, ast.Subscript, ast.Slice),
-    *(ast.Load, ast.And, ast.Or, ast.Not, ast.USub, *ARITHMETIC, *SIGNS),
+    *(ast.Load, ast.And, ast.Or, ast.Not, ast.USub),
+    *ARITHMETIC,
+    *SIGNS,
 )
 
-_BUILTINS: dict[str, Any] = {
+_BUILTINS: dict[str, object] = {
     "_pack": Pack,
     "_subscript": subscript,
     "_slice": slice,
@@ -85,7 +87,7 @@ class Expression:
         """Run it with `eval(code, environment(scope) | values)`."""
         return compile(_lower(self.tree), "<relation>", "eval")
 
-    def evaluate(self, env: dict[str, Any]) -> Any:
+    def evaluate(self, env: dict[str, object]) -> Any:
         return eval(self.code, env)
 
     @cached_property
@@ -133,7 +135,7 @@ class Expression:
     def __hash__(self) -> int:
         return hash(self.text)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Expression.parse, (self.text,)
 
 
@@ -206,7 +208,8 @@ def _lower(node: ast.expr | None) -> str:
             branches = f"lambda: {_lower(then)}, lambda: {_lower(otherwise)}"
             return f"_scope.branch({_lower(test)}, {branches})"
         case ast.Call(ast.Name(name), arguments, keywords):
-            parts = ["_scope"] * (name in SCOPED_FUNCTIONS) + [_lower(item) for item in arguments]
+            parts = ["_scope"] if name in SCOPED_FUNCTIONS else []
+            parts += map(_lower, arguments)
             parts += [f"{keyword.arg}={_lower(keyword.value)}" for keyword in keywords]
             return f"_call_{name}({', '.join(parts)})"
         case ast.List(items) | ast.Tuple(items):

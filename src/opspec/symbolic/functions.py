@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
 
@@ -16,14 +16,14 @@ from opspec.symbolic.size import Dim, Size, maximum, minimum, unknowns
 
 def window(
     scope: Scope,
-    size: Any,
-    kernel: Any,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: Any = False,
-    extra: Any = 0,
-) -> Any:
+    size: Dim | Pack,
+    kernel: Dim | Pack,
+    stride: Dim | Pack = 1,
+    padding: Dim | Pack = 0,
+    dilation: Dim | Pack = 1,
+    ceil_mode: Truth = False,
+    extra: Dim | Pack = 0,
+) -> Dim | Pack:
     """How many places a sliding window takes. `padding` is on both ends, `extra` on the last."""
 
     def places(size: Dim, kernel: Dim, stride: Dim, padding: Dim, dilation: Dim, extra: Dim) -> Dim:
@@ -63,11 +63,13 @@ def broadcast(scope: Scope, *shapes: tuple[Dim, ...]) -> Pack:
     return Pack([reduce(merge, sizes) for sizes in zip(*aligned, strict=True)])
 
 
-def _extreme(symbolic: Callable[[Dim, Dim], Dim], native: Callable[..., Any]) -> Callable[..., Any]:
-    def of_two(a: Any, b: Any) -> Any:
+def _extreme(
+    symbolic: Callable[[Dim, Dim], Dim], native: Callable[[int, int], int]
+) -> Callable[..., object]:
+    def of_two(a: Dim, b: Dim) -> Dim:
         return symbolic(a, b) if type(a) is Size or type(b) is Size else native(a, b)
 
-    def extreme(*values: Any) -> Any:
+    def extreme(*values: Any) -> object:
         if len(values) == 1:
             return reduce(of_two, values[0])
         return reduce(lambda a, b: each(of_two, a, b), values)
@@ -75,7 +77,7 @@ def _extreme(symbolic: Callable[[Dim, Dim], Dim], native: Callable[..., Any]) ->
     return extreme
 
 
-def _for_all(compare: Callable[[Any, Any], Truth]) -> Callable[[Any, Any], Truth]:
+def _for_all(compare: Callable[[Dim, Dim], Truth]) -> Callable[[object, object], Truth]:
     def holds(a: Any, b: Any) -> Truth:
         if isinstance(a, tuple) or isinstance(b, tuple):
             return all_of([compare(x, y) for x, y in spread(a, b)])
@@ -89,7 +91,7 @@ all_at_least = _for_all(at_least)
 all_above = _for_all(above)
 
 
-def same(a: Any, b: Any) -> Truth:
+def same(a: object, b: object) -> Truth:
     """`a == b`: for packs, the same length and every element equal."""
     if a == b:
         return True
@@ -100,7 +102,7 @@ def same(a: Any, b: Any) -> Truth:
     return _all_equal(a, b)
 
 
-def _is_in(value: Any, options: tuple[Any, ...]) -> Truth:
+def _is_in(value: object, options: Iterable[object]) -> Truth:
     return any_of([same(value, option) for option in options])
 
 
@@ -117,7 +119,7 @@ COMPARISONS: dict[str, Callable[[Any, Any], Truth]] = {
     "is not": lambda a, b: a is not b,
 }
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Callable[..., object]] = {
     "len": len,
     "prod": lambda sizes: math.prod(sizes) if isinstance(sizes, tuple) else sizes,
     "sum": sum,
@@ -131,7 +133,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 # These add needs or branches of their own, so they take the scope first.
-SCOPED_FUNCTIONS: dict[str, Callable[..., Any]] = {
+SCOPED_FUNCTIONS: dict[str, Callable[..., object]] = {
     "window": window,
     "among": among,
     "broadcast": broadcast,

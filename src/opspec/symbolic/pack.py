@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from itertools import repeat
-from typing import Any
+from itertools import repeat, starmap
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+_Operator = Callable[["Pack", object], "Pack"]
 
 
 class RankError(Exception):
     """Shapes cannot be compared at all, because their numbers of axes differ."""
 
 
-def spread(*values: Any) -> Iterable[tuple[Any, ...]]:
+def spread(*values: object) -> Iterable[tuple[Any, ...]]:
     """Rows of elements, one from each pack. A value that is no pack is in every row."""
     lengths = {len(value) for value in values if isinstance(value, tuple)}
     if len(lengths) > 1:
@@ -21,7 +24,7 @@ def spread(*values: Any) -> Iterable[tuple[Any, ...]]:
     return zip(*[v if isinstance(v, tuple) else repeat(v) for v in values], strict=False)
 
 
-def each(function: Callable[..., Any], *values: Any) -> Any:
+def each(function: Callable[..., Result], *values: object) -> Result | Pack:
     """Apply `function` to plain values, or element by element if any is a pack."""
     for value in values:
         if isinstance(value, tuple):
@@ -29,14 +32,14 @@ def each(function: Callable[..., Any], *values: Any) -> Any:
     return function(*values)
 
 
-def _lift(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
-    def forward(pack: Pack, other: Any) -> Pack:
+def _lift(function: Callable[[object, object], object]) -> tuple[_Operator, _Operator]:
+    def forward(pack: Pack, other: object) -> Pack:
         if not isinstance(other, tuple):
             return Pack([function(item, other) for item in pack])
         same = len(pack) == len(other)
-        return Pack(map(function, pack, other) if same else each(function, pack, other))
+        return Pack(map(function, pack, other) if same else starmap(function, spread(pack, other)))
 
-    def reflected(pack: Pack, other: Any) -> Pack:
+    def reflected(pack: Pack, other: object) -> Pack:
         return Pack([function(other, item) for item in pack])
 
     return forward, reflected
@@ -56,7 +59,7 @@ class Pack(tuple[Any, ...]):
         return Pack([-item for item in self])
 
 
-def subscript(pack: tuple[Any, ...], index: Any) -> Any:
+def subscript(pack: tuple[object, ...], index: int | slice | tuple[int, ...]) -> object:
     """One element, a slice, or the elements at a pack of positions."""
     try:
         if isinstance(index, tuple):

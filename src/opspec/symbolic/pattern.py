@@ -52,7 +52,8 @@ class Port:
     @property
     def pattern(self) -> str:
         axes = "" if self.axes is None else f"[{', '.join(map(str, self.axes))}]"
-        return f"{'*' * self.variadic}{self.name}{'?' * self.optional}{axes}"
+        star, mark = "*" if self.variadic else "", "?" if self.optional else ""
+        return f"{star}{self.name}{mark}{axes}"
 
     @property
     def variables(self) -> list[str]:

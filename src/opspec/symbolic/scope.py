@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 from attrs import frozen
 
@@ -17,8 +17,8 @@ from opspec.symbolic.condition import (
     negate,
     pick,
 )
-from opspec.symbolic.pack import each
-from opspec.symbolic.size import Size
+from opspec.symbolic.pack import Pack, Result, each
+from opspec.symbolic.size import Dim, Size
 
 
 @frozen(eq=False)
@@ -35,10 +35,10 @@ class Need(NamedTuple):
     truth: Truth
     rule: Rule
     template: str
-    values: tuple[Any, ...]
+    values: tuple[object, ...]
 
 
-def truth(value: Any) -> Truth:
+def truth(value: object) -> Truth:
     if isinstance(value, bool | Comparison | Junction):
         return value
     return negate(equal(value, 0)) if isinstance(value, Size) else bool(value)
@@ -58,13 +58,17 @@ class Scope:
         self.guard: Truth = True
         self.branches = 0  # choices made on sizes that were still open
 
-    def require(self, needed: Truth, template: str, *values: Any) -> None:
+    def require(self, needed: Truth, template: str, *values: object) -> None:
         if needed is not True and self.guard is not True:
             needed = any_of((negate(self.guard), needed))
         if needed is not True:
             self.needs.append(Need(needed, self.rule, template, values))
 
-    def divide(self, top: Any, bottom: Any, template: str) -> Any:
+    @overload
+    def divide(self, top: Dim, bottom: Dim, template: str) -> Dim: ...
+    @overload
+    def divide(self, top: float | Pack, bottom: float | Pack, template: str) -> object: ...
+    def divide(self, top: Any, bottom: Any, template: str) -> object:
         if isinstance(top, tuple) or isinstance(bottom, tuple):
             return each(lambda a, b: self.divide(a, b, template), top, bottom)
         if isinstance(top, float) or isinstance(bottom, float):
@@ -73,7 +77,7 @@ class Scope:
         self.require(equal(whole * bottom, top), template, bottom, top)
         return whole
 
-    def under(self, condition: Truth, compute: Callable[[], Any]) -> Any:
+    def under(self, condition: Truth, compute: Callable[[], Result]) -> Result:
         """Compute a value whose needs count only where `condition` holds."""
         self.branches += 1
         outer, self.guard = self.guard, all_of((self.guard, condition))
@@ -82,7 +86,9 @@ class Scope:
         finally:
             self.guard = outer
 
-    def branch(self, test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    def branch(
+        self, test: object, then: Callable[[], object], otherwise: Callable[[], object]
+    ) -> Any:
         holds = truth(test)
         if isinstance(holds, bool):
             return then() if holds else otherwise()
@@ -91,13 +97,13 @@ class Scope:
             return all_of((any_of((negate(holds), a)), any_of((holds, truth(b)))))
         return each(lambda x, y: pick(holds, x, y), a, b)
 
-    def both(self, first: Any, second: Callable[[], Any]) -> Truth:
+    def both(self, first: object, second: Callable[[], object]) -> Truth:
         holds = truth(first)
         if isinstance(holds, bool):
             return holds and truth(second())
         return all_of((holds, truth(self.under(holds, second))))
 
-    def either(self, first: Any, second: Callable[[], Any]) -> Truth:
+    def either(self, first: object, second: Callable[[], object]) -> Truth:
         holds = truth(first)
         if isinstance(holds, bool):
             return holds or truth(second())

@@ -1,21 +1,21 @@
-"""Lists the solutions of what propagation left coupled: by ranges and trial, then with z3."""
+"""Lists the solutions of what propagation left coupled: by trying ranges, then with z3."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from opspec.symbolic.condition import Comparison, Condition, Junction, as_range, at_least, rises
 from opspec.symbolic.show import compiled, predicate
 from opspec.symbolic.size import Applied, Atom, Dim, Size, bounds, linear_in
 
-_ALL_TRIALS = 200_000
-_FIRST_TRIALS = 4096
+_MOST_CANDIDATES = 200_000
+_FIRST_CANDIDATES = 4096
 # z3's own measure of work. Unlike a timeout, it gives the same verdict on every machine.
 RESOURCE_LIMIT = 2_000_000
-_TRIAL_EFFORT, _Z3_EFFORT = 0.02, 500
+_CANDIDATE_EFFORT, _Z3_EFFORT = 0.02, 500
 
 Item = TypeVar("Item")
 
@@ -74,13 +74,13 @@ def solutions(
     walked = [variable for variable in variables if variable != derived]
     compute, holds = compiled(formula, walked), predicate(coupled, variables)
     ranges = [range(spans[variable][0], spans[variable][1] + 1) for variable in walked]
-    complete = math.prod(max(0, own.stop - own.start) for own in ranges) <= _ALL_TRIALS
+    complete = math.prod(max(0, own.stop - own.start) for own in ranges) <= _MOST_CANDIDATES
     if not complete:
-        ranges = [own[: max(2, int(_FIRST_TRIALS ** (1 / len(ranges))))] for own in ranges]
-    trials = itertools.product(*ranges) if all(ranges) else ()
+        ranges = [own[: max(2, int(_FIRST_CANDIDATES ** (1 / len(ranges))))] for own in ranges]
+    candidates = itertools.product(*ranges) if all(ranges) else ()
     seen = []
-    for values in itertools.islice(trials, _ALL_TRIALS if complete else _FIRST_TRIALS):
-        effort.spent += _TRIAL_EFFORT
+    for values in itertools.islice(candidates, _MOST_CANDIDATES if complete else _FIRST_CANDIDATES):
+        effort.spent += _CANDIDATE_EFFORT
         if derived:
             value, position = compute(*values), variables.index(derived)
             if not spans[derived][0] <= value <= spans[derived][1]:
@@ -141,7 +141,7 @@ def _z3_solutions(
             z3.Or(*[term != n for term, n in zip(terms.values(), values, strict=True)])
             for values in seen
         ]
-        # The core solver settles most cases at once; the default one has other tactics to try.
+        # The core solver decides most cases at once; the default one has other tactics to try.
         for make in (z3.SimpleSolver, z3.Solver):
             solver = make(ctx=context)
             solver.set("rlimit", RESOURCE_LIMIT)
@@ -159,11 +159,13 @@ def _z3_solutions(
         yield seen[-1]
 
 
-def _translated(value: Any, terms: dict[Atom, Any], context: Any) -> Any:
+def _translated(
+    value: Dim | Condition | Atom, terms: Mapping[Atom, object], context: object
+) -> Any:
     """Not a closure: a recursive one is a cycle, which would keep the context's many megabytes."""
     import z3
 
-    def each(parts: Iterable[Any]) -> list[Any]:
+    def each(parts: Iterable[Dim | Condition | Atom]) -> list[Any]:
         return [_translated(part, terms, context) for part in parts]
 
     if isinstance(value, Junction):

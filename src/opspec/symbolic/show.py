@@ -7,7 +7,14 @@ from functools import lru_cache
 from math import gcd
 from typing import Any
 
-from opspec.symbolic.condition import Comparison, Condition, Junction, all_of, as_remainder, sides
+from opspec.symbolic.condition import (
+    Comparison,
+    Condition,
+    Junction,
+    all_of,
+    as_remainder,
+    sides,
+)
 from opspec.symbolic.size import Applied, Atom, Dim, Monomial, Size, Symbol, Unknown
 
 
@@ -17,7 +24,7 @@ class _Printer:
     def __init__(self, code: Mapping[str, str] | None = None) -> None:
         self.code = code
 
-    def value(self, value: Any) -> str:
+    def value(self, value: object) -> str:
         if isinstance(value, Size):
             return self.size(value)
         if isinstance(value, Comparison):
@@ -94,17 +101,17 @@ def _share(coefficient: int, monomial: Monomial) -> tuple[int, list[int]]:
     return coefficient, steps
 
 
-def show(value: Any) -> str:
+def show(value: object) -> str:
     """A size, a condition, a shape or a constant as people read it."""
     return _Printer().value(value)
 
 
-def as_python(value: Any, code: Mapping[str, str]) -> str:
+def as_python(value: object, code: Mapping[str, str]) -> str:
     """Python source for a value. `code` maps symbols' names, and unknowns, to expressions."""
     return _Printer(code).value(value)
 
 
-def compiled(value: Any, variables: Sequence[Atom]) -> Callable[..., Any]:
+def compiled(value: object, variables: Sequence[Atom]) -> Callable[..., Any]:
     """A fast function for a size or a condition, from the values of `variables` in order.
 
     It gives `False` where the formula would divide by zero.
@@ -120,7 +127,7 @@ def compiled(value: Any, variables: Sequence[Atom]) -> Callable[..., Any]:
     source = f"def f({names}):\n try: return {as_python(value, code)}\n except Zero: return False"
     made: dict[str, Any] = {"Zero": ZeroDivisionError}
     exec(source, made)
-    function: Callable[..., Any] = made["f"]
+    function: Callable[..., object] = made["f"]
     return function
 
 
@@ -132,7 +139,7 @@ def predicate(conditions: Iterable[Condition], variables: Sequence[Atom]) -> Cal
 _formula = lru_cache(maxsize=1024)(show)  # the same few sizes are in nearly every shape
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Any:
     """A value as users get it: tuples are plain, and a run-time size is its formula."""
     if isinstance(value, tuple):
         return tuple([item if type(item) is int else plain(item) for item in value])

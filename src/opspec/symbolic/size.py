@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from math import gcd
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, final
 
 from opspec.base.diagnostics import error
 
@@ -64,7 +64,7 @@ class Applied(Atom):
     """A function of sizes that is no polynomial. `rebuild` applies it to other operands."""
 
     kind: str
-    operands: tuple[Any, ...]
+    operands: tuple[Any, ...]  # sizes, after a condition if the kind is `pick`
     rebuild: Callable[..., Dim]
     _leaves: frozenset[Atom]
 
@@ -72,7 +72,7 @@ class Applied(Atom):
         cls,
         kind: str,
         rebuild: Callable[..., Dim],
-        operands: tuple[Any, ...],
+        operands: tuple[object, ...],
         interval: tuple[int, int],
     ) -> Self:
         self = super().__new__(cls, f"{kind}{operands!r}")
@@ -94,6 +94,7 @@ Monomial: TypeAlias = tuple[Atom, ...]
 Terms: TypeAlias = dict[Monomial, int]
 
 
+@final
 class Size:
     """A polynomial with at least one variable. `==` compares form; see `condition` for value."""
 
@@ -247,7 +248,7 @@ def terms_of(size: Dim) -> Terms:
 _NONE: frozenset[Atom] = frozenset()
 
 
-def leaves(value: Any) -> frozenset[Atom]:
+def leaves(value: object) -> frozenset[Atom]:
     """The symbols and unknowns in a size, a condition or a tuple of them."""
     if not isinstance(value, tuple):
         return getattr(value, "leaves", _NONE)
@@ -260,13 +261,13 @@ def leaves(value: Any) -> frozenset[Atom]:
     return found
 
 
-def unknowns(value: Any) -> list[Unknown]:
+def unknowns(value: object) -> list[Unknown]:
     found = [leaf for leaf in leaves(value) if isinstance(leaf, Unknown)]
     found.sort()
     return found
 
 
-def has_unknown(types: Iterable[tuple[Shape, Any]]) -> bool:
+def has_unknown(types: Iterable[tuple[Shape, object]]) -> bool:
     """Whether any of these (shape, dtype) pairs holds an unknown."""
     for shape, _ in types:
         for size in shape[::-1]:  # the batch comes first, and is seldom the one
@@ -276,7 +277,7 @@ def has_unknown(types: Iterable[tuple[Shape, Any]]) -> bool:
     return False
 
 
-def substitute(value: Any, values: Mapping[Atom, Dim]) -> Any:
+def substitute(value: object, values: Mapping[Atom, Dim]) -> Any:
     """Replace leaves in a size, a condition or a tuple of them. Other values pass through."""
     if not isinstance(value, tuple):
         return value.substitute(values) if hasattr(value, "substitute") else value
@@ -398,7 +399,9 @@ def minimum(a: Dim, b: Dim) -> Dim:
     return _extreme(a, b, min, minimum)
 
 
-def _extreme(a: Dim, b: Dim, choose: Callable[..., int], rebuild: Callable[..., Dim]) -> Dim:
+def _extreme(
+    a: Dim, b: Dim, choose: Callable[[int, int], int], rebuild: Callable[[Dim, Dim], Dim]
+) -> Dim:
     low, high = bounds(a - b)
     if low >= 0 or high <= 0:
         return a if (low >= 0) == (choose is max) else b

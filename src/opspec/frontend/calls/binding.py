@@ -104,8 +104,8 @@ def bind_arguments(
         except ArgumentError as caught:
             message = f"{op.name}: `{op.names[index]}` {caught}"
             helps = [_TENSORS_FIRST] if isinstance(value, Tensor) else []
-            mistake = TextError("E_ARGUMENT", node, message, *caught.helps, *helps)
-            errors.append(None if type(value) is Broken else mistake)
+            invalid = TextError("E_ARGUMENT", node, message, *caught.helps, *helps)
+            errors.append(None if type(value) is Broken else invalid)
     for found in errors:
         report(found)
     return None if errors else tuple(args)
@@ -136,7 +136,7 @@ def usage(op: Op) -> str:
 def _preset(
     op: Op, choice: Given, given: dict[int, Given], errors: list[TextError | None]
 ) -> dict[int, object]:
-    """The preset's arguments. Adds to `problems` each that the call gives another value."""
+    """The preset's arguments. Adds to `errors` each that the call gives another value."""
     name, node = choice
     if not isinstance(name, str) or name not in op.presets:
         message = f"{op.name}: `{PRESET_KEYWORD}` must be {listing(map(repr, op.presets), 'or')}"

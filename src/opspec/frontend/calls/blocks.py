@@ -56,23 +56,25 @@ def bind_parameters(
     if implicit:
         given.insert(0, current(site))
 
-    def mistake(node: ast.AST, message: str, *helps: str) -> TextError:
+    def call_error(node: ast.AST, message: str, *helps: str) -> TextError:
         usage = f"it is defined as {name}({', '.join(parameters)})"
         usage += f", and `{positional[0]}` takes the current tensor" if implicit else ""
         return TextError("E_ARGUMENT", node, f"block `{name}` {message}", *helps or [usage])
 
     if len(given) > len(positional):
-        raise mistake(site, f"takes {counted(len(positional), 'value')}, not {len(given)}")
+        raise call_error(site, f"takes {counted(len(positional), 'value')}, not {len(given)}")
     variables = Variables(block.outer)
     variables.update(zip(positional, given, strict=False))
     for keyword, (_, node) in named.items():
         if keyword in variables:
-            raise mistake(node, f"is given `{keyword}` twice")
+            raise call_error(node, f"is given `{keyword}` twice")
         if keyword not in parameters:
-            raise mistake(node, f"has no parameter `{keyword}`", *did_you_mean(keyword, parameters))
+            raise call_error(
+                node, f"has no parameter `{keyword}`", *did_you_mean(keyword, parameters)
+            )
     for parameter in parameters[len(given) :]:
         if parameter not in named and parameter not in block.defaults:
-            raise mistake(site, f"needs `{parameter}`")
+            raise call_error(site, f"needs `{parameter}`")
         variables[parameter] = (
             named[parameter][0] if parameter in named else block.defaults[parameter]
         )

@@ -34,15 +34,15 @@ class Builder:
         self.tensors += 1
         return Tensor(self.tensors - 1)
 
-    def report(self, mistake: TextError | None) -> None:
+    def report(self, error: TextError | None) -> None:
         """Keep a mistake, once for its place however often a loop or a block comes by."""
-        if mistake is None or (mistake.node, mistake.code) in self.diagnostics:
+        if error is None or (error.node, error.code) in self.diagnostics:
             return
-        self.diagnostics[mistake.node, mistake.code] = diagnose(
-            self.source, mistake.node, self.trail, mistake.code, str(mistake), mistake.helps
+        self.diagnostics[error.node, error.code] = diagnose(
+            self.source, error.node, self.trail, error.code, str(error), error.helps
         )
         if len(self.diagnostics) >= MAX_DIAGNOSTICS:
-            raise LimitError(mistake.node, f"stopped after {MAX_DIAGNOSTICS} mistakes")
+            raise LimitError(error.node, f"stopped after {MAX_DIAGNOSTICS} mistakes")
 
     def broken(self, site: ast.AST, inputs: list[Tensor]) -> Broken:
         """A stand-in for a refused call's result, so that what follows is still checked."""
@@ -79,8 +79,8 @@ class Builder:
             if given:
                 options = weight_options(site, {key: item[0] for key, item in given.items()})
                 self.has_options = True
-        except TextError as mistake:
-            self.report(mistake)
+        except TextError as error:
+            self.report(error)
         return name, options
 
     def add_member(self, site: ast.AST, name: str, member: DraftCall | DraftBlock) -> None:

@@ -19,7 +19,7 @@ from opspec.symbolic.pack import Pack, RankError, each
 from opspec.symbolic.pattern import Port
 from opspec.symbolic.scope import Rule, truth
 from opspec.symbolic.show import show
-from opspec.symbolic.size import Shape, unknowns
+from opspec.symbolic.size import Dim, Shape, unknowns
 
 Env = dict[str, Any]
 Run = Callable[[Evaluation, Env], None]
@@ -54,12 +54,11 @@ def _match(op: Op, action: Action) -> Run:
         taken = scalars + sum(count for count in known if count is not None)
         rest = len(shape) - taken
         if rest < 0 or (rest and None not in known) or any(count and count < 0 for count in known):
-            raise wrong_rank(
-                shape, "at least " * (None in known) + counted(taken, "axis", "axes"), who
-            )
+            wanted = counted(taken, "axis", "axes")
+            raise wrong_rank(shape, f"at least {wanted}" if None in known else wanted, who)
         return [rest if count is None else count for count in known]
 
-    def disagree(ev: Evaluation, name: str, old: Any, new: Any, axis: int, who: str) -> None:
+    def disagree(ev: Evaluation, name: str, old: Any, new: Dim | Pack, axis: int, who: str) -> None:
         source = next((f"`{p.name}`" for p in others if name in p.variables), None)
         source = f"`{port_name}[0]`" if port.variadic and not source else source or f"`{name}`"
         ev.scope.rule = rule
@@ -82,7 +81,7 @@ def _match(op: Op, action: Action) -> Run:
             start = position
             if kind == "pack":
                 position += counts.pop()
-                value: Any = Pack(shape[start:position])
+                value: Dim | Pack = Pack(shape[start:position])
             else:
                 position += 1
                 value = shape[start]
@@ -140,20 +139,22 @@ def _argument(op: Op, action: Action) -> Run:
     out_of_range = f"`{name}` would have to be {{0}}, but must be at {{1}}"
     least, most = int(low or 0), int(high or 0)
 
-    def check_range(ev: Evaluation, value: Any) -> None:
+    def check_range(ev: Evaluation, value: object) -> None:
         for item in value if isinstance(value, tuple) else (value,):
             if low is not None and not (type(item) is int and least <= item <= most):
                 return require_range(ev, value)
         return None
 
-    def require_range(ev: Evaluation, value: Any) -> None:
+    def require_range(ev: Evaluation, value: object) -> None:
         ev.scope.require(all_at_least(value, low), out_of_range, value, Words(f"least {low}"))
-        for item in value if isinstance(value, tuple) and high else [value] * bool(high):
+        if not high:
+            return
+        for item in value if isinstance(value, tuple) else (value,):
             if type(item) is int or unknowns(item):
                 too_high = Words(f"most {high}")
                 ev.scope.require(all_at_least(high, item), out_of_range, value, too_high)
 
-    def normalise(ev: Evaluation, env: Env, value: Any) -> Any:
+    def normalise(ev: Evaluation, env: Env, value: Any) -> object:
         if value is None and arg.default_from:
             value = arg.default_from.evaluate(env)
             check_range(ev, value)
@@ -176,7 +177,7 @@ def _argument(op: Op, action: Action) -> Run:
                 raise RankError(f"`{name}` must have {wanted}, one for each axis, not {len(value)}")
         return value
 
-    def infer(ev: Evaluation, value: Any, known: Any) -> Any:
+    def infer(ev: Evaluation, value: Pack | None, known: Pack | None) -> object:
         if name in ev.given:
             return ev.given[name]
         if known is not None:
@@ -271,14 +272,14 @@ def _relation(op: Op, action: Action) -> Run:
     return run
 
 
-def _wording(relation: Relation, env: Env) -> tuple[str, list[Any]]:
+def _wording(relation: Relation, env: Env) -> tuple[str, list[object]]:
     """A template for a broken relation, and the values that fill it."""
     if relation.message is None:
         names = sorted(relation.require.names)
         shown = listing(f"{'...' if n[0] == '_' else n} is {{{i}}}" for i, n in enumerate(names))
         return f"needs `{escape(relation.require.text)}`, but {shown}", [env[n] for n in names]
     template = ""
-    values: list[Any] = []
+    values: list[object] = []
     for text, name, _, _ in Formatter().parse(relation.message):
         template += escape(text)
         if name:

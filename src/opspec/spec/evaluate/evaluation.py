@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from opspec.symbolic.expression import environment
 from opspec.symbolic.pack import Pack
 from opspec.symbolic.scope import Need, Scope
-from opspec.symbolic.size import LARGEST, Shape, Size, Unknown
+from opspec.symbolic.size import LARGEST, Dim, Shape, Size, Unknown
 
-NOTHING_GIVEN: Mapping[str, Any] = {}
+NOTHING_GIVEN: Mapping[str, object] = {}
 
 
 class OpenRankError(Exception):
@@ -34,12 +33,12 @@ class Evaluation:
     )
 
     def __init__(
-        self, op: str, owner: int, given: Mapping[str, Any], extension: int | None
+        self, op: str, owner: int, given: Mapping[str, object], extension: int | None
     ) -> None:
         self.op, self.owner, self.given, self.extension = op, owner, given, extension
         self.scope = Scope()
         self.env = environment(self.scope)
-        self.fresh: dict[str, Any] = {}
+        self.fresh: dict[str, Size | Pack] = {}
         self.outputs: list[Shape] = []
         self.absent: frozenset[str] = frozenset()
         self.rank_error: str | None = None
@@ -62,7 +61,12 @@ class Evaluation:
         return slot.size
 
     def unknown_pack(
-        self, name: str, start: tuple[Any, ...], more: bool, low: int = 1, high: int = LARGEST
+        self,
+        name: str,
+        start: tuple[Dim | None, ...],
+        more: bool,
+        low: int = 1,
+        high: int = LARGEST,
     ) -> Pack:
         """`start`, with unknowns in place of `None`; with `more`, followed by the extension."""
         if more:

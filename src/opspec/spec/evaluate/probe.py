@@ -33,7 +33,7 @@ def probe(
     return evaluator_of(op).evaluate(args, ports, shapes, _PROBE, extension=extension)
 
 
-def axes_in(value: Any) -> list[tuple[int, int]]:
+def axes_in(value: object) -> list[tuple[int, int]]:
     """The input axes that a probed size or condition depends on."""
     return sorted((leaf.position, leaf.axis) for leaf in leaves(value) if type(leaf) is InputAxis)
 
