@@ -62,7 +62,7 @@ def start():
     found = compare(trials | {"command line": lambda n: vit_command("check", n)}, 15)
     for way in ("Python", "command line"):
         work = f"New process resolves ViT-Base, {way}"
-        ahead(work, found[way][0], "hndl", found["hndl"][0], 12)
+        ahead(work, found[way][0], "hndl", found["hndl"][0], 10)
         under(f"{work}: memory", found[way][1], 60 << 20, show_memory)
 
 

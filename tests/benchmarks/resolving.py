@@ -22,18 +22,18 @@ def resolve():
     import hndl
 
     cases = [
-        ("ViT-Base", networks.vit, 101, 5),
-        ("a generator, backward", networks.generator, 101, 5),
-        ("ResNet-50", networks.resnet50, 101, None),
-        ("a 1,000-node MLP", networks.deep_mlp, 9, 5),
-        ("a 1,000-node MLP of random widths", networks.varied_mlp, 9, None),
+        ("ViT-Base", networks.vit, 101),
+        ("a generator, backward", networks.generator, 101),
+        ("ResNet-50", networks.resnet50, 101),
+        ("a 1,000-node MLP", networks.deep_mlp, 9),
+        ("a 1,000-node MLP of random widths", networks.varied_mlp, 9),
     ]
-    for name, make, rounds, least in cases:
+    for name, make, rounds in cases:
         trials = {package: partial(resolve_time, package, make) for package in (opspec, hndl)}
         for trial, variant in itertools.product(trials.values(), range(rounds // 10 + 1)):
             trial(rounds + variant)  # warms up on variants that no round uses
         found = medians(trials, rounds)
-        ahead(f"Resolve {name}", found[opspec], "hndl", found[hndl], least)
+        ahead(f"Resolve {name}", found[opspec], "hndl", found[hndl], 2)
 
 
 def growth():

@@ -2,7 +2,8 @@
 
 from timing import show_time
 
-HEAD = "| Work | opspec | Peer | Peer's figure | Ratio | Target | Met |\n" + "| --- " * 7 + "|"
+COLUMNS = ("Work", "opspec", "Peer", "Peer's figure", "Peer / opspec", "Target", "Met")
+HEAD = f"| {' | '.join(COLUMNS)} |\n" + "| --- " * len(COLUMNS) + "|"
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 
@@ -18,15 +19,13 @@ def line(work, ours, peer="", theirs="", ratio="", target="", met=None):
 def ahead(work, ours, peer, theirs, least=None, show=show_time):
     """The peer should take at least `least` times as much."""
     ratio = theirs / ours
-    goal = (f"{least}{TIMES} less", ratio >= least) if least else ()
-    line(work, show(ours), peer, show(theirs), f"{ratio:.2f}{TIMES} less", *goal)
+    goal = (f"{least:.3g}{TIMES}", ratio >= least) if least else ()
+    line(work, show(ours), peer, show(theirs), f"{ratio:.2f}{TIMES}", *goal)
 
 
 def within(work, ours, peer, theirs, most, show=show_time):
     """opspec should take at most `most` times as much as the peer."""
-    ratio = ours / theirs
-    target = f"at most {most}{TIMES}"
-    line(work, show(ours), peer, show(theirs), f"{ratio:.2f}{TIMES}", target, ratio <= most)
+    ahead(work, ours, peer, theirs, 1 / most, show)
 
 
 def under(work, ours, limit, show=show_time):

@@ -66,7 +66,9 @@ def accepted_plan(case: Case, dtype: str = "float32") -> Plan:
         "cannot be resolved" if spec.torch else "its parts refuse"
     )
     with blaming("signature", spec, ("relations",), what):
-        return case.resolve(dtype)
+        plan = case.resolve(dtype)
+        list(plan.walk())  # a built-in composite finds its parts only when asked
+        return plan
 
 
 def check_runs(watched: WatchedModel) -> bool:
