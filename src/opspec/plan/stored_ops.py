@@ -207,7 +207,8 @@ def _origin(op: Op) -> Origin:
 
 
 def _spec_digest(spec: Spec) -> str:
-    return digest("".join(file.text for file in spec.files if not file.is_builtin))
+    files = (*spec.files, *spec.own_helper_files)
+    return digest("".join(file.text for file in files if not file.is_builtin))
 
 
 def _source(offer: Offer) -> str:

@@ -16,6 +16,7 @@ from opspec.base.diagnostics import Error, error
 from opspec.base.files import replacing
 from opspec.plan.plan import Plan
 from opspec.spec.format.arguments import is_required
+from opspec.spec.format.helpers import helper_files
 from opspec.spec.format.model import Spec
 from opspec.spec.format.python import called
 from opspec.spec.registry import Registry
@@ -80,7 +81,7 @@ def _may_have_curve(spec: Spec) -> bool:
 def _fingerprint(registry: Registry, name: str) -> str:
     spec = registry[name].spec
     parts = [_fingerprint(registry, n) for n in sorted(called(spec.body or "")) if n in registry]
-    texts = [repr(XS), *(file.text for file in spec.files), *parts]
+    texts = [repr(XS), *(file.text for file in (*spec.files, *helper_files(spec, "torch"))), *parts]
     return hashlib.sha256("\0".join(texts).encode()).hexdigest()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from opspec.base.diagnostics import error
-from opspec.spec.format import python
+from opspec.spec.format import helpers, python
 from opspec.spec.format.arguments import (
     ArgumentError,
     Arguments,
@@ -50,6 +50,8 @@ class Op:
             self.schedule = schedule(spec)
         except TableError as caught:
             raise located(caught, spec.files) from None
+        if helpers.imports_files(spec):
+            helpers.check_imports(spec, "torch")
         args = spec.args
         self.names = tuple(args)
         self.validators = tuple(validator(argument) for argument in args.values())

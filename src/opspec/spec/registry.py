@@ -14,7 +14,7 @@ from attrs import frozen
 from opspec.base import resources
 from opspec.base.diagnostics import Error, did_you_mean, error, listing, read_text
 from opspec.spec.folders import installed_packages, project_folders, spec_files
-from opspec.spec.format import python
+from opspec.spec.format import helpers, python
 from opspec.spec.format.forms import TableError
 from opspec.spec.format.loader import load, located
 from opspec.spec.format.model import File
@@ -51,6 +51,7 @@ class Registry(Catalog):
     def _start(self, offers: dict[str, list[Offer]]) -> None:
         self.offers = offers
         self._files: dict[Path, File] = {}
+        self._sought: set[Path] = set()
         self._ops: dict[Path, Op] = {}
         self._loading: list[str] = []
 
@@ -99,8 +100,10 @@ class Registry(Catalog):
         """Whether no spec has been added, removed or edited since it was read."""
         try:
             edited = (read_text(p, "E_SPEC") != f.text for p, f in tuple(self._files.items()))
+            appeared = any(map(os.path.exists, self._sought - self._files.keys()))
             same_packages = self.broken_packages == installed_packages().broken
-            return same_packages and self.offers == _offers(self.folders) and not any(edited)
+            same_offers = same_packages and self.offers == _offers(self.folders)
+            return same_offers and not appeared and not any(edited)
         except Error:
             return False
 
@@ -132,6 +135,7 @@ class Registry(Catalog):
 
     def _read(self, path: Path) -> File:
         if path not in self._files:
+            self._sought.add(path)
             self._files[path] = File(path, read_text(path, "E_SPEC"))
         return self._files[path]
 
@@ -150,7 +154,7 @@ class Registry(Catalog):
         return builtin_registry()._read(_builtin_paths()[name])
 
     def _load(self, path: Path) -> Op:
-        spec = load(path.stem, self._read(path), self._base)
+        spec = load(path.stem, self._read(path), self._base, self._read)
         parts = builtin_registry() if spec.has_builtin_body else self
         op = Op(spec, self, parts)
         self._loading.append(spec.name)
@@ -188,6 +192,7 @@ def forget_builtins() -> None:
     """Read the built-in specs afresh next time, for a server that watches them."""
     builtin_registry.cache_clear()
     _builtin_paths.cache_clear()
+    helpers.builtin_file.cache_clear()
 
 
 def project_registry(*folders: str | os.PathLike[str]) -> Registry:

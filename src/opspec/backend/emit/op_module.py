@@ -173,8 +173,9 @@ def _snippet(op: Op, code: str) -> Snippet:
     return Snippet.of(op.spec, code)
 
 
+@lru_cache(maxsize=1024)
 def _helpers(op: Op) -> tuple[Snippet, ...]:
-    return tuple([_snippet(op, code) for code in op.spec.torch.helpers]) if op.spec.torch else ()
+    return Snippet.helpers(op.spec, "torch")
 
 
 def _members(op: Op) -> list[str]:

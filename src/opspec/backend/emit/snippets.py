@@ -14,6 +14,7 @@ from torch import nn
 from torch.nn import functional
 
 from opspec.spec.format import python
+from opspec.spec.format.helpers import Table, definitions, entries
 from opspec.spec.format.model import Spec
 
 
@@ -30,6 +31,11 @@ class Snippet:
     def of(spec: Spec, code: str) -> Snippet:
         span = spec.find(code)
         return Snippet(code, span.file, span.line, span.column)
+
+    @staticmethod
+    def helpers(spec: Spec, table: Table) -> tuple[Snippet, ...]:
+        names = [name for code in entries(spec, table) for name in python.names(code)[1]]
+        return tuple(Snippet(d.text, d.file, d.line, 1) for d in definitions(spec, names, table))
 
     def statements(self) -> list[ast.stmt]:
         tree = python.parse(self.code)

@@ -48,6 +48,24 @@ class Scalar(Form):
         return value
 
 
+class Keyed(str):
+    """Text that knows its key, so that the same text under two keys has two places."""
+
+    key: Key
+
+
+class Source(Scalar):
+    """Code, in which a line may have to be pointed at."""
+
+    def __init__(self) -> None:
+        super().__init__(str)
+
+    def read(self, value: Any, key: Key) -> Keyed:
+        text = Keyed(super().read(value, key))
+        text.key = key
+        return text
+
+
 class Parsed(Form):
     """Text in one of the spec's notations. A bare number or boolean stands for itself."""
 

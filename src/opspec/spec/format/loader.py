@@ -12,29 +12,37 @@ from attrs import evolve
 
 from opspec.base.diagnostics import Error, Span, error
 from opspec.spec.format.forms import ListOf, Record, TableError, keys_of
-from opspec.spec.format.model import TEXT, File, Spec, Upgrade
+from opspec.spec.format.helpers import Read, own_files
+from opspec.spec.format.inheritance import merge, tree_of, values
+from opspec.spec.format.model import TEXT, File, Spec, Tree, Upgrade
 
 _loads = lru_cache(maxsize=64)(tomllib.loads)  # many specs extend the same fragment
-_ACCUMULATED = ("relations", "helpers")
 _UPGRADES = ("upgrades",)
 _NOT_INHERITED = ("examples", "extends", "related", "upgrades")
 
 
-Table = dict[str, Any]
 # Gives the file that a name means to the file which extends it, or raises `TableError`.
 Find = Callable[[str, File], File]
 
 
-def load(name: str, file: File, find: Find) -> Spec:
+def load(name: str, file: File, find: Find, read: Read) -> Spec:
     """The spec in `file`, with the keys of those that it extends."""
     files: list[File] = []
     try:
-        table = _read(file, find, files, ())
+        tree = _read(file, find, files, ())
+        table = values(tree)
         body = table.get("body")
         builtin = any(f.is_builtin and parse_toml(f).get("body") == body for f in files)
         spec: Spec = Record(Spec).read(
-            table, (), name=name, files=tuple(files), has_builtin_body=bool(body and builtin)
+            table,
+            (),
+            name=name,
+            files=tuple(files),
+            tree=tree,
+            has_builtin_body=bool(body and builtin),
         )
+        if not file.is_builtin:
+            spec = evolve(spec, own_helper_files=own_files(spec, read))
         return _with_upgrades(spec)
     except TableError as caught:
         raise located(caught, files) from None
@@ -64,7 +72,7 @@ def located(caught: TableError, files: Sequence[File]) -> Error:
     return error(caught.code, message, span or files[0].span(0, 1), *helps)
 
 
-def _read(file: File, find: Find, seen: list[File], chain: tuple[File, ...]) -> Table:
+def _read(file: File, find: Find, seen: list[File], chain: tuple[File, ...]) -> Tree:
     if file in chain:
         circle = " -> ".join(link.path.stem for link in (*chain, file))
         raise TableError(("extends",), f"goes in a circle: {circle}")
@@ -72,26 +80,11 @@ def _read(file: File, find: Find, seen: list[File], chain: tuple[File, ...]) -> 
         return {}
     seen.append(file)
     table = parse_toml(file)
-    merged: dict[str, Any] = {}
+    merged: Tree = {}
     for name in ListOf(TEXT).read(table.get("extends", []), ("extends",)):
         base = _read(find(name, file), find, seen, (*chain, file))
-        merged = _merge(merged, {k: v for k, v in base.items() if k not in _NOT_INHERITED})
-    return _merge(merged, table)
-
-
-def _merge(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for name, value in own.items():
-        if isinstance(value, dict) and isinstance(base.get(name), dict):
-            value = _merge(base[name], value)
-        elif name in _ACCUMULATED and name in base:
-            value = [*_as_list(base[name]), *_as_list(value)]
-        merged[name] = value
-    return merged
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+        merged = merge(merged, {k: v for k, v in base.items() if k not in _NOT_INHERITED})
+    return merge(merged, tree_of(table, file))
 
 
 def parse_toml(file: File, code: str = "E_SPEC") -> dict[str, Any]:

@@ -7,12 +7,23 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from attrs import Factory, frozen
+from attrs import Factory, field, frozen
 
 from opspec.base import resources
 from opspec.base.diagnostics import CODES, Span
 from opspec.base.dtypes import PLAN_DTYPES, WEIGHT_BYTES
-from opspec.spec.format.forms import Form, Key, ListOf, Parsed, Record, Scalar, TableOf, key
+from opspec.spec.format.forms import (
+    Form,
+    Key,
+    Keyed,
+    ListOf,
+    Parsed,
+    Record,
+    Scalar,
+    Source,
+    TableOf,
+    key,
+)
 from opspec.symbolic.expression import Expression
 from opspec.symbolic.pattern import Signature
 
@@ -20,11 +31,13 @@ INT_MAX = 2**31 - 1
 ARGUMENT_TYPES = ("int", "ints", "axis", "float", "bool", "str", "dtype", "equation", "sizes")
 
 TEXT = Scalar(str)
+SOURCE = Source()
 FLAG = Scalar(bool)
 WHOLE = Scalar(int)
 NUMBER = Scalar(int, float)
 FORMULA = Parsed(Expression.parse)
 EMPTY: Any = Factory(dict)
+_IMPORTS = "`from .name import f` takes one from `name.py`, beside the spec."
 _WHEN = "A condition on the arguments. Where it is false, this entry is left out."
 
 
@@ -150,7 +163,9 @@ class Torch:
     forward: Code | None = key(
         CODE, "The outputs, from the inputs. Beside `module`, it calls that as `module(x)`.", None
     )
-    helpers: tuple[str, ...] = key(ListOf(TEXT), "Functions that the other code may call.", ())
+    helpers: tuple[str, ...] = key(
+        ListOf(SOURCE), f"Functions that the other code may call. {_IMPORTS}", ()
+    )
 
     @property
     def has_members(self) -> bool:
@@ -185,7 +200,9 @@ class Verify:
         "Values to draw an argument or a size from; for an input, the range of its values.",
         EMPTY,
     )
-    helpers: tuple[str, ...] = key(ListOf(TEXT), "Functions that references may call.", ())
+    helpers: tuple[str, ...] = key(
+        ListOf(SOURCE), f"Functions that references may call. {_IMPORTS}", ()
+    )
 
 
 @frozen
@@ -266,7 +283,9 @@ class File:
         return None if found is None else self.span(*found)
 
     def line_span(self, number: int) -> Span:
-        line = self.text.split("\n")[number - 1]
+        lines = self.text.split("\n")
+        number = min(number, len(lines))
+        line = lines[number - 1]
         return Span(str(self.path), number, len(line) - len(line.lstrip()) + 1, len(line), line)
 
     def span(self, start: int, stop: int) -> Span:
@@ -277,12 +296,38 @@ class File:
 
 
 @frozen
+class Entry:
+    """A value, and the key under which a file has it."""
+
+    value: object
+    file: File
+    key: Key
+
+
+# A spec's keys with those that it inherits. A list holds what several files may add to.
+Tree = dict[str, "Entry | list[Entry] | Tree"]
+
+
+def origin(tree: Tree, where: Key) -> Entry | None:
+    """The entry that a key is in. There is none for a table, which files may share."""
+    node: Entry | list[Entry] | Tree | None = tree
+    for part in where:
+        if isinstance(node, dict):
+            node = node.get(str(part))
+        elif isinstance(node, list) and isinstance(part, int):
+            node = node[part]
+    return node if isinstance(node, Entry) else None
+
+
+@frozen
 class Spec:
     """One op. `files` holds its own file, then those that it extends."""
 
     name: str
     files: tuple[File, ...]
+    tree: Tree = field(eq=False, repr=False)
     has_builtin_body: bool
+    own_helper_files: tuple[File, ...] = ()  # those that are not built in
     version: int = key(WHOLE, "Raise it when stored models would no longer mean the same.")
     category: str = key(TEXT, "The section of the index that lists the op.")
     summary: str = key(TEXT, "One line for the index, as plain text.")
@@ -336,12 +381,22 @@ class Spec:
     def path(self) -> Path:
         return self.files[0].path
 
+    def file_of(self, code: str) -> File:
+        """The file that has a piece of this spec's code."""
+        entry = origin(self.tree, code.key) if isinstance(code, Keyed) else None
+        return entry.file if entry else self.files[0]
+
+    def find_line(self, code: str, number: int) -> Span:
+        """Where a line of this spec's code is."""
+        skipped = len(code) - len(code.lstrip("\n"))
+        return self.file_of(code).line_span(self.find(code).line + max(number - 1 - skipped, 0))
+
     def find(self, snippet: str) -> Span:
         """Where a string value begins, in whichever file holds it."""
         lines = snippet.strip("\n")
         head = re.split(r"""["'\\\n]""", lines)[0]  # what no TOML escape can have changed
         for needle in (f'"{lines}"', f"'{lines}'", f"\n{lines}", lines, head):
-            for file in self.files:
+            for file in (self.file_of(snippet), *self.files):
                 if needle and (start := file.text.find(needle)) >= 0:
                     start += needle not in (lines, head)
                     return file.span(start, start + len(lines.partition("\n")[0]))

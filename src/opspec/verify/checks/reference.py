@@ -127,7 +127,7 @@ def _compute(watched: WatchedModel, reference: Reference, training: bool) -> Any
     scope["training"] = training
     with blaming("reference", spec, ("reference",), "its reference fails"), torch.no_grad():
         names = tuple(sorted(python.names(reference.code)[0] & scope.keys()))
-        helpers = tuple([Snippet.of(spec, code) for code in spec.verify.helpers])
+        helpers = Snippet.helpers(spec, "verify")
         compute = function("reference", names, (), Snippet.of(spec, reference.code), helpers)
         torch.manual_seed(0)
         return compute(*[scope[name] for name in names])
