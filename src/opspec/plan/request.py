@@ -162,10 +162,10 @@ def _by_name(ports: tuple[Port, ...], value: object, keyword: str) -> Mapping[st
 
 
 def _axes(shape: object, keyword: str) -> list[str]:
-    def axis(size: object) -> str:
+    def axis(size: SupportsIndex | str | None) -> str:
         if size is None or isinstance(size, str):
             return "?" if size is None else size
-        if isinstance(size, bool) or not isinstance(size, SupportsIndex):
+        if isinstance(size, bool):
             raise TypeError
         return brief(operator.index(size))
 

@@ -116,15 +116,20 @@ def _packages(places: tuple[tuple[str, int], ...]) -> Packages:
 
 
 def _project_file(start: Path) -> Path | None:
-    folder = start.resolve()
-    places = (parent / "pyproject.toml" for parent in (folder, *folder.parents))
-    return next(filter(os.path.isfile, places), None)
+    """Every resolve looks, so this spares itself a Path for each folder on the way up."""
+    folder, below = os.path.realpath(start), ""
+    while folder != below:
+        if os.path.isfile(place := os.path.join(folder, "pyproject.toml")):  # noqa: PTH113, PTH118
+            return Path(place)
+        folder, below = os.path.dirname(folder), folder  # noqa: PTH120
+    return None
 
 
 def _changed_at(place: str) -> int:
-    with suppress(OSError):
+    try:
         return os.stat(place).st_mtime_ns  # noqa: PTH116 (no Path for each place)
-    return 0
+    except OSError:
+        return 0
 
 
 def _has_entry_point(place: str) -> bool:

@@ -13,7 +13,7 @@ from attrs import frozen
 
 from opspec.base import resources
 from opspec.base.diagnostics import Error, did_you_mean, error, listing, read_text
-from opspec.spec.folders import installed_packages, project_folders, spec_files
+from opspec.spec.folders import Packages, installed_packages, project_folders, spec_files
 from opspec.spec.format import helpers, python
 from opspec.spec.format.forms import TableError
 from opspec.spec.format.loader import load, located
@@ -45,8 +45,9 @@ class Registry(Catalog):
 
     def __init__(self, *folders: str | os.PathLike[str]) -> None:
         self.folders = tuple(Path(folder).absolute() for folder in folders)
-        self._start(_offers(self.folders))
-        self.broken_packages = installed_packages().broken
+        packages = installed_packages()
+        self._start(_offers(self.folders, packages))
+        self.broken_packages = packages.broken
 
     def _start(self, offers: dict[str, list[Offer]]) -> None:
         self.offers = offers
@@ -101,9 +102,10 @@ class Registry(Catalog):
         try:
             edited = (read_text(p, "E_SPEC") != f.text for p, f in tuple(self._files.items()))
             appeared = any(map(os.path.exists, self._sought - self._files.keys()))
-            same_packages = self.broken_packages == installed_packages().broken
-            same_offers = same_packages and self.offers == _offers(self.folders)
-            return same_offers and not appeared and not any(edited)
+            packages = installed_packages()
+            same_offers = self.offers == _offers(self.folders, packages)
+            same_packages = self.broken_packages == packages.broken
+            return same_offers and same_packages and not appeared and not any(edited)
         except Error:
             return False
 
@@ -232,9 +234,9 @@ def _builtin_paths() -> dict[str, Path]:
     return {path.stem: path for path in spec_files(resources.OPS)}
 
 
-def _offers(folders: tuple[Path, ...]) -> dict[str, list[Offer]]:
+def _offers(folders: tuple[Path, ...], packages: Packages) -> dict[str, list[Offer]]:
     offers: dict[str, list[Offer]] = {}
-    for folder, package in installed_packages().folders:
+    for folder, package in packages.folders:
         for path in spec_files(folder) if folder.is_dir() else ():
             known = offers.setdefault(path.stem, [])
             if not any(_same_file(offer.path, path) for offer in known):

@@ -9,7 +9,7 @@ from typing import Any
 
 from opspec.symbolic.condition import Truth, above, all_of, any_of, at_least, equal, negate
 from opspec.symbolic.equation import among, axis_numbers, axis_sizes, regrouped
-from opspec.symbolic.pack import Pack, each, spread
+from opspec.symbolic.pack import Pack, each
 from opspec.symbolic.scope import Scope
 from opspec.symbolic.size import Dim, Size, maximum, minimum, unknowns
 
@@ -79,9 +79,8 @@ def _extreme(
 
 def _for_all(compare: Callable[[Dim, Dim], Truth]) -> Callable[[object, object], Truth]:
     def holds(a: Any, b: Any) -> Truth:
-        if isinstance(a, tuple) or isinstance(b, tuple):
-            return all_of([compare(x, y) for x, y in spread(a, b)])
-        return compare(a, b)
+        found = each(compare, a, b)
+        return all_of(found) if isinstance(found, Pack) else found
 
     return holds
 

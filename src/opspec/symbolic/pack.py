@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from itertools import repeat, starmap
+from itertools import repeat
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -15,32 +15,30 @@ class RankError(Exception):
     """Shapes cannot be compared at all, because their numbers of axes differ."""
 
 
-def spread(*values: object) -> Iterable[tuple[Any, ...]]:
-    """Rows of elements, one from each pack. A value that is no pack is in every row."""
-    lengths = {len(value) for value in values if isinstance(value, tuple)}
-    if len(lengths) > 1:
-        counts = " and ".join(map(str, sorted(lengths)))
-        raise RankError(f"runs of {counts} axes cannot be paired")
-    return zip(*[v if isinstance(v, tuple) else repeat(v) for v in values], strict=False)
+def beside(pack: tuple[object, ...], other: object) -> Iterable[Any]:
+    """What goes with each element of a pack: an element of another pack, or one value for all."""
+    if not isinstance(other, tuple):
+        return repeat(other)
+    if len(other) != len(pack):
+        fewer, more = sorted([len(pack), len(other)])
+        raise RankError(f"runs of {fewer} and {more} axes cannot be paired")
+    return other
 
 
 def each(function: Callable[..., Result], *values: object) -> Result | Pack:
     """Apply `function` to plain values, or element by element if any is a pack."""
     for value in values:
         if isinstance(value, tuple):
-            return Pack([function(*row) for row in spread(*values)])
+            return Pack(map(function, *[beside(value, other) for other in values]))
     return function(*values)
 
 
 def _lift(function: Callable[[object, object], object]) -> tuple[_Operator, _Operator]:
     def forward(pack: Pack, other: object) -> Pack:
-        if not isinstance(other, tuple):
-            return Pack([function(item, other) for item in pack])
-        same = len(pack) == len(other)
-        return Pack(map(function, pack, other) if same else starmap(function, spread(pack, other)))
+        return Pack(map(function, pack, beside(pack, other)))
 
     def reflected(pack: Pack, other: object) -> Pack:
-        return Pack([function(other, item) for item in pack])
+        return Pack(map(function, repeat(other), pack))
 
     return forward, reflected
 
