@@ -20,7 +20,8 @@ ORDER = [
     *("base", "symbolic", "spec", "frontend", "ir", "infer", "explain", "report", "plan"),
     *("backend", "api.py", "verify", "site", "cli", "__init__.py", "__main__.py"),
 ]
-MOST_FILES_IN_A_FOLDER = 15
+MOST_FILES_IN_A_FOLDER = 13
+NOT_YET_PLAIN = ("backend/emit/", "backend/model/", "spec/format/")
 
 
 def file_of(module):
@@ -111,3 +112,43 @@ def test_checking_imports_neither_torch_nor_z3(work):
     code = f"import sys, opspec\nfrom opspec.cli import main\n{work}\nassert not {loaded}, {loaded}"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def is_flag(node):
+    match node:
+        case ast.Compare() | ast.UnaryOp(ast.Not()):
+            return True
+        case ast.Call(ast.Name(name)):
+            return name in ("bool", "isinstance", "hasattr", "any", "all")
+    return False
+
+
+def is_disguised_if(node):
+    match node:
+        case ast.For(body=[*_, ast.Raise()]):
+            return True
+        case ast.BinOp(left, ast.Mult(), right):
+            return is_flag(left) or is_flag(right)
+        case ast.Slice(lower, upper):
+            ends = [end for end in (lower, upper) if end]
+            terms = [[end.left, end.right] if isinstance(end, ast.BinOp) else [end] for end in ends]
+            return any(is_flag(term) for own in terms for term in own)
+    return False
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["for a in b: raise a", "'s' * (n > 1)", "[a] * bool(a)", "(not a) * b", "a[: 1 + (b == c)]"],
+)
+def test_a_disguised_if_is_seen(code):
+    assert any(map(is_disguised_if, ast.walk(ast.parse(code))))
+
+
+def test_a_choice_is_written_with_if():
+    found = [
+        f"{name}:{node.lineno}"
+        for name, tree in TREES.items()
+        for node in ast.walk(tree)
+        if is_disguised_if(node) and not name.startswith(NOT_YET_PLAIN)
+    ]
+    assert found == []

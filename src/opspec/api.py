@@ -132,9 +132,9 @@ def zoo(name: str) -> Path:
 
 def save(model: torch.nn.Module, path: str | os.PathLike[str]) -> None:
     """Write a model's weights and plan as one safetensors file. An old file is replaced whole."""
-    from opspec.backend.weights import saved
+    from opspec.backend.weights import saving
 
-    saved.save(model, path)
+    saving.save(model, path)
 
 
 def load(
@@ -149,9 +149,9 @@ def load(
     `registry` must hold any of your own ops that it uses. If layers had been replaced, `edit` is
     called on the rebuilt model to replace them again, before the weights go in.
     """
-    from opspec.backend.weights import saved
+    from opspec.backend.weights import loading
 
-    return saved.load(path, _ops(registry), torch_backend, device, edit)
+    return loading.load(path, _ops(registry), torch_backend, device, edit)
 
 
 def load_weights(

@@ -19,7 +19,7 @@ from torch.testing import assert_close
 import opspec
 from opspec.api import zoo_names
 from opspec.backend.model.samples import sample_inputs
-from opspec.backend.onnx.check_sizes import trial_sizes
+from opspec.backend.onnx.check_sizes import sizes_to_check
 
 REGISTRY = opspec.Registry()
 TINY = {
@@ -281,9 +281,11 @@ def test_compile_whole(case):
 def test_export_with_dynamic_sizes(case):
     plan = loosened(case)
     model, _ = built(plan, "export")
-    trials = [tuple(sample_inputs(plan, sizes).values()) for sizes in trial_sizes(plan)[:2]]
-    exported = torch.export.export(model, trials[0], dynamic_shapes=model.dynamic_shapes()).module()
-    for inputs in trials:
+    samples = [tuple(sample_inputs(plan, sizes).values()) for sizes in sizes_to_check(plan)[:2]]
+    exported = torch.export.export(
+        model, samples[0], dynamic_shapes=model.dynamic_shapes()
+    ).module()
+    for inputs in samples:
         close(exported(*inputs), model(*inputs))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from attrs import frozen
@@ -153,6 +153,11 @@ def listing(words: Iterable[object], last: str = "and") -> str:
     """`a, b and c`."""
     *head, tail = [str(word) for word in words] or [""]
     return f"{', '.join(head)} {last} {tail}" if head else tail
+
+
+def short_listing(words: Sequence[object], most: int) -> str:
+    """`a, b, c and 4 more`, if there are over `most`."""
+    return listing(words if len(words) <= most else [*words[:3], f"{len(words) - 3} more"])
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

@@ -66,14 +66,14 @@ def _text(network: str, args: argparse.Namespace) -> str:
     return "\n\n".join([str(plan), *explanations])
 
 
-def _json(network: str, args: argparse.Namespace) -> dict[str, Any]:
+def _json(network: str, args: argparse.Namespace) -> dict[str, object]:
     plan = plan_from(network, args)
     if not args.explain:
         return _plan_json(plan)
     return _plan_json(plan) | {"inferred": [_inference_json(each) for each in plan.explain()]}
 
 
-def _plan_json(plan: Plan) -> dict[str, Any]:
+def _plan_json(plan: Plan) -> dict[str, object]:
     return {
         "ok": True,
         "diagnostics": [],
@@ -90,7 +90,7 @@ def _plan_json(plan: Plan) -> dict[str, Any]:
     }
 
 
-def _node_json(node: Node) -> dict[str, Any]:
+def _node_json(node: Node) -> dict[str, object]:
     return {
         "name": node.name,
         "op": node.op,
@@ -102,12 +102,12 @@ def _node_json(node: Node) -> dict[str, Any]:
     }
 
 
-def _json_value(value: Any) -> Any:
+def _json_value(value: object) -> object:
     """JSON has no infinity, and a block's argument may be a tensor or another block."""
     return json.loads(json.dumps(value, default=repr, skipkeys=True), parse_constant=str)
 
 
-def _inference_json(inference: Inference) -> dict[str, Any]:
+def _inference_json(inference: Inference) -> dict[str, object]:
     return {
         "node": inference.node,
         "op": inference.op,

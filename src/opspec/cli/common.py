@@ -7,7 +7,7 @@ import ast
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from opspec.base.diagnostics import MAX_TEXT_BYTES, error
 from opspec.base.dtypes import PLAN_DTYPES
@@ -100,7 +100,7 @@ def _typed() -> Source:
         raise error("E_SYNTAX", f"cannot read standard input: {caught.strerror}") from None
 
 
-def _assignment(text: str) -> tuple[str, Any]:
+def _assignment(text: str) -> tuple[str, object]:
     """The value is a Python literal, or else a bare word."""
     name, sign, value = (part.strip() for part in text.partition("="))
     if not (sign and value and name.isidentifier()):

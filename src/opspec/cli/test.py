@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
-from typing import Any
 
 from attrs import define, field
 
@@ -46,7 +46,7 @@ class Report:
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        """One for each fault, however many tests met it."""
+        """One for each failure, however many tests met it."""
         failures = [outcome.failure for outcome in self.outcomes if outcome.failure]
         distinct = {(failure.check, failure.span): failure for failure in failures}
         return [*self.errors, *(failure.diagnostic() for failure in distinct.values())]
@@ -62,11 +62,10 @@ class Report:
         lines += [f"  updated {change}" for change in self.updated]
         skipped = {reason for outcome in self.outcomes for reason in outcome.skipped}
         lines += [f"  skipped: {reason}" for reason in sorted(skipped)]
-        return (
-            "\n".join(lines) + "".join(f"\n\n{d.render(color)}" for d in found) + "\n" * bool(found)
-        )
+        text = "\n\n".join(["\n".join(lines), *(diagnostic.render(color) for diagnostic in found)])
+        return f"{text}\n" if found else text
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return {
             "op": self.name,
             "ok": not self.diagnostics,
@@ -87,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
             reports.append(report := Report(name))
             try:
                 with redirect_stdout(sys.stderr):  # a spec's own prints are no part of the report
-                    _test(report, registry, args, progress)
+                    _test(report, registry, args, progress.set_description)
             except Error as caught:
                 report.errors = caught.diagnostics
             if args.format == "text":
@@ -104,7 +103,9 @@ def run(args: argparse.Namespace) -> int:
     return int(bool(failed))
 
 
-def _test(report: Report, registry: Registry, args: argparse.Namespace, progress: Any) -> None:
+def _test(
+    report: Report, registry: Registry, args: argparse.Namespace, announce: Callable[[str], None]
+) -> None:
     op = registry[report.name]
     examples = op.spec.examples
     if args.update:
@@ -112,5 +113,5 @@ def _test(report: Report, registry: Registry, args: argparse.Namespace, progress
 
         report.updated, examples = update(op)
     for test in op_tests(op, examples, not args.examples_only):
-        progress.set_description(f"{report.name} {test.name}")
+        announce(f"{report.name} {test.name}")
         report.outcomes.append(test.run(args.thorough, args.seed))

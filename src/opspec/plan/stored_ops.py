@@ -143,7 +143,7 @@ class StoredOps:
 
 
 class _AsStored(Catalog):
-    """What the names in one text stand for. Any that was not stored is looked up as usual."""
+    """What the names in one text stand for. One that was not stored is looked up as usual."""
 
     def __init__(
         self,

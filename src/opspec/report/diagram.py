@@ -141,7 +141,7 @@ def _layout(outline: Outline) -> dict[str, Any]:
     return layout
 
 
-def _shape(box: Box, place: dict[str, Any], top: float) -> str:
+def _shape(box: Box, place: dict[str, str], top: float) -> str:
     """Graphviz's y axis points up, and SVG's points down from `top`."""
     title = escape(_shown(box.title))
     if box.inside:
@@ -193,5 +193,5 @@ def _shown(text: str) -> str:
 
 
 def _width(text: str, font_size: float) -> float:
-    cells = sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in _shown(text))
+    cells = sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in _shown(text))
     return cells * font_size * _ADVANCE

@@ -12,7 +12,7 @@ _MEANINGFUL = re.compile(
 
 
 class Markup(str):
-    """Markdown or HTML, which a template shows as it is. Any other value is escaped."""
+    """Markdown or HTML, which a template shows as it is. Every other value is escaped."""
 
     __slots__ = ()
 
@@ -33,7 +33,7 @@ def escaped(value: object) -> Markup:
 def code(value: object) -> Markup:
     text = _one_line(value) or " "
     ticks = _backticks(text, 1)
-    pad = " " * (text[0] == "`" or text[-1] in "`\\")
+    pad = " " if text[0] == "`" or text[-1] in "`\\" else ""
     return Markup(f"{ticks}{pad}{text}{pad}{ticks}")
 
 

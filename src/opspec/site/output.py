@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from opspec.base.diagnostics import error, listing
+from opspec.base.diagnostics import error, short_listing
 from opspec.base.files import replacing, require_writable
 
 MANIFEST = ".opspec-files.json"
@@ -46,7 +46,7 @@ def write_files(folder: Path, files: Mapping[str, str | bytes], overwrite: bool 
         if not (path.is_file() and path.read_bytes() == contents[name])
     ]
     if theirs and not overwrite:
-        named = listing([*theirs[:3], *[f"{len(theirs) - 3} more"] * (len(theirs) > 3)])
+        named = short_listing(theirs, 3)
         message = f"will not replace {named}: changed, or not written by `opspec docs`"
         help_text = "move or delete what is in the way; to change a page, override its template"
         raise error("E_ARGUMENT", message, None, help_text)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from mkdocs.config import base, config_options
 from mkdocs.config.defaults import MkDocsConfig
@@ -58,14 +58,14 @@ class ReferencePlugin(BasePlugin[Options]):  # type: ignore[no-untyped-call]
             files.append(File.generated(config, uri, content=text))
         return files
 
-    def on_serve(self, server: LiveReloadServer, /, **_: Any) -> LiveReloadServer:
+    def on_serve(self, server: LiveReloadServer, /, **_: object) -> LiveReloadServer:
         self.serving = True
         shipped = (resources.OPS, resources.NETWORKS, resources.TEMPLATES)
         for folder in (*shipped, *self.settings.spec_folders(), *self.settings.templates):
             server.watch(str(folder))
         return server
 
-    def _expanded(self, entry: Any) -> Any:
+    def _expanded(self, entry: object) -> object:
         """The navigation, in which a section that lists an index page also lists its pages."""
         if isinstance(entry, dict):
             return {title: self._expanded(item) for title, item in entry.items()}

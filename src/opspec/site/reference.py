@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from attrs import frozen
 
@@ -37,7 +37,7 @@ class Reference:
 
     files: dict[str, str]
     home: str
-    sections: dict[str, list[Any]]
+    sections: dict[str, Sequence[object]]
 
 
 def reference(registry: Registry, templates: Templates, curve_cache: Path | None) -> Reference:
@@ -66,7 +66,7 @@ def reference(registry: Registry, templates: Templates, curve_cache: Path | None
         "spec-format.md": format_text(templates),
         "spec.schema.json": json.dumps(json_schema(), indent=2) + "\n",
     }
-    sections: dict[str, list[Any]] = {
+    sections: dict[str, Sequence[object]] = {
         "ops": [
             {category.capitalize(): _entries("ops", [op.name for op in pages])}
             for category, pages in categories.items()
@@ -135,7 +135,7 @@ def _entries(folder: str, names: Iterable[str]) -> list[Mapping[str, str]]:
 
 def _worked_page(name: str, registry: Registry) -> OpPage:
     page = OpPage(name, registry)
-    page.examples  # noqa: B018 - so that a wrong example is reported beside the other specs' faults
+    page.examples  # noqa: B018 - so that a wrong example is reported beside the other specs' errors
     return page
 
 

@@ -7,7 +7,6 @@ import textwrap
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -23,7 +22,7 @@ class Templates:
     """
 
     def __init__(
-        self, overrides: Sequence[Path] = (), finalize: Callable[[Any], str] = markup.escaped
+        self, overrides: Sequence[Path] = (), finalize: Callable[[object], str] = markup.escaped
     ) -> None:
         for folder in overrides:
             if not folder.is_dir():
@@ -53,7 +52,7 @@ class Templates:
             "terminal": for_terminal,
         }
 
-    def render(self, template: str, **values: Any) -> str:
+    def render(self, template: str, **values: object) -> str:
         try:
             return self.environment.get_template(template).render(**values)
         except Error:

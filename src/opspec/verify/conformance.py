@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import hypothesis
 from attrs import evolve, frozen
@@ -18,7 +17,7 @@ from hypothesis.errors import NoSuchExample
 from opspec.backend.model.samples import fix
 from opspec.base.diagnostics import Error
 from opspec.spec.op import Op
-from opspec.symbolic.size import leaves
+from opspec.symbolic.size import Symbol, leaves
 from opspec.verify.cases.case import Case
 from opspec.verify.cases.choices import BITS, Chooser, options_of, sampled_sizes
 from opspec.verify.cases.generate import accepted_case
@@ -26,7 +25,7 @@ from opspec.verify.cases.hints import check_hints
 from opspec.verify.cases.neighbours import refused_neighbours
 from opspec.verify.checks.accepted import check_case, laboratory
 from opspec.verify.checks.inference import Hidden, check_inference, hideable
-from opspec.verify.checks.refusals import check_refusal
+from opspec.verify.checks.refused import check_refused
 from opspec.verify.failure import Failure, blaming, shown_with
 
 _SIZE_NAMES = "BNMKJIHGFEDCA"
@@ -85,7 +84,7 @@ def _size(failure: Failure) -> tuple[int, int]:
 
 
 @strategies.composite
-def _draws(draw: strategies.DrawFn, op: Op, pinned: dict[str, Any]) -> Draw | Failure | None:
+def _draws(draw: strategies.DrawFn, op: Op, pinned: dict[str, object]) -> Draw | Failure | None:
     # Bits, because hypothesis favours small integers, and these should be even.
     bit = strategies.booleans()
     chooser = Chooser(lambda: sum(draw(bit) << place for place in reversed(range(BITS))), pinned)
@@ -105,12 +104,17 @@ class _Search:
     def __init__(self, profile: Profile, counts: dict[str, int], skipped: set[str]) -> None:
         self.profile, self.counts, self.skipped = profile, counts, skipped
         self.failures: list[Failure] = []
-        self.tried: list[tuple[str, Any]] = []
+        self.tried: list[tuple[str, object]] = []
         self._checked: dict[object, Failure | None] = {}
         self._found = False
         self._shrinks = itertools.count()
 
-    def explore(self, draws: Any, count: int, chance: random.Random) -> bool:
+    def explore(
+        self,
+        draws: strategies.SearchStrategy[Draw | Failure | None],
+        count: int,
+        chance: random.Random,
+    ) -> bool:
         """Whether any draw gave a call."""
         self._found = False
         options = hypothesis.settings(
@@ -122,13 +126,13 @@ class _Search:
             phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
             verbosity=hypothesis.Verbosity.quiet,
         )
-        with suppress(NoSuchExample, _Enough):
+        with suppress(NoSuchExample, _ShrunkEnoughError):
             hypothesis.find(draws, self._fails, settings=options, random=chance)
         return self._found
 
     def _fails(self, draw: Draw | Failure | None) -> bool:
         if self.failures and next(self._shrinks) > _SHRINKS:
-            raise _Enough
+            raise _ShrunkEnoughError
         try:
             if isinstance(draw, Failure):
                 raise draw
@@ -136,7 +140,7 @@ class _Search:
                 self._found = True
                 self._check(draw)
         except Failure as failure:
-            # While shrinking, stay with the fault that was found first.
+            # While shrinking, stay with the check that failed first.
             if not self.failures or failure.check == self.failures[0].check:
                 self.failures.append(failure)
                 return True
@@ -145,20 +149,22 @@ class _Search:
     def _check(self, draw: Draw) -> None:
         case, hidden, dtypes = draw.case, draw.hidden, self.profile.dtypes
         self.tried += case.args.items()
-        fault = self.failures[0].check if self.failures else None
-        if fault not in ("refusal", "inference"):
+        failed = self.failures[0].check if self.failures else None
+        if failed not in ("refusal", "inference"):
             self._once(
                 ("accepted", case.text, draw.open_sizes),
                 lambda: check_case(_opened(case, draw.open_sizes), dtypes, self.skipped),
             )
-        if fault in (None, "refusal", "relations"):
-            for index, miss in enumerate(refused_neighbours(case)):
-                self._once(("refused", miss.text), partial(check_refusal, miss, index == 0))
-        if hidden and fault in (None, "inference", "relations"):
+        if failed in (None, "refusal", "relations"):
+            for index, neighbour in enumerate(refused_neighbours(case)):
+                self._once(
+                    ("refused", neighbour.text), partial(check_refused, neighbour, index == 0)
+                )
+        if hidden and failed in (None, "inference", "relations"):
             key = "inferred", case.text, hidden.owner, hidden.place
             self._once(key, partial(check_inference, hidden))
 
-    def _once(self, key: tuple[Any, ...], check: Callable[[], None]) -> None:
+    def _once(self, key: tuple[str, *tuple[object, ...]], check: Callable[[], None]) -> None:
         if key not in self._checked:
             self._checked[key] = None
             if not self.failures:
@@ -171,7 +177,7 @@ class _Search:
             raise found
 
 
-class _Enough(BaseException):
+class _ShrunkEnoughError(BaseException):
     """Ends the shrinking. hypothesis would take an `Exception` for one more failure to shrink."""
 
 
@@ -190,8 +196,8 @@ def _opened(case: Case, most: int) -> Case:
                     raise
                 continue
         conditions = [entry.condition for entry in plan.requirements]
-        symbols: Any = leaves(tuple([shape for shape, _ in plan.input_types.values()]))
-        whole = all(wider.sizes[s.name] % s.step == 0 for s in symbols)
+        symbols = leaves(tuple([shape for shape, _ in plan.input_types.values()]))
+        whole = all(wider.sizes[s.name] % s.step == 0 for s in symbols if isinstance(s, Symbol))
         if whole and all(fix(condition, wider.sizes) is True for condition in conditions):
             case = wider
     return case

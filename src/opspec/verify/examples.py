@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from opspec.api import resolve
 from opspec.backend.model.samples import sample_sizes
 from opspec.base.diagnostics import Error
@@ -26,13 +24,13 @@ def resolve_example(op: Op, example: Example) -> Plan:
     )
 
 
-def figures(plan: Plan) -> dict[str, Any]:
+def figures(plan: Plan) -> dict[str, object]:
     """What an example may expect, by key."""
     shape, _ = next(iter(plan.output_types.values()))
     return {"output": show(shape), "parameters": plan.parameters, "macs": plan.macs}
 
 
-def agree(expected: Any, actual: Any) -> bool:
+def agree(expected: object, actual: object) -> bool:
     return str(expected).replace(" ", "") == str(actual).replace(" ", "")
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from attrs import define
 
@@ -17,14 +16,14 @@ from opspec.spec.format.model import Spec
 
 @define(eq=False)
 class Failure(Exception):
-    """`key` is the part of `spec` to fix, and `network` the text that shows the fault."""
+    """`key` is the part of `spec` to fix, and `network` the text that shows the failure."""
 
     check: str
     spec: Spec
     key: Key
     message: str
-    declared: Any = None
-    actual: Any = None
+    declared: object = None
+    actual: object = None
     helps: tuple[str, ...] = ()
     place: Span | None = None
     network: str = ""
@@ -52,7 +51,7 @@ class Failure(Exception):
         message = f"{self.spec.name}: {self.message}"
         return Diagnostic("E_SPEC", message, self.span, (), tuple(notes), helps)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return self.diagnostic().to_json() | {
             "check": self.check,
             "key": self.dotted_key,

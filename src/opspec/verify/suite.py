@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from attrs import define, field, frozen
 
@@ -23,7 +22,7 @@ class Outcome:
     cases: dict[str, int] = field(factory=dict)
     skipped: set[str] = field(factory=set)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return {
             "name": self.name,
             "ok": self.failure is None,

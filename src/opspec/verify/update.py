@@ -34,7 +34,8 @@ def update(op: Op) -> tuple[list[str], tuple[Example, ...]]:
     for index, values in changes.items():
         _write(tables[index] if isinstance(tables, list) else tables, values, newline)
     with replacing(path) as scratch:
-        scratch.write_bytes((_BOM * (text != stored) + document.as_string()).encode())
+        mark = "" if text == stored else _BOM
+        scratch.write_bytes((mark + document.as_string()).encode())
     lines = [
         f"example {index + 1}: {key} = {tomlkit.item(value).as_string()}"
         for index, values in changes.items()
@@ -62,7 +63,7 @@ def _changes(op: Op, example: Example) -> dict[str, Any]:
     }
 
 
-def _write(table: Any, values: dict[str, Any], newline: str) -> None:
+def _write(table: Any, values: dict[str, object], newline: str) -> None:
     new = {k: v for k, v in values.items() if k not in table and not isinstance(table, InlineTable)}
     for key in [key for key in values if key not in new]:
         table[key] = values[key]

@@ -1,4 +1,4 @@
-"""What to do about a mismatch. No advice gives up a stored weight that the model could use."""
+"""What to do about weights that do not fit. No advice gives up one that the model could use."""
 
 from __future__ import annotations
 

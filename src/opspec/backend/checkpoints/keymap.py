@@ -180,7 +180,7 @@ def is_shipped(given: object) -> bool:
     return isinstance(given, str) and given in shipped()
 
 
-def read_keymap(given: Any) -> KeyMap:
+def read_keymap(given: object) -> KeyMap:
     """From a shipped key map's name, a TOML file, or a dict: the whole file, or its `weights`."""
     if isinstance(given, Mapping):
         whole = isinstance(given.get("weights"), Mapping) or given.keys() <= keys_of(KeyMap).keys()
@@ -198,7 +198,7 @@ def read_keymap(given: Any) -> KeyMap:
         raise located(caught, [file]) from None
 
 
-def _path_of(given: Any) -> Path:
+def _path_of(given: object) -> Path:
     if not isinstance(given, str | os.PathLike):
         message = f"a key map is a name, a file or a dict, not {type(given).__name__}"
         raise error("E_ARGUMENT", message)
@@ -210,7 +210,7 @@ def _path_of(given: Any) -> Path:
     return shipped()[given]
 
 
-def _as_toml(value: Any, where: Key) -> Any:
+def _as_toml(value: object, where: Key) -> Any:
     if len(where) > 4:
         raise TableError(where, "is nested too deeply")
     if isinstance(value, Mapping):
@@ -218,7 +218,7 @@ def _as_toml(value: Any, where: Key) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def _checked(table: dict[str, Any]) -> KeyMap:
+def _checked(table: dict[str, object]) -> KeyMap:
     keymap: KeyMap = Record(KeyMap).read(table, ())
     for pattern in keymap.ignore:
         _check_pattern(pattern, ("ignore",))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +18,9 @@ def has_hooks(model: nn.Module) -> bool:
     return any(layer._forward_hooks or layer._forward_pre_hooks for layer in model.modules())
 
 
-def replayed(run: Callable[..., Any], examples: Sequence[Tensor]) -> Callable[..., Any] | None:
+def replayed(
+    run: Callable[..., object], examples: Sequence[Tensor]
+) -> Callable[..., object] | None:
     """`run`, recorded, if it can be. Inputs of other shapes go to `run` itself."""
     slots = [tensor.clone() for tensor in examples]
     shapes, device = [slot.shape for slot in slots], slots[0].device
@@ -38,10 +39,10 @@ def replayed(run: Callable[..., Any], examples: Sequence[Tensor]) -> Callable[..
         with warnings.catch_warnings(action="ignore"), capture:  # views alone make an empty graph
             results = run(*slots)
     outputs, layout = tree_flatten(results)
-    lone, turn = isinstance(results, Tensor), threading.Lock()
+    lone, turn = results if isinstance(results, Tensor) else None, threading.Lock()
     last_stream = torch.accelerator.current_stream(device.index)
 
-    def replay(*inputs: Tensor) -> Any:
+    def replay(*inputs: Tensor) -> object:
         nonlocal last_stream
         if [tensor.shape for tensor in inputs] != shapes:
             return run(*inputs)
@@ -53,15 +54,15 @@ def replayed(run: Callable[..., Any], examples: Sequence[Tensor]) -> Callable[..
             for slot, tensor in zip(slots, inputs, strict=True):
                 slot.copy_(tensor)
             graph.replay()
-            if lone:
-                return results.clone()
+            if lone is not None:
+                return lone.clone()
             copies = [item.clone() if isinstance(item, Tensor) else item for item in outputs]
         return tree_unflatten(copies, layout)
 
     return replay
 
 
-def _needs_host(run: Callable[..., Any], inputs: Sequence[Tensor]) -> bool:
+def _needs_host(run: Callable[..., object], inputs: Sequence[Tensor]) -> bool:
     """Whether `run` waits for the GPU or draws on the CPU.
 
     This is asked first, because a capture that fails leaves torch unable to draw on the GPU.

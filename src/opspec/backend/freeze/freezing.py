@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
@@ -61,7 +60,7 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
 
 @contextmanager
 def _warning(outcome: str) -> Iterator[None]:
-    """A step that fails costs speed alone: the winner so far stands."""
+    """A stage that fails costs speed alone: the winner so far stands."""
     try:
         yield
     except Exception as caught:
@@ -72,12 +71,12 @@ class _Contest:
     """Holds the fastest function so far that gives the model's outputs on the example."""
 
     def __init__(self, model: nn.Module, inputs: Sequence[Tensor]) -> None:
-        self.winner: Callable[..., Any] = model
+        self.winner: Callable[..., object] = model
         self.kernels: dict[str, int] = {}
         self._inputs = inputs
         self._seconds, self._expected = self._first_run(model)
 
-    def enter(self, run: Callable[..., Any], kernels: dict[str, int]) -> None:
+    def enter(self, run: Callable[..., object], kernels: dict[str, int]) -> None:
         seconds, result = self._first_run(run)
         if not agrees(result, self._expected):
             raise RuntimeError("the rewritten model's outputs differ on the example")
@@ -89,7 +88,7 @@ class _Contest:
         if times[1] <= _TIE * times[0]:
             self.winner, self.kernels, self._seconds = run, kernels, times[1]
 
-    def _first_run(self, run: Callable[..., Any]) -> tuple[float, Any]:
+    def _first_run(self, run: Callable[..., object]) -> tuple[float, object]:
         with same_draws(self._inputs[0].device):
             return timed(partial(run, *[tensor.clone() for tensor in self._inputs]))
 
@@ -108,7 +107,7 @@ def rewritten_graph(model: nn.Module, inputs: Sequence[Tensor]) -> fx.Graph:
     return graph
 
 
-def as_function(graph: fx.Graph) -> Callable[..., Any]:
+def as_function(graph: fx.Graph) -> Callable[..., object]:
     """The graph as a plain function, which holds only the weights that it still reads."""
     code = graph.python_code("self")
     scope = dict(code.globals)
@@ -117,10 +116,10 @@ def as_function(graph: fx.Graph) -> Callable[..., Any]:
     return partial(scope["forward"], SimpleNamespace(**constants))
 
 
-def _examples(model: Any, given: Sequence[Tensor], named: Mapping[str, Tensor]) -> list[Tensor]:
+def _examples(model: object, given: Sequence[Tensor], named: Mapping[str, Tensor]) -> list[Tensor]:
     """The example inputs in the model's order."""
     if not isinstance(model, nn.Module):
-        helps = ["build it first: plan.build()"] * hasattr(model, "build")
+        helps = ["build it first: plan.build()"] if hasattr(model, "build") else []
         raise error("E_ARGUMENT", f"freeze takes a model, not {type(model).__name__}", None, *helps)
     names = list(model.plan.input_types) if isinstance(model, Network) else []
     rest = names[len(given) :]

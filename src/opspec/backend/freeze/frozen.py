@@ -32,7 +32,7 @@ class Frozen(nn.Module):
     def __init__(
         self,
         model: nn.Module,
-        run: Callable[..., Any],
+        run: Callable[..., object],
         examples: Sequence[Tensor],
         kernels: dict[str, int],
     ) -> None:
@@ -45,7 +45,7 @@ class Frozen(nn.Module):
             self.plan = model.plan
         self.forward = _checked(model, run, examples, self._dtype)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         if self._forward_hooks or self._forward_pre_hooks:
             return super().__call__(*args, **kwargs)
         return self.forward(*args, **kwargs)  # torch's dispatch is a fifth of a tiny model's time
@@ -59,28 +59,28 @@ class Frozen(nn.Module):
     def extra_repr(self) -> str:
         return ", ".join(["inference only", *(f"{k}={n}" for k, n in self.kernels.items())])
 
-    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         probe = fn(torch.empty(0, dtype=self._dtype, device=self._device))
         if (probe.dtype, probe.device) != (self._dtype, self._device):
             message = "a frozen model cannot change its device or dtype"
             raise error("E_RUNTIME", message, None, "convert the original, then freeze that")
         return self
 
-    def _save_to_state_dict(self, *_: Any) -> NoReturn:
+    def _save_to_state_dict(self, *_: object) -> NoReturn:
         _unstorable()
 
-    def _load_from_state_dict(self, *_: Any) -> NoReturn:
+    def _load_from_state_dict(self, *_: object) -> NoReturn:
         _unstorable()
 
-    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
         _unstorable()
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self
 
 
 def _checked(
-    model: nn.Module, run: Callable[..., Any], examples: Sequence[Tensor], dtype: torch.dtype
+    model: nn.Module, run: Callable[..., object], examples: Sequence[Tensor], dtype: torch.dtype
 ) -> Any:
     """`run` behind the model's entry check, as one function with the model's parameter names."""
     scope: dict[str, Any] = {**entry.GLOBALS, "_run": run, "_detached": _detached}
@@ -111,7 +111,7 @@ def _checked(
     return scope["forward"]
 
 
-def _uncast(dtypes: Sequence[torch.dtype], *inputs: Any) -> list[Any]:
+def _uncast(dtypes: Sequence[torch.dtype], *inputs: Tensor) -> list[Tensor]:
     """Under autocast, the layers before a frozen model hand it half precision."""
     halves = torch.float16, torch.bfloat16
     return [

@@ -6,7 +6,7 @@ where it does not apply. It may also raise: each is checked and timed before it 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -70,7 +70,7 @@ def packed_convolution(layer: Layer, example: Tensor) -> Run | None:
     padding = layer.window["padding"]
     if padding == "same" and any(length % 2 for length in reach):
         return None
-    named = {"same": [length // 2 for length in reach], "valid": 0}
+    named: dict[str, int | list[int]] = {"same": [length // 2 for length in reach], "valid": 0}
     padding = _each(named[padding] if isinstance(padding, str) else padding, len(extent))
     window = padding, stride, dilation, layer.window["groups"]
     weights = pack(layer.weight.contiguous(), *window, example.shape), layer.bias, *window
@@ -82,7 +82,7 @@ def packed_convolution(layer: Layer, example: Tensor) -> Run | None:
     activate = layer.activation.on_scratch() if layer.activation else None
     layout = torch.channels_last if len(extent) == 2 else torch.channels_last_3d
 
-    def run(x: Tensor, residual: Tensor) -> Any:
+    def run(x: Tensor, residual: Tensor) -> Tensor:
         axes = zip(x.shape[2:], padding, reach, stride, strict=True)
         shape = x.shape[0], width, *[(n + 2 * pad - far - 1) // by + 1 for n, pad, far, by in axes]
         if residual.shape != shape or not residual.is_contiguous(memory_format=layout):
@@ -142,6 +142,6 @@ def _post_op(activation: Activation | None) -> tuple[str, list[float], str]:
     return name, numbers, next((value for value in values if isinstance(value, str)), "")
 
 
-def _each(value: Any, axes: int) -> list[int]:
+def _each(value: int | Sequence[int], axes: int) -> list[int]:
     values = [value] if isinstance(value, int) else list(value)
     return values * axes if len(values) == 1 else values

@@ -17,7 +17,7 @@ from opspec.backend.freeze.tracing import arguments, function_of, prune
 SUMS = (operator.add, torch.add, Tensor.add)
 _CONVOLUTIONS = (F.conv1d, F.conv2d, F.conv3d)
 # Each activation's spellings, and its parameters after the input. The first spelling is the usual.
-_ACTIVATIONS: dict[tuple[Callable[..., Any], ...], dict[str, Any]] = {
+_ACTIVATIONS: dict[tuple[Callable[..., Tensor], ...], dict[str, float | str]] = {
     (torch.relu, F.relu, Tensor.relu): {},
     (torch.sigmoid, Tensor.sigmoid): {},
     (torch.tanh, Tensor.tanh): {},
@@ -32,7 +32,7 @@ _ACTIVATIONS: dict[tuple[Callable[..., Any], ...], dict[str, Any]] = {
 @frozen
 class Activation:
     function: Callable[..., Tensor]
-    options: tuple[tuple[str, Any], ...]
+    options: tuple[tuple[str, float | str], ...]
 
     def on_scratch(self) -> Callable[[Tensor], Tensor]:
         """The function, for a tensor that nothing else holds: in place where torch has that."""

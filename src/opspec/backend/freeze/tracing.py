@@ -23,7 +23,7 @@ _STATIC = {"dim", "ndim", "ndimension", "dtype", "device", "is_floating_point", 
 _STATIC |= {"is_cpu", "is_cuda", "is_meta", "is_nested", "requires_grad"}
 
 
-class Untraceable(Exception):
+class UntraceableError(Exception):
     """A graph would not do what the code does."""
 
 
@@ -31,7 +31,7 @@ class Value(fx.Proxy):
     """`example` is its value in this run. `count` is its length, where no size can change that."""
 
     tracer: Tracer
-    example: Any
+    example: object
     count: int | None
 
     def __getattr__(self, name: str) -> Any:
@@ -46,7 +46,7 @@ class Value(fx.Proxy):
 
     def __len__(self) -> int:
         if self.count is None:
-            raise Untraceable("the length may depend on a run-time size")
+            raise UntraceableError("the length may depend on a run-time size")
         return self.count
 
 
@@ -57,26 +57,31 @@ class Tracer(fx.proxy.GraphAppendingTracer):
         self._constants: dict[int, Value] = {}
         self.hooked: list[fx.Node] = []
 
-    def value(self, node: fx.Node, example: Any, count: int | None = None) -> Value:
+    def value(self, node: fx.Node, example: object, count: int | None = None) -> Value:
         value = Value(node, self)
         value.example, value.count = example, count
         if isinstance(example, Tensor):
             node.meta.update(rank=example.ndim, dtype=example.dtype)
         return value
 
-    def constant(self, tensor: Tensor) -> Any:
+    def constant(self, tensor: Tensor) -> Value:
         if id(tensor) not in self._constants:
             node = self.graph.create_node("get_attr", f"tensor{len(self._constants)}")
             node.meta["tensor"] = tensor
             self._constants[id(tensor)] = self.value(node, tensor)
         return self._constants[id(tensor)]
 
-    def create_arg(self, a: Any) -> Any:
+    def create_arg(self, a: object) -> Any:
         return self.constant(a).node if isinstance(a, Tensor) else super().create_arg(a)
 
     def create_proxy(  # type: ignore[override]
-        self, kind: str, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], **_: Any
-    ) -> Any:
+        self,
+        kind: str,
+        target: Any,
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+        **_: object,
+    ) -> object:
         given = _flat((args, kwargs))
         tensors = [t for t in _examples(given) if isinstance(t, Tensor)]
         state = self._state(tensors)
@@ -86,13 +91,13 @@ class Tracer(fx.proxy.GraphAppendingTracer):
         else:
             result = target(*plain, **named)
         if self._state(tensors) != state:
-            raise Untraceable("it changes a tensor in place, or draws random numbers")
+            raise UntraceableError("it changes a tensor in place, or draws random numbers")
         if all(item.node.op == "get_attr" for item in given if isinstance(item, Value)):
-            return map_aggregate(result, lambda r: self.constant(r) if isinstance(r, Tensor) else r)
+            return map_aggregate(result, self._as_constant)
         node = self.graph.create_node(kind, target, self.create_arg(args), self.create_arg(kwargs))
         return self.value(node, result, _stated_length(target, plain, result))
 
-    def iter(self, obj: Any) -> Iterator[Any]:
+    def iter(self, obj: Any) -> Iterator[object]:
         return (obj[index] for index in range(len(obj)))
 
     def shadow(self, module: nn.Module) -> nn.Module:
@@ -112,7 +117,7 @@ class Tracer(fx.proxy.GraphAppendingTracer):
         state.update({table: {} for table in hooks})
         inner = twin.forward
 
-        def forward(*args: Any, **kwargs: Any) -> Any:
+        def forward(*args: object, **kwargs: object) -> object:
             before, earlier = generators(self._device), len(self.hooked)
             # Whatever a proxy makes it raise, the real module is run below.
             with suppress(Exception), same_draws(self._device):
@@ -127,13 +132,16 @@ class Tracer(fx.proxy.GraphAppendingTracer):
         state["forward"] = forward
         return twin
 
+    def _as_constant(self, item: object) -> Any:
+        return self.constant(item) if isinstance(item, Tensor) else item
+
     def _state(self, tensors: Sequence[Tensor]) -> tuple[list[int], list[bytes]]:
         return [tensor._version for tensor in tensors], generators(self._device)
 
     def _whole(
-        self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], hooked: bool
-    ) -> Any:
-        def layer(*args: Any, **kwargs: Any) -> Any:
+        self, module: nn.Module, args: tuple[object, ...], kwargs: dict[str, object], hooked: bool
+    ) -> object:
+        def layer(*args: object, **kwargs: object) -> object:
             return module(*args, **kwargs)
 
         plain, named = _examples(args), _examples(kwargs)
@@ -142,9 +150,10 @@ class Tracer(fx.proxy.GraphAppendingTracer):
         with same_draws(self._device):
             result = module(*plain, **named)
         if self._state(tensors) != state:
-            raise Untraceable("it changes its input, which its caller may also hold")
+            raise UntraceableError("it changes its input, which its caller may also hold")
         node = self.graph.call_function(layer, self.create_arg(args), self.create_arg(kwargs))
-        self.hooked += [node] * hooked
+        if hooked:
+            self.hooked.append(node)
         value: Any = self.value(node, result)
         return tuple([value[i] for i in range(len(result))]) if type(result) is tuple else value
 
@@ -168,14 +177,14 @@ def prune(graph: fx.Graph) -> None:
     graph.eliminate_dead_code(lambda n: n.op in ("placeholder", "output") or "hooked" in n.meta)
 
 
-def function_of(node: Any) -> Callable[..., Any] | None:
+def function_of(node: object) -> Callable[..., object] | None:
     """What a node calls, with a method given as the attribute of `Tensor`."""
     if isinstance(node, fx.Node) and node.op == "call_method":
         return getattr(Tensor, str(node.target), None)
     return node.target if isinstance(node, fx.Node) and callable(node.target) else None
 
 
-def arguments(node: fx.Node, *names: str, **defaults: Any) -> dict[str, Any]:
+def arguments(node: fx.Node, *names: str, **defaults: object) -> dict[str, Any]:
     """A call's arguments by name. `names`, then the keys of `defaults`, are its parameters."""
     return defaults | dict(zip([*names, *defaults], node.args, strict=False)) | dict(node.kwargs)
 
@@ -184,13 +193,13 @@ def _examples(values: Any) -> Any:
     return map_aggregate(values, lambda item: item.example if isinstance(item, Value) else item)
 
 
-def _flat(values: Any) -> list[Any]:
-    items: list[Any] = []
+def _flat(values: Any) -> list[object]:
+    items: list[object] = []
     map_aggregate(values, items.append)
     return items
 
 
-def _stated_length(target: Any, args: tuple[Any, ...], result: Any) -> int | None:
+def _stated_length(target: object, args: tuple[object, ...], result: object) -> int | None:
     """The length of a shape, or of a split into as many parts as the call lists."""
     if not isinstance(result, tuple):
         return None

@@ -23,7 +23,7 @@ _LAYER_BUDGET = 0.04  # seconds for each form of layer, once it has had its leas
 _LONG_LAYER = 0.2  # seconds; one run of this length is sample enough
 
 
-def timed(call: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+def timed(call: Callable[[], object], repeats: int = 1) -> tuple[float, object]:
     """The seconds that a call takes, and its result."""
     on_gpu = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
     # A lone thread's own clock does not count the time that other programs take.
@@ -39,7 +39,7 @@ def timed(call: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
 
 
 def best_times(
-    calls: Sequence[Callable[[], Any]], times: list[float], budget: float
+    calls: Sequence[Callable[[], object]], times: list[float], budget: float
 ) -> list[float]:
     """Improve on `times` by running the calls in turn. Noise only adds, so the least counts."""
     spent = 0.0
@@ -53,13 +53,13 @@ def best_times(
     return times
 
 
-def agrees(found: Any, expected: Any) -> bool:
+def agrees(found: object, expected: object) -> bool:
     """Whether two results are equal but for rounding, which for float32 is 7e-5 of the largest."""
     (ours, layout), (theirs, wanted) = tree_flatten(found), tree_flatten(expected)
     return layout == wanted and all(map(_close, ours, theirs))
 
 
-def _close(found: Any, expected: Any) -> bool:
+def _close(found: object, expected: object) -> bool:
     if not (isinstance(found, Tensor) and isinstance(expected, Tensor)):
         return type(found) is type(expected) and found == expected
     if (found.shape, found.dtype) != (expected.shape, expected.dtype):
@@ -86,9 +86,9 @@ class _Tuner(fx.Interpreter):
     def __init__(self, graph: fx.Graph) -> None:
         super().__init__(torch.nn.Module(), graph=graph)
         self.extra_traceback = False
-        self._winners: dict[Any, _Entry] = {}
+        self._winners: dict[object, _Entry] = {}
 
-    def run_node(self, n: fx.Node) -> Any:
+    def run_node(self, n: fx.Node) -> object:
         if "tensor" in n.meta:
             return n.meta["tensor"]
         if layer := n.meta.pop("layer", None):

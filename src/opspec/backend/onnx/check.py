@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,7 +24,7 @@ _STANDS_OUT, _MOST, _FINE = 50, 0.9, 0.1
 _NUDGES, _NUDGE_ULPS = 4, 16
 
 
-class Differences(Exception):
+class WrongExportError(Exception):
     """The file cannot stand for the model."""
 
 
@@ -49,7 +48,7 @@ def first_line(caught: BaseException) -> str:
 
 
 class Check:
-    """Its methods raise `Differences`. The model is in eval mode."""
+    """Its methods raise `WrongExportError`. The model is in eval mode."""
 
     def __init__(self, file: Path, model: Network) -> None:
         import onnxruntime
@@ -64,7 +63,7 @@ class Check:
             self._session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
         except Exception as caught:
             message = f"onnxruntime cannot load the exported model: {first_line(caught)}"
-            raise Differences(message) from caught
+            raise WrongExportError(message) from caught
 
     def agrees(self, inputs: Inputs) -> None:
         self._compare(inputs, outputs_of(self._model, inputs))
@@ -78,7 +77,7 @@ class Check:
                 continue
             try:
                 self._compare(inputs, expected)
-            except Differences:
+            except WrongExportError:
                 # Among so many runs, rounding will tip some near tie. A wrong size fails again.
                 self.agrees(random_inputs(self._model, sizes, seed=1))
 
@@ -87,11 +86,11 @@ class Check:
             inputs = tuple(t.new_zeros(shape) for t, shape in zip(valid, shapes, strict=True))
             try:
                 self._run(inputs)
-            except Differences as refusal:
-                if "the model needs" not in str(refusal):
+            except WrongExportError as caught:
+                if "the model needs" not in str(caught):
                     raise
             else:
-                raise Differences(
+                raise WrongExportError(
                     f"the export takes {self._shapes(inputs)}, which the model refuses"
                 )
 
@@ -106,17 +105,19 @@ class Check:
             return [torch.as_tensor(result) for result in self._session.run(None, feed)]
         except Exception as caught:
             message = f"onnxruntime cannot run the export on {self._shapes(inputs)}"
-            raise Differences(f"{message}: {first_line(caught)}") from caught
+            raise WrongExportError(f"{message}: {first_line(caught)}") from caught
 
     def _compare(self, inputs: Inputs, expected: list[Tensor]) -> None:
         outputs = zip(self._session.get_outputs(), expected, self._run(inputs), strict=True)
         for index, (port, want, got) in enumerate(outputs):
-            fault = _wrong_type(want, got, port.shape) or _wrong_values(
+            difference = _wrong_type(want, got, port.shape) or _wrong_values(
                 want, got, self._model.compute, self._nudged(inputs, index)
             )
-            if fault:
+            if difference:
                 where = self._shapes(inputs)
-                raise Differences(f"the export is wrong on {where}: `{port.name}` {fault}")
+                raise WrongExportError(
+                    f"the export is wrong on {where}: `{port.name}` {difference}"
+                )
 
     def _nudged(self, inputs: Inputs, index: int) -> Iterator[Tensor]:
         """One of the model's outputs, for inputs that differ by rounding alone."""
@@ -134,7 +135,7 @@ def _nudge(tensor: Tensor, generator: torch.Generator) -> Tensor:
     return tensor * (1 + _NUDGE_ULPS * torch.finfo(torch.float32).eps * noise)
 
 
-def _wrong_type(want: Tensor, got: Tensor, declared: Sequence[Any]) -> str | None:
+def _wrong_type(want: Tensor, got: Tensor, declared: Sequence[int | str | None]) -> str | None:
     if got.shape != want.shape or got.dtype != want.dtype:
         return f"is {got.dtype} {list(got.shape)}, not {want.dtype} {list(want.shape)}"
     if any(isinstance(n, int) and n != size for n, size in zip(declared, want.shape, strict=False)):

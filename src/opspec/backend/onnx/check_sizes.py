@@ -22,7 +22,7 @@ _PER_VALUE, _PER_WEIGHT = 400, 10
 _LARGEST_REFUSED = 1 << 24  # values
 
 
-def trial_sizes(plan: Plan) -> list[Sizes]:
+def sizes_to_check(plan: Plan) -> list[Sizes]:
     """First the sizes to trace with; then larger ones, small ones and the smallest."""
     small = sample_sizes(plan)
     inner = {
@@ -40,12 +40,12 @@ def trial_sizes(plan: Plan) -> list[Sizes]:
         traced = _moved(plan, traced, names, lambda size: _above(2 * size))
     larger = _moved(plan, traced, traced, lambda size: _above(size + size // 2))
     smallest = _moved(plan, small, small, _below)
-    trials = [traced, larger, small, smallest]
-    return [sizes for index, sizes in enumerate(trials) if sizes not in trials[:index]]
+    samples = [traced, larger, small, smallest]
+    return [sizes for index, sizes in enumerate(samples) if sizes not in samples[:index]]
 
 
 def swept_sizes(plan: Plan) -> list[Sizes]:
-    """Many sizes, for faults that show at a few: the cheapest, as far as a budget of work goes."""
+    """Many sizes, for errors that show at a few: the cheapest, as far as a budget of work goes."""
     symbols = [Symbol(name) for name in plan.sizes]
     holds = predicate([entry.condition for entry in plan.requirements], symbols)
     shapes = [shape for s in {node.graph for node in plan.walk()} for shape, _ in s.types.values()]
@@ -93,7 +93,9 @@ def refused_shapes(plan: Plan) -> Iterator[list[tuple[int, ...]]]:
                 yield broken
     valid = {name: fix(shape, small) for name, shape in shapes.items()}
     for name, axis in derived_axes(plan):
-        longer = tuple([size + (index == axis) for index, size in enumerate(valid[name])])
+        longer = tuple(
+            [size + 1 if index == axis else size for index, size in enumerate(valid[name])]
+        )
         yield list((valid | {name: longer}).values())
 
 

@@ -10,27 +10,30 @@ from contextlib import contextmanager
 from functools import partial
 from glob import escape
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from opspec.backend.extras import optional
 from opspec.backend.model.block import Network, network_in
-from opspec.backend.onnx.check import Check, Differences, first_line, outputs_of, random_inputs
-from opspec.backend.onnx.check_sizes import trial_sizes
+from opspec.backend.onnx.check import Check, WrongExportError, first_line, outputs_of, random_inputs
+from opspec.backend.onnx.check_sizes import sizes_to_check
 from opspec.backend.onnx.pools import PoolsByBins
 from opspec.backend.weights import tensor_file
 from opspec.base.diagnostics import Error, error
 from opspec.base.files import is_stream
 from opspec.plan.plan import Plan
 
+if TYPE_CHECKING:
+    import onnx_ir
+
 OPSET = 22  # earlier ones infer the wrong shape for pooling with `ceil_mode`
 _LARGEST_SINGLE_FILE = 1800 << 20  # protobuf stops at 2 GiB
 
 
 def export_onnx(
-    wrapped: nn.Module, path: Any, example_inputs: Sequence[Tensor], guard: bool
+    wrapped: nn.Module, path: object, example_inputs: Sequence[Tensor], guard: bool
 ) -> None:
     model, target = network_in(wrapped, "export_onnx"), tensor_file.as_path(path)
     for module in ("onnx", "onnxscript", "onnxruntime"):
@@ -40,26 +43,26 @@ def export_onnx(
     if size > _LARGEST_SINGLE_FILE and is_stream(target):
         message = f"the model needs a second file for its weights, so it cannot go to {target}"
         raise error("E_ARGUMENT", message, None, "write it to a file")
-    trials = [random_inputs(model, sizes) for sizes in trial_sizes(model.plan)]
-    trials += [tuple(example_inputs)] if example_inputs else []
+    samples = [random_inputs(model, sizes) for sizes in sizes_to_check(model.plan)]
+    samples += [tuple(example_inputs)] if example_inputs else []
     with (
         tensor_file.writing(target) as scratch,
         _evaluating(model),
-        torch.autocast(trials[0][0].device.type, enabled=False),
+        torch.autocast(samples[0][0].device.type, enabled=False),
     ):
         # This also refuses wrong examples, before the slow part.
-        halves = [out.dtype is torch.float16 for out in outputs_of(model, trials[-1])]
-        graph = _translate(model, trials[0], halves, guard)
+        halves = [out.dtype is torch.float16 for out in outputs_of(model, samples[-1])]
+        graph = _translate(model, samples[0], halves, guard)
         data = _write(graph, scratch, size)
         try:
             check = Check(scratch, model)
-            for inputs in trials:
+            for inputs in samples:
                 check.agrees(inputs)
             check.agrees_at_many_sizes()
             if guard:
-                check.refuses_wrong_sizes(trials[0])
-        except Differences as mismatch:
-            raise _failed(model.plan, str(mismatch)) from mismatch.__cause__
+                check.refuses_wrong_sizes(samples[0])
+        except WrongExportError as caught:
+            raise _failed(model.plan, str(caught)) from caught.__cause__
         stale = list(target.resolve().parent.glob(f"{escape(scratch.name)}.{'[0-9a-f]' * 16}.data"))
         if data:
             data.replace(target.resolve().with_name(data.name))
@@ -98,10 +101,12 @@ def _quietly() -> Iterator[None]:
         logging.disable(previous)
 
 
-def _translate(model: Network, inputs: tuple[Tensor, ...], halves: list[bool], guard: bool) -> Any:
+def _translate(
+    model: Network, inputs: tuple[Tensor, ...], halves: list[bool], guard: bool
+) -> onnx_ir.Model:
     from onnx_ir.passes import PassError
 
-    from opspec.backend.onnx.graph import finish
+    from opspec.backend.onnx.graph import complete_graph
 
     plan, dynamic = model.plan, tuple(model.dynamic_shapes().values())
     export = partial(torch.onnx.export, dynamo=True, opset_version=OPSET, verbose=False)
@@ -117,11 +122,11 @@ def _translate(model: Network, inputs: tuple[Tensor, ...], halves: list[bool], g
             cause = cause.__cause__
         raise _failed(plan, f"torch cannot export the model: {first_line(cause)}") from caught
     assert program
-    finish(program, plan, halves, guard)
+    complete_graph(program, plan, halves, guard)
     return program.model
 
 
-def _write(graph: Any, scratch: Path, size: int) -> Path | None:
+def _write(graph: onnx_ir.Model, scratch: Path, size: int) -> Path | None:
     """Large weights go in a second file, under a new name, so that an old pair stays whole."""
     import onnx_ir
 

@@ -1,4 +1,4 @@
-"""Finishes the graph that torch's exporter gives: its ports, its guard, and some repairs."""
+"""Completes the graph that torch's exporter gives: its ports, its guard, and some repairs."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ from opspec.backend.onnx.nodes import Nodes
 from opspec.plan.plan import Plan
 
 
-def finish(program: torch.onnx.ONNXProgram, plan: Plan, halves: list[bool], guard: bool) -> None:
+def complete_graph(
+    program: torch.onnx.ONNXProgram, plan: Plan, halves: list[bool], guard: bool
+) -> None:
     """`halves` says which of the model's outputs are float16."""
     model = program.model
     assert program.exported_program

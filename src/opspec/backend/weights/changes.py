@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from torch import nn
 
@@ -48,7 +47,9 @@ def _shown(value: object) -> str | None:
     return repr(value) if isinstance(value, _PLAIN) else getattr(value, "__name__", None)
 
 
-def _differences(layer: Any, planned: Any, path: str) -> Iterator[tuple[str, str]]:
+def _differences(
+    layer: nn.Module | None, planned: nn.Module | None, path: str
+) -> Iterator[tuple[str, str]]:
     if layer is None or planned is None:
         if layer is not planned:
             yield path, class_of(layer)
@@ -62,7 +63,7 @@ def _differences(layer: Any, planned: Any, path: str) -> Iterator[tuple[str, str
         yield from _differences(layer._modules.get(name), planned._modules.get(name), inner)
 
 
-def _behaviour(layer: nn.Module) -> Any:
+def _behaviour(layer: nn.Module) -> object:
     """Not its class, since FSDP gives a module a subclass that computes the same."""
     if "forward" in vars(layer):
         return layer.forward
@@ -71,7 +72,7 @@ def _behaviour(layer: nn.Module) -> Any:
     return vars(owner)["_recipe"].behaviour if "_recipe" in vars(owner) else forward
 
 
-def _shapes(layer: nn.Module) -> dict[str, Any]:
+def _shapes(layer: nn.Module) -> dict[str, tuple[int, ...]]:
     own = layer._parameters | layer._buffers
     return {name: tensor.shape for name, tensor in own.items() if tensor is not None}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Protocol
 
 from attrs import Factory, define
 
@@ -14,6 +14,15 @@ from opspec.base.dtypes import dtype_name
 
 Shape = tuple[int, ...]
 _SHOWN = 6
+
+
+class Typed(Protocol):
+    """A tensor, or a plan's record of one."""
+
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def dtype(self) -> object: ...
 
 
 @define
@@ -25,13 +34,10 @@ class Differences:
     unfit: dict[str, str] = Factory(dict)
     sought: dict[str, str] = Factory(dict)  # the stored key of a missing one, if it differs
     resized: set[str] = Factory(set)  # unfit ones that are stored with another number of values
-    reordered: set[str] = Factory(
-        set
-    )  # unfit ones that are stored with their axes in another order
+    reordered: set[str] = Factory(set)  # unfit ones whose stored axes are in another order
 
     @staticmethod
-    def between(wanted: Mapping[str, Any], stored: Mapping[str, Any]) -> Differences:
-        """Both hold things with a `shape` and a `dtype`, under the same keys."""
+    def between(wanted: Mapping[str, Typed], stored: Mapping[str, Typed]) -> Differences:
         found = Differences()
         for key, weight in wanted.items():
             if key in stored:
@@ -41,7 +47,7 @@ class Differences:
         found.left_over = {k: tuple(v.shape) for k, v in stored.items() if k not in wanted}
         return found
 
-    def compare(self, key: str, wanted: Any, stored: Any, origin: str = "") -> None:
+    def compare(self, key: str, wanted: Typed, stored: Typed, origin: str = "") -> None:
         shape, got = list(wanted.shape), list(stored.shape)
         where = f" (from `{origin}`)" if origin not in ("", key) else ""
         if _kind(wanted) != _kind(stored):
@@ -90,7 +96,7 @@ def _by_role(shapes: Mapping[str, Shape]) -> dict[tuple[str, Shape], list[str]]:
     return roles
 
 
-def _kind(weight: Any) -> str:
+def _kind(weight: Typed) -> str:
     name = dtype_name(weight.dtype)
     return next((kind for kind in ("complex", "float") if kind in name), "whole")
 

@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -23,7 +22,7 @@ _ZIP = b"PK\x03\x04"
 _OLD_TORCH = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 
 
-def as_path(path: Any) -> Path:
+def as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise error("E_ARGUMENT", f"a file's name is text or a Path, not {type(path).__name__}")
     return Path(path)

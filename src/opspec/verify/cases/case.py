@@ -18,9 +18,8 @@ from opspec.spec.evaluate.evaluator import evaluator_of
 from opspec.spec.op import Op
 from opspec.spec.registry import registry_of
 from opspec.symbolic.show import plain
+from opspec.symbolic.size import Shape
 from opspec.verify.failure import from_error
-
-Shapes = tuple[tuple[Any, ...], ...]
 
 
 @frozen
@@ -33,9 +32,9 @@ class Case:
     op: Op
     args: Mapping[str, Any]
     ports: tuple[str, ...]
-    shapes: Shapes
+    shapes: tuple[tuple[Any, ...], ...]  # numbers, but for the sizes being drawn or hidden
     dtypes: tuple[str, ...]
-    outputs: Shapes | None = None
+    outputs: tuple[Shape, ...] | None = None
     run_time: Mapping[int, str] = field(factory=dict)
 
     @staticmethod
@@ -59,7 +58,7 @@ class Case:
         )
 
     @property
-    def values(self) -> tuple[Any, ...]:
+    def values(self) -> tuple[object, ...]:
         """All the arguments, validated and in the op's order. May raise `ArgumentError`."""
         op = self.op
         rows = zip(op.names, op.validators, op.defaults, strict=True)
@@ -76,7 +75,7 @@ class Case:
         ports = self.op.output_ports(self.values)
         outputs = [f"{n}_out" if n in inputs else n for n in self.op.tensor_names(ports)]
         left = [
-            name + self._pattern(shape, self.run_time) + f":{dtype}" * (dtype != COMPUTE)
+            name + self._pattern(shape, self.run_time) + ("" if dtype == COMPUTE else f":{dtype}")
             for name, shape, dtype in zip(inputs, self.shapes, self.dtypes, strict=True)
         ]
         right = [
@@ -89,7 +88,8 @@ class Case:
             words += [f"{keyword}={given!r}" for keyword, given in keywords.items()]
         call = f"{self.op.name}({', '.join(words)})"
         if len(ports) > 1 or any(port.variadic for port in self.op.spec.shape.outputs):
-            call = f"{', '.join(outputs)}{',' * (len(ports) == 1)} = {call}"
+            comma = "," if len(ports) == 1 else ""
+            call = f"{', '.join(outputs)}{comma} = {call}"
         return f"{', '.join(left)} -> {', '.join(right)}\n{call}\n"
 
     def _tensors(self, names: list[str]) -> list[str]:
@@ -136,10 +136,10 @@ class Case:
         old = self.shapes[position]
         return self.with_shape(position, (*old[:axis], size, *old[axis + 1 :]))
 
-    def with_shape(self, position: int, shape: tuple[Any, ...]) -> Case:
+    def with_shape(self, position: int, shape: tuple[int | None, ...]) -> Case:
         return evolve(self, shapes=(*self.shapes[:position], shape, *self.shapes[position + 1 :]))
 
-    def with_argument(self, name: str, value: Any) -> Case:
+    def with_argument(self, name: str, value: object) -> Case:
         return evolve(self, args={**self.args, name: value})
 
     def with_item(self, name: str, place: int, value: int | None) -> Case:

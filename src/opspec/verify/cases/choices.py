@@ -12,7 +12,7 @@ from opspec.spec.op import Op
 
 BITS = 5
 _FACES = 1 << BITS
-LEFT_OUT: Any = object()
+LEFT_OUT = object()
 _FLOATS = (0.5, 2.0, 0.125, 1.0, 3.0, 0.0, -0.75)
 _AXES = (1, -1, 2, 0, -2, 3, -3)
 _LARGE_DEFAULT = 16
@@ -28,9 +28,10 @@ class Chooser:
 
     def __init__(self, roll: Callable[[], int], pinned: Mapping[str, Any] | None = None) -> None:
         self._roll, self.pinned = roll, pinned or {}
-        self._faces: dict[tuple[Any, ...], int] = {}
+        self._faces: dict[tuple[str, *tuple[object, ...]], int] = {}
 
-    def pick(self, options: Sequence[Option], *name: Any) -> Option:
+    def pick(self, options: Sequence[Option], subject: str, *detail: object) -> Option:
+        name: tuple[str, *tuple[object, ...]] = (subject, *detail)
         if name not in self._faces:
             self._faces[name] = self._roll()
         return options[self._faces[name] * len(options) // _FACES]
@@ -87,7 +88,7 @@ def values_of(op: Op, name: str) -> tuple[Any, ...]:
     if samples := op.spec.verify.samples.get(name):
         return samples
     low, high = limits(argument)
-    found: list[Any] = []
+    found: list[object] = []
     if argument.type == "bool":
         found = [True, False] if argument.default is None else [not argument.default]
     elif argument.type == "axis":
@@ -103,7 +104,7 @@ def values_of(op: Op, name: str) -> tuple[Any, ...]:
         found = [1, 2, 3, 0, -1, -2] if least is None else [int(least) + n for n in range(4)]
         found += [4, 6] if argument.type == "int" else []
 
-    def valid(value: Any) -> bool:
+    def valid(value: object) -> bool:
         try:
             return validate(value) is not None
         except ArgumentError:
@@ -118,7 +119,7 @@ def sampled_sizes(op: Op) -> dict[str, tuple[int, ...]]:
     return {name: sizes for name, sizes in op.spec.verify.samples.items() if name not in others}
 
 
-def options_of(op: Op) -> list[tuple[str, Any]]:
+def options_of(op: Op) -> list[tuple[str, object]]:
     """The values that switch behaviour, and so must each be tried: flags, choices and samples."""
     return [
         (name, value)

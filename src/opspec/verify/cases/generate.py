@@ -41,16 +41,16 @@ _OTHER_DTYPES = ("int64", "int32", "bool", "float64", "float16")
 
 def accepted_case(op: Op, chooser: Chooser) -> Case | None:
     """A small call that the relations accept, or `None` if repeated repairs found none."""
-    for attempt in range(_REPAIRS):
-        found = _attempt(op, chooser)
+    for repairs in range(_REPAIRS):
+        found = _draw_case(op, chooser)
         if isinstance(found, Case):
             return found
         # Mostly a choice that the broken rule names; now and then any other.
-        chooser.reroll(found if attempt % 4 < 3 else ())
+        chooser.reroll(found if repairs % 4 < 3 else ())
     return None
 
 
-def _attempt(op: Op, chooser: Chooser) -> Case | set[str]:
+def _draw_case(op: Op, chooser: Chooser) -> Case | set[str]:
     """A case, or the subjects of the choices that may have ruled it out."""
     ports, ranks = _draw_ports(op, chooser)
     axes = [[Unknown(f"{p}.{a}", "?") for a in range(rank)] for p, rank in enumerate(ranks)]
@@ -178,7 +178,7 @@ def _fit(
 
 
 def _filled(case: Case, ev: Evaluation, sizes: dict[Atom, Dim], chooser: Chooser) -> Case:
-    """The case with numbers in it. Arguments that the inputs settle are only sometimes given."""
+    """The case with numbers in it. Arguments that the inputs determine are only sometimes given."""
     op, args = case.op, dict(case.args)
     for name, argument in op.spec.args.items():
         if name in ev.fresh or (

@@ -27,8 +27,8 @@ def check_hints(op: Op) -> None:
         if name not in known:
             message = f"`{name}` is no argument, input or size of an input"
             raise Failure("cases", spec, key, message, helps=tuple(did_you_mean(name, known)))
-        if flaw := _flaw(op, name, values):
-            raise Failure("cases", spec, key, flaw)
+        if reason := _why_unusable(op, name, values):
+            raise Failure("cases", spec, key, reason)
     for index in op.required:
         name = op.names[index]
         if not values_of(op, name):
@@ -37,7 +37,7 @@ def check_hints(op: Op) -> None:
             raise Failure("cases", spec, ("args", name), message, helps=helps)
 
 
-def _flaw(op: Op, name: str, values: tuple[Any, ...]) -> str | None:
+def _why_unusable(op: Op, name: str, values: tuple[Any, ...]) -> str | None:
     if not values:
         return f"`{name}` has no samples"
     if name in op.names:
@@ -47,13 +47,13 @@ def _flaw(op: Op, name: str, values: tuple[Any, ...]) -> str | None:
         except ArgumentError as caught:
             return f"a sample of `{name}` {caught}"
     elif name in op.input_dtypes:
-        return _range_flaw(op, name, values)
+        return _why_no_range(op, name, values)
     elif any(type(value) is not int or value < 1 for value in values):
         return f"the samples of the size `{name}` must be whole numbers above 0"
     return None
 
 
-def _range_flaw(op: Op, port: str, values: tuple[Any, ...]) -> str | None:
+def _why_no_range(op: Op, port: str, values: tuple[Any, ...]) -> str | None:
     word = op.input_dtypes[port] or COMPUTE
     if word == "bool":
         return f"`{port}` is a bool input, which has no range"

@@ -6,21 +6,20 @@ import itertools
 import random
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 from attrs import evolve
 
 from opspec.spec.format.arguments import ArgumentError
 from opspec.verify.cases.case import Case
 from opspec.verify.cases.choices import values_of
-from opspec.verify.checks.refusals import needs_judging
+from opspec.verify.checks.refused import needs_judging
 
 _FOR_EACH_RULE = 2
 _FARTHEST = 24
 
 
 def refused_neighbours(case: Case) -> list[Case]:
-    """Any one refused neighbour; then, for each rule that torch should share, some that break
+    """The first refused neighbour; then, for each rule that torch should share, some that break
     that rule alone, since only these can show it to be too strict.
     """
     inputs = {name for port in case.op.spec.shape.inputs for name in port.variables}
@@ -28,11 +27,13 @@ def refused_neighbours(case: Case) -> list[Case]:
     refused = list(_refused_neighbours(evolve(case, args=args, outputs=None)))
     random.Random(case.text).shuffle(refused)
     by_rule: dict[str, list[Case]] = {}
-    for miss in refused:
-        ev = miss.evaluate()
+    for neighbour in refused:
+        ev = neighbour.evaluate()
         if needs_judging(case.op.spec, ev) and len({need.rule.text for need in ev.broken}) == 1:
-            by_rule.setdefault(ev.broken[0].rule.text, []).append(miss)
-    return refused[:1] + [miss for own in by_rule.values() for miss in own[:_FOR_EACH_RULE]]
+            by_rule.setdefault(ev.broken[0].rule.text, []).append(neighbour)
+    return refused[:1] + [
+        neighbour for own in by_rule.values() for neighbour in own[:_FOR_EACH_RULE]
+    ]
 
 
 def _is_refused(case: Case) -> bool:
@@ -62,10 +63,10 @@ def _refused_neighbours(case: Case) -> Iterator[Case]:
     yield from filter(_is_refused, others)
 
 
-def _around(value: int, changed: Callable[[Any], Case]) -> Iterator[Case]:
+def _around(value: int, changed: Callable[[int], Case]) -> Iterator[Case]:
     """The nearest refused value on each side, and half the value, which a divisor may miss."""
     below = range(value - 1, max(min(value, 1) - 1, value - _FARTHEST), -1)
-    for values in (below, range(value + 1, value + 4), [value // 2] * (value > 3)):
+    for values in (below, range(value + 1, value + 4), [value // 2] if value > 3 else []):
         yield from itertools.islice(filter(_is_refused, map(changed, values)), 1)
 
 

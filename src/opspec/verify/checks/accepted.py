@@ -30,7 +30,7 @@ def laboratory() -> Iterator[None]:
     """Full precision, gradients and no warnings; the caller's random state is left as it was."""
     with (
         ExitStack() as stack,
-        torch.random.fork_rng(devices=[0] * ("cuda" in devices())),
+        torch.random.fork_rng(devices=[0] if "cuda" in devices() else []),
         torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
         torch.enable_grad(),
         warnings.catch_warnings(action="ignore"),
@@ -55,7 +55,7 @@ def check_case(case: Case, dtypes: Sequence[str], skipped: set[str]) -> None:
                 _check_closely(case, WatchedModel(spec, plan, case.sizes, device), skipped)
         for dtype in [dtype for dtype in dtypes if dtype not in spec.unsupported]:
             for device in devices():
-                setting = f"in {dtype}" + f" on {device}" * (device != "cpu")
+                setting = f"in {dtype}" if device == "cpu" else f"in {dtype} on {device}"
                 with noting(setting), _without_onednn():
                     check_runs(WatchedModel(spec, accepted_plan(case, dtype), case.sizes, device))
 

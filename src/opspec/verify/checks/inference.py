@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from attrs import evolve, frozen
@@ -31,7 +32,7 @@ class Hidden:
             return self.case.with_argument(self.owner, value)
         return self.case.with_item(self.owner, self.place, value)
 
-    def read(self, args: Any, shapes: Any) -> Any:
+    def read(self, args: Mapping[str, Any], shapes: Sequence[Sequence[object]]) -> Any:
         whole = shapes[self.owner] if isinstance(self.owner, int) else args[self.owner]
         return whole if self.place is None else whole[self.place]
 
@@ -44,10 +45,10 @@ def hideable(case: Case) -> list[Hidden]:
     for name, value in case.args.items():
         argument = case.op.spec.args[name]
         if argument.binds and not argument.default_from:
-            places = (
-                range(len(value)) if isinstance(value, tuple) else [None] * (type(value) is int)
-            )
-            found += [Hidden(case, name, place) for place in places]
+            if isinstance(value, tuple):
+                found += [Hidden(case, name, place) for place in range(len(value))]
+            elif type(value) is int:
+                found.append(Hidden(case, name, None))
     axes = [
         Hidden(case, p, axis) for p, shape in enumerate(case.shapes) for axis in range(len(shape))
     ]
@@ -55,7 +56,7 @@ def hideable(case: Case) -> list[Hidden]:
 
 
 def check_inference(hidden: Hidden) -> None:
-    """The oracle is plain trial: the values for which the relations give the same outputs."""
+    """The oracle is brute force: the values for which the relations give the same outputs."""
     case, spec = hidden.case, hidden.case.op.spec
     outputs, true = case.evaluate().outputs, hidden.read(case.args, case.shapes)
     puzzle = evolve(hidden.set_to(None), outputs=tuple(outputs))
@@ -86,5 +87,5 @@ def check_inference(hidden: Hidden) -> None:
         raise Failure("inference", spec, ("relations",), message, wanted, answer)
 
 
-def _inferred(hidden: Hidden, plan: Plan) -> Any:
+def _inferred(hidden: Hidden, plan: Plan) -> object:
     return hidden.read(plan.nodes[0].args, list(plan.input_shapes.values()))

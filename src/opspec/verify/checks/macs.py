@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -20,13 +19,13 @@ from opspec.verify.failure import Failure
 aten = torch.ops.aten
 
 
-def _grouped(a: Sequence[int], b: Sequence[int], *_: Any) -> int:
+def _grouped(a: Sequence[int], b: Sequence[int], *_: Sequence[int]) -> int:
     """Each row, or each column, takes part in one group's product only."""
     return math.prod(a[1:] if len(a) > len(b) else a) * b[-1]
 
 
 # Products that torch's counter takes for free, from the shapes of their tensors.
-_UNCOUNTED: dict[Any, Any] = {
+_UNCOUNTED: dict[object, Callable[..., int]] = {
     aten.mv: lambda matrix, vector: math.prod(matrix),
     aten.addmv: lambda offset, matrix, vector: math.prod(matrix),
     aten.dot: lambda a, b: math.prod(a),
@@ -36,7 +35,7 @@ _UNCOUNTED: dict[Any, Any] = {
 }
 
 
-def _tensors(*values: Any) -> list[Tensor]:
+def _tensors(*values: object) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
 
 
@@ -48,7 +47,13 @@ class _OtherProducts(TorchDispatchMode):
         self.macs = 0
         self._derived = {id(tensor): tensor for tensor in inputs}
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self,
+        func: torch._ops.OpOverload,
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
         result = func(*args, **(kwargs or {}))
         if any(id(tensor) in self._derived for tensor in _tensors(args, kwargs)):
             self._derived |= {id(tensor): tensor for tensor in _tensors(result)}
@@ -62,7 +67,13 @@ class _ShortSums(TorchFunctionMode):
 
     possible = False
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
         if func is torch.einsum:
             self.possible |= any(1 in tensor.shape for tensor in _tensors(args))
         return func(*args, **(kwargs or {}))

@@ -28,7 +28,7 @@ _USUAL_TOLERANCE = 1e-4
 
 
 def sizes_of(watched: WatchedModel) -> dict[str, Any]:
-    """What the spec's formulas see in a trial of one call."""
+    """What the spec's formulas see in a run of one call."""
     env = watched.nodes[0][1].values
     return {name: fix(value, watched.sizes) for name, value in env.items()} | environment(Scope())
 
@@ -101,7 +101,7 @@ def _compare(watched: WatchedModel, reference: Reference, training: bool) -> Non
     place = spec.find(reference.code)
     helps = (f"fix `{'.'.join(map(str, body_key(spec)))}`, or `reference`",)
 
-    def failure(message: str, declared: Any = None, actual: Any = None) -> Failure:
+    def failure(message: str, declared: object = None, actual: object = None) -> Failure:
         return Failure("reference", spec, ("reference",), message, declared, actual, helps, place)
 
     expected = as_tensors(wanted)
@@ -112,12 +112,13 @@ def _compare(watched: WatchedModel, reference: Reference, training: bool) -> Non
             shapes = [show(tuple(tensor.shape)) for tensor in (b, a)]
             raise failure(f"`{port}` has another shape than the reference's", *shapes)
         if (index := difference(a, b)) is not None:
-            message = f"`{port}` differs from the reference{' in training' * training}"
+            when = " in training" if training else ""
+            message = f"`{port}` differs from the reference{when}"
             values = [f"{t[index].item():.6g} at {list(index)}" for t in (b, a)]
             raise failure(message, *values)
 
 
-def _compute(watched: WatchedModel, reference: Reference, training: bool) -> Any:
+def _compute(watched: WatchedModel, reference: Reference, training: bool) -> object:
     """References run on the CPU, on copies, with the weights as they were before the call."""
     spec, (node, instance) = watched.spec, watched.nodes[0]
     scope = {name: plain(v) for name, v in sizes_of(watched).items() if name.isidentifier()}
@@ -133,7 +134,9 @@ def _compute(watched: WatchedModel, reference: Reference, training: bool) -> Any
         return compute(*[scope[name] for name in names])
 
 
-def _ports(watched: WatchedModel, names: Sequence[str]) -> dict[str, Any]:
+def _ports(
+    watched: WatchedModel, names: Sequence[str]
+) -> dict[str, torch.Tensor | tuple[torch.Tensor, ...] | None]:
     ports = {}
     for port in watched.spec.shape.inputs:
         pairs = zip(watched.inputs, names, strict=True)

@@ -34,7 +34,7 @@ def is_finite(tensor: Tensor) -> bool:
 
 
 class WatchedModel:
-    """Every run checks the shapes and dtypes that each node gives. Faults that belong to no
+    """Every run checks the shapes and dtypes that each node gives. Failures that belong to no
     single node are laid at `spec`.
     """
 
@@ -69,7 +69,8 @@ class WatchedModel:
         """The outputs. Every run draws the same random numbers."""
         self.model.train(training)
         torch.manual_seed(0)
-        what = f"it fails{' in training' * training} on a call that the checker accepts"
+        when = " in training" if training else ""
+        what = f"it fails{when} on a call that the checker accepts"
         try:
             with blaming("forward", self.spec, body_key(self.spec), what):
                 return as_tensors(self.model(*(self.inputs if inputs is None else inputs)))
@@ -91,7 +92,7 @@ class WatchedModel:
     def _watcher(self, node: Node, instance: Instance) -> Callable[..., None]:
         spec, ports = instance.op.spec, list(node.outputs)
 
-        def watch(module: nn.Module, inputs: Any, result: Any) -> None:
+        def watch(module: nn.Module, inputs: object, result: object) -> None:
             outputs = as_tensors(result)
             if len(outputs) != len(ports) or not all(isinstance(t, Tensor) for t in outputs):
                 kinds = ", ".join(type(item).__name__ for item in outputs)

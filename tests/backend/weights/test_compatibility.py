@@ -1,7 +1,7 @@
 """Holds each release to what earlier ones wrote: saved files, argument names and weights' keys.
 
-`python tests/backend/test_compatibility.py` adds what is new to the fixtures. It changes an op's
-record only when the op's version has been raised, and never rewrites a saved model.
+`python tests/backend/weights/test_compatibility.py` adds what is new to the fixtures. It changes an
+op's record only when the op's version has been raised, and never rewrites a saved model.
 """
 
 import json

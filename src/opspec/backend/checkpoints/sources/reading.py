@@ -12,9 +12,9 @@ from pathlib import Path
 from attrs import define
 from torch import Tensor
 
-from opspec.backend.checkpoints import hub, layout
 from opspec.backend.checkpoints.own_plan import plan_in
-from opspec.backend.weights import saved, tensor_file
+from opspec.backend.checkpoints.sources import hub, layout
+from opspec.backend.weights import header, tensor_file
 from opspec.backend.weights.upgrading import Upgrader
 from opspec.base.diagnostics import error, read_text
 from opspec.plan.plan import Plan
@@ -81,10 +81,10 @@ def _read_file(path: Path, target: Plan | None = None) -> tuple[object, Plan | N
     if tensor_file.is_pickled(path):
         return tensor_file.read_pickled(path), None
     views, metadata = tensor_file.read(path)
-    if (state := saved.read_state(path, metadata)) is None:
+    if (state := header.read_state(path, metadata)) is None:
         return views, None
-    weights = saved.with_ties(path, views, state)
-    plan = plan_in(metadata.get(saved.PLAN, ""), target) if target else None
+    weights = header.with_ties(path, views, state)
+    plan = plan_in(metadata.get(header.PLAN, ""), target) if target else None
     return Upgrader(plan, state.changed).weights(weights) if plan else weights, plan
 
 

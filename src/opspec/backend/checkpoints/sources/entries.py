@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opspec.backend.checkpoints.sources import Checkpoint
+from opspec.backend.checkpoints.sources.reading import Checkpoint
 from opspec.base.diagnostics import did_you_mean, error, listing
 
 Arrays = dict[str, "Tensor | np.ndarray"]

@@ -25,7 +25,7 @@ from opspec.verify.failure import Failure, blaming, shown_with
 _DTYPE = "float32"
 
 
-def check_refusal(case: Case, explained: bool) -> None:
+def check_refused(case: Case, explained: bool) -> None:
     """The relations refuse `case`. With `explained`, the resolver must also say why."""
     spec = case.op.spec
     with shown_with(case.text), blaming("refusal", spec, ("relations",), "cannot refuse a call"):
@@ -40,16 +40,16 @@ def check_refusal(case: Case, explained: bool) -> None:
                 spec,
                 ("relations",),
                 f"the checker refuses a call that {runner}",
-                f"refused: {_refusal(case)}",
+                f"refused: {_why_refused(case)}",
                 f"gives {shapes}",
                 ("fix `relations`; if the rule is meant, mark it `stricter = true`",),
                 spec.find(relation.require.text) if relation else None,
             )
         if explained:
-            _refusal(case)
+            _why_refused(case)
 
 
-def _refusal(case: Case) -> str:
+def _why_refused(case: Case) -> str:
     try:
         case.resolve()
     except Error as caught:
@@ -109,13 +109,13 @@ def _forced(case: Case, ev: Evaluation) -> str | None:
     return ", ".join(map(show, shapes))
 
 
-def _run(instance: Instance) -> list[tuple[Any, ...]] | None:
+def _run(instance: Instance) -> list[tuple[int, ...]] | None:
     generator = torch.Generator().manual_seed(0)
     given = [
         (port, sample_tensor(shape, dtype, [(instance, port)], {}, generator))  # type: ignore[arg-type]
         for port, (shape, dtype) in zip(instance.ports, instance.inputs, strict=True)
     ]
-    inputs: list[Any] = []
+    inputs: list[torch.Tensor | None] = []
     for port in instance.op.spec.shape.inputs:
         own = [tensor for name, tensor in given if name == port.name]
         inputs += own if own or port.variadic else [None]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from opspec.backend.checkpoints import layout
+from opspec.backend.checkpoints.sources import layout
 from opspec.backend.extras import optional
 from opspec.base.diagnostics import Diagnostic, Error, error
 

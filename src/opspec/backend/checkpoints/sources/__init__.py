@@ -1,0 +1,1 @@
+"""Finds a checkpoint, and reads its tensors and its config."""
