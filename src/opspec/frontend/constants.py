@@ -109,7 +109,8 @@ class Constants:
         if identity and a is not None and b is not None:
             raise TextError("E_SYNTAX", node, "`is` compares only with None", "use `==`")
         if not identity and (type(a) is Tensor or type(b) is Tensor):
-            raise TextError("E_SYNTAX", node, "only constants can be compared, not tensors")
+            message = "comparisons of tensors cannot be chained"
+            raise TextError("E_SYNTAX", node, message, "write `(a < b) & (b < c)`")
         return bool(self.apply(node, _COMPARISONS[type(sign)], a, b))
 
     def apply(self, node: ast.AST, function: Callable[..., object], *operands: object) -> object:

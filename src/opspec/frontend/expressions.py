@@ -24,7 +24,6 @@ from opspec.frontend.values import (
 )
 from opspec.spec.format.arguments import brief
 from opspec.spec.op import Op
-from opspec.spec.registry import builtin
 
 BlockCaller = Callable[[object, ast.Call, list[Given], dict[str, Given]], object]
 _PLAIN = frozenset({int, float, str, bool, type(None), type(...)})
@@ -138,32 +137,26 @@ class Evaluator:
         return self.combine(node, node.op, self.value(node.left), self.value(node.right))
 
     def combine(self, node: ast.AST, sign: ast.operator, a: object, b: object) -> object:
-        if not (isinstance(a, Tensor) or isinstance(b, Tensor)):
-            return self.constants.arithmetic(node, sign, a, b)
+        if isinstance(a, Tensor) or isinstance(b, Tensor):
+            return self._on_tensors(node, sign, a, b)
+        return self.constants.arithmetic(node, sign, a, b)
+
+    def _on_tensors(self, node: ast.AST, sign: operators.Sign, a: object, b: object) -> object:
         tensors = [side for side in (a, b) if isinstance(side, Tensor)]
         if all(type(tensor) is Broken and not tensor.is_tensor for tensor in tensors):
             raise FollowOnError
-        return self._spelled(node, operators.binary(node, sign, a, b), tensors)
-
-    def _spelled(
-        self, node: ast.AST, spelling: operators.Spelling, tensors: list[Tensor]
-    ) -> object:
-        name, arguments = spelling
-        named = {keyword: (value, node) for keyword, value in arguments.items()}
-        return self.builder.call(builtin(name), node, tensors, [], named)
+        return operators.binary(self.builder, node, sign, a, b)
 
     def _unary(self, node: ast.UnaryOp) -> object:
         if isinstance(node.op, ast.Not):
             return not self.test(node.operand)
-        if isinstance(node.op, ast.Invert):
-            return self._unsupported(node)
         value = self.value(node.operand)
+        if type(value) is Broken and not value.is_tensor:
+            raise FollowOnError
         if isinstance(value, Tensor):
-            return (
-                value
-                if isinstance(node.op, ast.UAdd)
-                else self.combine(node, ast.Mult(), value, -1)
-            )
+            return operators.unary(self.builder, node, value)
+        if isinstance(node.op, ast.Invert):
+            raise TextError("E_SYNTAX", node, "`~` is for tensors", "for a flag, write `not`")
         sign = operator.neg if isinstance(node.op, ast.USub) else operator.pos
         return self.constants.apply(node, sign, value)
 
@@ -179,6 +172,9 @@ class Evaluator:
         left = self.value(node.left)
         for sign, part in zip(node.ops, node.comparators, strict=True):
             right = self.value(part)
+            has_tensor = isinstance(left, Tensor) or isinstance(right, Tensor)
+            if has_tensor and len(node.ops) == 1 and not isinstance(sign, ast.Is | ast.IsNot):
+                return self._on_tensors(node, sign, left, right)
             if not self.constants.compare(node, sign, left, right):
                 return False
             left = right
@@ -199,12 +195,8 @@ class Evaluator:
             return self.constants.apply(node, operator.getitem, value, index)
         if any(type(item) is Broken for item in (index if isinstance(index, tuple) else [index])):
             raise FollowOnError
-        for spelling in operators.indexing(node, index):
-            result = self._spelled(node, spelling, [value])
-            assert isinstance(result, Tensor)
-            value = result
-        self.builder.current = value
-        return value
+        self.builder.current = operators.index(self.builder, node, value, index)
+        return self.builder.current
 
     def _call(self, node: ast.Call) -> object:
         self.constants.steps += (len(node.args) + len(node.keywords)) // 4

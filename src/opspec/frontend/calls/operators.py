@@ -5,11 +5,14 @@ from __future__ import annotations
 import ast
 from typing import TypeAlias
 
+from opspec.frontend.calls.builder import Builder
 from opspec.frontend.values import Tensor, TextError
 from opspec.spec.format.arguments import brief
+from opspec.spec.registry import builtin
 
 # An op's name, and its arguments by keyword.
 Spelling: TypeAlias = tuple[str, dict[str, object]]
+Sign: TypeAlias = ast.operator | ast.cmpop
 
 _BETWEEN_TENSORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -21,8 +24,36 @@ _BETWEEN_TENSORS: dict[type[ast.AST], str] = {
 _TIMES_NUMBER, _PICK_ONE, _PICK_RANGE, _NEW_AXIS = "scale", "select", "narrow", "unsqueeze"
 
 
-def binary(node: ast.AST, sign: ast.operator, a: object, b: object) -> Spelling:
-    """The op for an operator with at least one tensor."""
+def binary(builder: Builder, node: ast.AST, sign: Sign, a: object, b: object) -> Tensor:
+    """The result of an operator or a comparison with at least one tensor."""
+    tensors = [side for side in (a, b) if isinstance(side, Tensor)]
+    return _call(builder, node, _binary_op(node, sign, a, b), tensors)
+
+
+def unary(builder: Builder, node: ast.UnaryOp, tensor: Tensor) -> Tensor:
+    if isinstance(node.op, ast.Invert):
+        raise TextError("E_SYNTAX", node, "`~` is not part of the network language")
+    is_plus = isinstance(node.op, ast.UAdd)
+    return tensor if is_plus else binary(builder, node, ast.Mult(), tensor, -1)
+
+
+def index(builder: Builder, node: ast.AST, tensor: Tensor, entries: object) -> Tensor:
+    for spelling in _indexing(node, entries):
+        tensor = _call(builder, node, spelling, [tensor])
+    return tensor
+
+
+def _call(builder: Builder, node: ast.AST, spelling: Spelling, tensors: list[Tensor]) -> Tensor:
+    name, arguments = spelling
+    named = {keyword: (value, node) for keyword, value in arguments.items()}
+    result = builder.call(builtin(name), node, tensors, [], named)
+    assert isinstance(result, Tensor)
+    return result
+
+
+def _binary_op(node: ast.AST, sign: Sign, a: object, b: object) -> Spelling:
+    if isinstance(sign, ast.cmpop):
+        raise TextError("E_SYNTAX", node, "only constants can be compared, not tensors")
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         if type(sign) not in _BETWEEN_TENSORS:
             raise TextError("E_SYNTAX", node, "tensors take only the operators +, -, *, / and @")
@@ -41,7 +72,7 @@ def binary(node: ast.AST, sign: ast.operator, a: object, b: object) -> Spelling:
     )
 
 
-def indexing(node: ast.AST, index: object) -> list[Spelling]:
+def _indexing(node: ast.AST, index: object) -> list[Spelling]:
     """The ops for `h[:, 0]`, `h[..., 1:]` and the like, in the order to apply them."""
     entries = index if isinstance(index, tuple) else (index,)
     if entries.count(...) > 1:
