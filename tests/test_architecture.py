@@ -20,7 +20,7 @@ ORDER = [
     *("base", "symbolic", "spec", "frontend", "ir", "infer", "explain", "report", "plan"),
     *("backend", "api.py", "verify", "site", "cli", "__init__.py", "__main__.py"),
 ]
-MOST_FILES_IN_A_FOLDER = 13
+MOST_FILES_IN_A_FOLDER = 12
 NOT_YET_PLAIN = ("backend/emit/", "backend/model/", "spec/format/")
 
 

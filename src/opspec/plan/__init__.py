@@ -1,1 +1,1 @@
-"""The resolved network: its nodes, costs, tables, diagram and JSON."""
+"""What `resolve` gives: the plan of a network, and its JSON."""
