@@ -40,6 +40,15 @@ def test_complex_weights_stay_complex(registry_of, tmp_path, weights, dtype, kep
     assert_close(model.to(torch.float64)(x.double()), -x.double() * again[0].mix.imag.double())
 
 
+def test_a_complex_weight_loads_where_its_dtype_is_not_declared(registry_of, tmp_path, fails):
+    weights, path = DECLARED.replace(', dtype = "complex64"', ""), tmp_path / "m.safetensors"
+    registry, x = registry_of(turn=HEAD + weights + TURN), torch.randn(2, 3)
+    opspec.save(model := opspec.network("x[B, 3] -> out\nturn()", registry=registry), path)
+    assert torch.equal(opspec.load(path, registry=registry)(x), model(x))
+    registry = registry_of(turn=HEAD + weights + TURN.replace("[1j]", "[1.0]"))
+    assert "rot" in fails("E_WEIGHTS", opspec.load, path, registry=registry)
+
+
 def running(forward):
     table = f'{HEAD}[torch]\nbuffers.mean = "torch.zeros(T)"\n'
     return f'{table}forward = """\n{forward}\nreturn x - mean"""'

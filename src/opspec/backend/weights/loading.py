@@ -92,6 +92,9 @@ def _check_plan(source: Path, plan: Plan, stored: Mapping[str, Tensor], state: S
     replaced = tuple(f"{path}." if path else "" for path in state.changed)
     planned = {k: w for k, w in plan.weights.items() if not k.startswith(replaced)}
     kept = {k: tensor for k, tensor in stored.items() if not k.startswith(replaced)}
+    # A spec need not declare that a weight is complex, and the built model is compared too.
+    for name in planned.keys() & {k for k, tensor in kept.items() if tensor.is_complex()}:
+        planned[name] = attrs.evolve(planned[name], dtype="complex64")
     Differences.between(planned, kept).raise_if_any(source)
 
 
