@@ -93,6 +93,10 @@ def test_an_update_that_is_kept_and_a_view_are_accepted(registry_of, forward, va
         'torch.parameters.w = { code = "torch.ones(8)", when = "T > 4" }\ntorch.forward = "x"',
         'torch.buffers.w = { code = "torch.ones(8)", when = "long" }\ntorch.forward = "x"\n'
         'let.long = "T > 4"',
+        'torch.buffers.w = { code = "torch.ones(8)", when = "long" }\ntorch.forward = "x"\n'
+        'args.long = { type = "bool", default_from = "T > 4" }',
+        'torch.module = "nn.ReLU() if long else nn.Tanh()"\n'
+        'args.long = { type = "bool", default_from = "T > 4" }',
         'torch.modules.w = { code = "nn.ReLU()", when = "T % 2 == 1" }\ntorch.forward = "x"',
         'torch.module = "nn.ReLU()"\ntorch.forward = { code = "x", when = "T > 4" }',
         'weights."w{i}" = { shape = "[8]", each.i = "range(2)", when = "T > i + 4" }\n'

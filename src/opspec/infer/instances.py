@@ -11,7 +11,6 @@ from opspec.ir.graph import Instance
 from opspec.ir.weights import declared_weights
 from opspec.spec.format import python
 from opspec.symbolic.expression import applies, namespace
-from opspec.symbolic.pack import Pack
 from opspec.symbolic.scope import Need
 from opspec.symbolic.show import show
 from opspec.symbolic.size import Size, Symbol, leaves, unknowns
@@ -32,8 +31,7 @@ def buildable_needs(instance: Instance) -> list[Need]:
     if instance.is_composite:
         return [] if _relations_say_all(instance) else _needs_of_parts(instance)
     for name in instance.op.fixed_names:
-        value = instance.sizes.get(name)
-        if type(value) in (Size, Pack) and leaves(value):
+        if leaves(instance.sizes.get(name)):
             _check_fixed(instance)
             break
     if instance.inferred and leaves(tuple(instance.inferred.values())):
