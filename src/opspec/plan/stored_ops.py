@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import ast
 import hashlib
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from functools import cache
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from opspec.base import resources
 from opspec.base.diagnostics import Diagnostic, Error, listing
 from opspec.ir.graph import Graph
 from opspec.spec.folders import project_name
+from opspec.spec.format import python
 from opspec.spec.format.arguments import brief
 from opspec.spec.format.forms import ListOf, key
 from opspec.spec.format.model import TEXT, Spec, Upgrade
@@ -91,11 +93,19 @@ class StoredOps:
         return _AsStored(self, found, available, self.forms(None))
 
     def forms(self, composite: Spec | None) -> Mapping[str, CallForm]:
-        """For the network's text, or for a body. One that was edited since has none."""
-        if self.calls is not None:
-            return self.calls.get(digest(composite.body or "") if composite else _NETWORK, {})
+        """For the network's text, or for a body."""
+        text = _body_digest(composite) if composite else _NETWORK
+        if self.calls is not None and text in self.calls:
+            return self.calls[text]
         if composite and composite.version != self.versions.get(composite.name):
             return {}
+        if self.calls is not None:  # the body was edited since
+            return {
+                name: evolve(form, may_be_newer=True)
+                for forms in self.calls.values()
+                for name, form in forms.items()
+                if form.positional is not None
+            }
         versions = self.versions.items()
         return {n: CallForm(version=v, may_be_newer=bool(composite)) for n, v in versions}
 
@@ -168,6 +178,8 @@ class _AsStored(Catalog):
 
     def _as_written(self, op: Op) -> Op:
         form, spec, parts = self._forms.get(op.name), op.spec, op.parts
+        if form and form.may_be_newer and form.positional is not None:
+            form = form.without_changed_defaults(spec)
         if form and form.is_current(spec):
             form = None
         if spec.body and not spec.has_builtin_body:
@@ -194,7 +206,7 @@ def _calls(graph: Graph, caller: str, seen: set[object]) -> Iterator[tuple[str, 
             seen.add(instance)
             spec = instance.op.spec
             yield from _calls(
-                instance.body, "" if spec.has_builtin_body else digest(spec.body or ""), seen
+                instance.body, "" if spec.has_builtin_body else _body_digest(spec), seen
             )
 
 
@@ -204,6 +216,11 @@ def _origin(op: Op) -> Origin:
         return Origin(source=BUILT_IN, upgrades=upgrades)
     offer = next(offer for offer in registry_of(op).offers[op.name] if offer.path == op.spec.path)
     return Origin(source=_source(offer), digest=_spec_digest(op.spec), upgrades=upgrades)
+
+
+def _body_digest(spec: Spec) -> str:
+    """Comments and layout are no edit."""
+    return digest(ast.unparse(python.parsed(spec.body or "")))
 
 
 def _spec_digest(spec: Spec) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from opspec.spec.format.arguments import PRESET_KEYWORD, is_required
 from opspec.spec.format.forms import Form, ListOf, TableOf, key
@@ -50,6 +50,15 @@ class CallForm:
         if self.positional is None:
             return not pending(spec, self.version, self.upgrades)
         return self == CallForm.of(spec)
+
+    def without_changed_defaults(self, spec: Spec) -> CallForm:
+        """The present form, for an edited body. A call that leaves out an argument whose default
+        has changed may mean either value, so it is refused, as for a changed formula."""
+        now = CallForm.of(spec)
+        old, new = {**self.defaults, **self.derived}, {**now.defaults, **now.derived}
+        changed = {name: str(old[name]) for name in old if new.get(name, old[name]) != old[name]}
+        kept = {name: value for name, value in now.defaults.items() if name not in changed}
+        return evolve(now, defaults=kept, derived={**now.derived, **changed})
 
 
 def pending(spec: Spec, version: int, had: Sequence[str]) -> list[Upgrade]:

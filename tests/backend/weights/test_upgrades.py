@@ -175,6 +175,25 @@ def test_a_saved_model_keeps_its_defaults_order_and_presets(registry_of, tmp_pat
         opspec.save(again, path)
 
 
+def test_comments_and_layout_are_no_edit_of_a_body(registry_of, saved):
+    path, expected = saved(NETWORK, registry_of(warp=FIRST, outer=OUTER.format("warp(3)")))
+    registry = registry_of(warp=SECOND, outer=OUTER.format("warp( 3 )  # wide"))
+    assert_close(opspec.load(path, registry=registry)(X), expected)
+
+
+@pytest.mark.parametrize("spec", [FIRST.replace("0.5", "9.0"), SECOND], ids=["same", "upgraded"])
+def test_an_edited_body_never_takes_a_changed_default(registry_of, tmp_path, fails, spec):
+    registry, path = registry_of(warp=FIRST, outer=OUTER.format("warp()")), tmp_path / "m"
+    opspec.save(model := opspec.network("x[B, 3] -> out\nouter()", registry=registry), path)
+    size = "size=3, " if spec is SECOND else ""
+    registry = registry_of(warp=spec, outer=OUTER.format(f"out = warp(x, {size})"))
+    assert "default of `shift` was `0.5`" in fails("E_SPEC", opspec.load, path, registry=registry)
+    registry = registry_of(outer=OUTER.format(f"out = warp(x, {size}shift=0.5)"))
+    for _ in range(2):
+        opspec.save(again := opspec.load(path, registry=registry), path)
+        assert_close(again(X), model(X))
+
+
 def test_a_changed_formula_for_a_default_is_refused_where_it_was_used(registry_of, fails):
     registry = registry_of(warp=FIRST.replace("default = 1 }", 'default_from = "D" }'))
     used, given = (
