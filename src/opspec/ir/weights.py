@@ -128,7 +128,8 @@ class WeightTable:
             matches = self._matches("init", pattern, path, parameters)
             if init.function not in NOT_RANDOM:
                 # Random gains would scramble a norm, unless it is norms alone that were named.
-                matches = [key for key in matches if not table[f"{path}.{key}"].norm] or matches
+                named = [key for key in matches if pattern != "*" or "." not in key]
+                matches = [key for key in matches if not table[f"{path}.{key}"].norm] or named
             for key in matches:
                 weight = table[f"{path}.{key}"]
                 if _suits(init.function, weight.shape):

@@ -86,6 +86,7 @@ def test_the_padding_row_starts_at_zero(built, calls):
         ("B, 5, 8", "attention(2, qk_norm='rms_norm', init={})"),
         ("B, 5, 32", "mamba2(head_dim=8, init={})"),
         ("B, 5, 8", "gated_delta_attention(2, init={})"),
+        ("B, 4", "def f(x):\n  layer_norm(name='norm')\n  relu()\nf(init={})"),
         ("B, 4, 8, 8", "resblock(8, init={})"),
         ("B, 4, 8, 8", "convnext_block(init={})"),
         (
