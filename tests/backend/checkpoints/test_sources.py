@@ -139,3 +139,11 @@ def test_a_layer_may_be_named_module():
     theirs, ours = (opspec.network(text, seed=seed) for seed in (0, 1))
     opspec.load_weights(ours, {f"module.{k}": v for k, v in theirs.state_dict().items()})
     same(ours, theirs)
+
+
+def test_a_model_with_no_weights_takes_its_empty_state_dict(tmp_path, fails):
+    model, path = opspec.network("x[B, 2] -> out\nrelu()"), tmp_path / "m.safetensors"
+    opspec.save(model, path)
+    opspec.load_weights(model, path)
+    other = opspec.network("x[B, 2] -> out\nlinear(3)")
+    assert "2 missing" in fails("E_WEIGHTS", opspec.load_weights, other, model.state_dict())

@@ -20,6 +20,8 @@ def state_dict_in(
 ) -> dict[str, Tensor]:
     """The entry named, or else the only one whose keys are for the model."""
     label, found = checkpoint.label, dict(_entries(checkpoint.content, (), set()))
+    if isinstance(checkpoint.content, Mapping) and not checkpoint.content:
+        found = {"": {}}  # the state dict of a model with no weights
     if not found:
         raise error("E_WEIGHTS", f"{label} holds no dict of names and tensors")
     if entry is None:
