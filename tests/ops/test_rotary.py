@@ -63,3 +63,32 @@ def test_rope_on_part_of_each_head_equals_gpt_j():
     expected = torch.cat((gptj.apply_rotary_pos_emb(x[..., :8], sin, cos), x[..., 8:]), -1)
     ours = opspec.network("x[B, T, 48] -> out\nrope(3, rotary_dim=8, interleaved=True)")
     assert_close(ours(x.flatten(2)), expected.flatten(2))
+
+
+def test_a_zero_centred_block_attends_as_gemma_3():
+    from transformers.models.gemma3 import modeling_gemma3 as gemma
+
+    config = gemma.Gemma3TextConfig(
+        hidden_size=12,
+        intermediate_size=4,
+        num_attention_heads=2,
+        num_key_value_heads=1,
+        head_dim=8,
+        query_pre_attn_scalar=8,
+        attn_implementation="sdpa",
+    )
+    theirs = gemma.Gemma3DecoderLayer(config, 0).eval()
+    for parameter in theirs.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    ours = opspec.network("""
+        x[B, T, 12] -> out
+        transformer_block(
+            2, norm="rms_norm", zero_centered=True, qk_norm="rms_norm", kv_heads=1, head_dim=8,
+            eps=1e-6, bias=False, causal=True, rope=True, init={"mlp": 0},
+        )
+    """)
+    ours[0].norm1.load_state_dict(theirs.input_layernorm.state_dict())
+    ours[0].attn.load_state_dict(theirs.self_attn.state_dict())
+    x = torch.randn(2, 7, 12)
+    turns = gemma.Gemma3RotaryEmbedding(config)(x, torch.arange(7)[None], config.layer_types[0])
+    assert_close(ours(x), x + theirs.self_attn(theirs.input_layernorm(x), turns, None)[0])
