@@ -1,5 +1,7 @@
 """The parameters and buffers of users' ops: complex ones, updated ones and conditional ones."""
 
+import re
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -97,6 +99,8 @@ def test_an_update_that_is_kept_and_a_view_are_accepted(registry_of, forward, va
         'args.long = { type = "bool", default_from = "T > 4" }',
         'torch.module = "nn.ReLU() if long else nn.Tanh()"\n'
         'args.long = { type = "bool", default_from = "T > 4" }',
+        'body = "linear(5) if long else relu()"\n'
+        'args.long = { type = "bool", default_from = "T > 4" }',
         'torch.modules.w = { code = "nn.ReLU()", when = "T % 2 == 1" }\ntorch.forward = "x"',
         'torch.module = "nn.ReLU()"\ntorch.forward = { code = "x", when = "T > 4" }',
         'weights."w{i}" = { shape = "[8]", each.i = "range(2)", when = "T > i + 4" }\n'
@@ -106,7 +110,10 @@ def test_an_update_that_is_kept_and_a_view_are_accepted(registry_of, forward, va
 def test_a_member_cannot_depend_on_a_run_time_size(registry_of, refused, tables):
     registry = registry_of(long_only=HEAD + tables)
     problem = refused("x[B, T] -> out\nlong_only()", registry=registry)
-    assert problem.code == "E_CONSTRAINT" and "T is known only at run time" in str(problem)
+    assert problem.code == "E_CONSTRAINT"
+    assert re.search(
+        "T.* is known only at run time", str(problem)
+    )
     assert opspec.resolve("x[B, 5] -> out\nlong_only()", registry=registry).nodes
 
 

@@ -46,6 +46,6 @@ def _body(op: Op) -> tuple[Source, frozenset[str]]:
 
 
 def _constant(value: object) -> object:
-    if type(value) not in (Size, Pack):
-        return value
-    return RunTime(show(value)) if leaves(value) else plain(value)
+    if leaves(value):
+        return RunTime(show(value))
+    return plain(value) if type(value) in (Size, Pack) else value

@@ -1,4 +1,4 @@
-"""Spells torch's adaptive pools, which ONNX lacks, in calls that export at every size."""
+"""Spells torch's adaptive pools, which ONNX lacks, and its maxima, which keep NaN, for export."""
 
 from __future__ import annotations
 
