@@ -111,9 +111,7 @@ def test_a_member_cannot_depend_on_a_run_time_size(registry_of, refused, tables)
     registry = registry_of(long_only=HEAD + tables)
     problem = refused("x[B, T] -> out\nlong_only()", registry=registry)
     assert problem.code == "E_CONSTRAINT"
-    assert re.search(
-        "T.* is known only at run time", str(problem)
-    )
+    assert re.search("T.* is known only at run time", str(problem))
     assert opspec.resolve("x[B, 5] -> out\nlong_only()", registry=registry).nodes
 
 

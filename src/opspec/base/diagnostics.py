@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from attrs import frozen
@@ -58,6 +58,34 @@ class Label:
 
 
 @frozen
+class Edit:
+    """Text to put in the place of a span. An insertion's span has no width."""
+
+    span: Span
+    replacement: str
+
+
+@frozen
+class Fix:
+    """A help as edits of the text, which were tried and removed the mistake."""
+
+    help: str
+    edits: tuple[Edit, ...]
+
+
+class Guess(str):
+    """A help that proposes other text for a `word`. In a network it is tried before it is shown.
+
+    `proposals` maps each replacement to its help, the likeliest first. `otherwise` is what to
+    say if none of them works.
+    """
+
+    word: str
+    proposals: Mapping[str, str]
+    otherwise: tuple[str, ...]
+
+
+@frozen
 class Diagnostic:
     """One mistake: what it is, where it is and what to change."""
 
@@ -67,6 +95,7 @@ class Diagnostic:
     labels: tuple[Label, ...] = ()
     notes: tuple[str, ...] = ()
     helps: tuple[str, ...] = ()
+    fixes: tuple[Fix, ...] = ()
 
     @property
     def line(self) -> int | None:
@@ -80,6 +109,13 @@ class Diagnostic:
             "labels": [{**_place(label.span), "message": label.message} for label in self.labels],
             "notes": list(self.notes),
             "help": list(self.helps),
+            "fixes": [
+                {
+                    "help": fix.help,
+                    "edits": [{**_place(e.span), "replacement": e.replacement} for e in fix.edits],
+                }
+                for fix in self.fixes
+            ],
         }
 
     def render(self, color: bool = False) -> str:
@@ -140,13 +176,27 @@ def error(code: str, message: str, span: Span | None = None, *helps: str) -> Err
     return Error(Diagnostic(code, message, span, helps=helps))
 
 
-def did_you_mean(word: str, options: Iterable[str]) -> tuple[str, ...]:
-    """A help line naming the option closest to `word`, or nothing if none is close."""
+def guess(word: str, proposals: Mapping[str, str], *otherwise: str) -> tuple[str, ...]:
+    """The helps for `word`: a `Guess`, or `otherwise` if there is nothing to propose."""
+    if not proposals:
+        return otherwise
+    found = Guess(next(iter(proposals.values())))
+    found.word, found.proposals, found.otherwise = word, proposals, otherwise
+    return (found,)
+
+
+def spellings(word: str, options: Iterable[str]) -> dict[str, str]:
+    """The few options that are close to `word`, the closest first, each with its help."""
     from difflib import get_close_matches
 
     spelling = {option.lower(): option for option in sorted(options)}
-    close = get_close_matches(word.lower()[:80], spelling, n=1)
-    return tuple(f"did you mean `{spelling[match]}`?" for match in close)
+    close = [spelling[match] for match in get_close_matches(word.lower()[:80], spelling, n=3)]
+    return {option: f"did you mean `{option}`?" for option in close}
+
+
+def did_you_mean(word: str, options: Iterable[str], *otherwise: str) -> tuple[str, ...]:
+    """A help line naming the option closest to `word`, or `otherwise` if none is close."""
+    return guess(word, spellings(word, options), *otherwise)
 
 
 def listing(words: Iterable[object], last: str = "and") -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from opspec.base.diagnostics import did_you_mean, listing
+from opspec.base.diagnostics import guess, listing, spellings
 
 COMPUTE = "compute"
 PLAN_DTYPES = ("float32", "float16", "bfloat16", "float64")
@@ -51,8 +51,8 @@ def weight_dtype(declared: str | None, compute: str) -> str:
 def dtype_advice(word: str, allowed: Collection[str]) -> tuple[str, ...]:
     """The dtype that `word` means. A real one that is not allowed is no misspelling of another."""
     name = dtype_name(word.lower().rpartition(".")[2])
+    choose = f"use {listing(allowed, 'or')}"
     if name in allowed:
-        return (f"did you mean `{name}`?",)
+        return guess(word, spellings(name, [name]), choose)
     is_real = name in WEIGHT_BYTES or name.startswith(("uint", "float8", "fp8", "complex", "qint"))
-    close = () if is_real else did_you_mean(name, allowed)
-    return close or (f"use {listing(allowed, 'or')}",)
+    return guess(word, {} if is_real else spellings(name, allowed), choose)

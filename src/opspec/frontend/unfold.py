@@ -218,7 +218,7 @@ class _Unfolder:
         if type(items) is Broken:
             raise FollowOnError
         if not isinstance(items, tuple):
-            helps = [f"write `range({items})`"] if type(items) is int else []
+            helps = [f"write `range({ast.unparse(node.iter)})`"] if type(items) is int else []
             message = f"a loop runs over `range(...)` or a list, not {brief(items)}"
             raise TextError("E_SYNTAX", node.iter, message, *helps)
         builder = self.builder

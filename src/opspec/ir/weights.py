@@ -165,12 +165,13 @@ class WeightTable:
         found = next((name for name in itertools.chain(targets, former) if name in table), None)
         if key not in own:
             message = f"`tie` names `{key}`, which is not a weight of this node"
-            self._report(path, "E_NAME", message, *did_you_mean(key, own))
+            has = f"its weights are {listing(own[:12])}" if own else "it has none"
+            self._report(path, "E_NAME", message, *did_you_mean(key, own, has))
             return
         if found is None:
-            helps = did_you_mean(target, list(table)[:2000])
+            helps = did_you_mean(target, list(table)[:2000], 'name the other node: name="table"')
             message = f"there is no weight `{target}` to tie to"
-            self._report(path, "E_NAME", message, *helps or ['name the other node: name="table"'])
+            self._report(path, "E_NAME", message, *helps)
             return
         mine, theirs = self._root(f"{path}.{key}"), self._root(found)
         a, b = table[mine], table[theirs]

@@ -140,7 +140,8 @@ def _preset(
     name, node = choice
     if not isinstance(name, str) or name not in op.presets:
         message = f"{op.name}: `{PRESET_KEYWORD}` must be {listing(map(repr, op.presets), 'or')}"
-        errors.append(None if type(name) is Broken else TextError("E_ARGUMENT", node, message))
+        unknown = TextError("E_ARGUMENT", node, message, *did_you_mean(str(name), op.presets))
+        errors.append(None if type(name) is Broken else unknown)
         return {}
     for keyword, value in op.spec.presets[name].items():
         if op.index[keyword] in given:
@@ -178,7 +179,6 @@ def _too_many(op: Op, extra: Given) -> TextError | None:
 def _unknown_keyword(op: Op, keyword: str, node: ast.AST) -> TextError:
     known = [*op.index, *(port.name for port in op.spec.shape.inputs[1:])]
     known += [PRESET_KEYWORD] if op.spec.presets else []
-    helps = did_you_mean(keyword, [*known, *CALL_OPTIONS]) or (
-        f"its arguments are {listing(known)}" if known else "it takes none",
-    )
+    takes = f"its arguments are {listing(known)}" if known else "it takes none"
+    helps = did_you_mean(keyword, [*known, *CALL_OPTIONS], takes)
     return TextError("E_ARGUMENT", node, f"{op.name} has no argument `{keyword}`", *helps)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 
-from opspec.base.diagnostics import counted, did_you_mean
+from opspec.base.diagnostics import counted, did_you_mean, listing
 from opspec.frontend.calls.binding import Given
 from opspec.frontend.values import (
     Block,
@@ -69,9 +69,8 @@ def bind_parameters(
         if keyword in variables:
             raise call_error(node, f"is given `{keyword}` twice")
         if keyword not in parameters:
-            raise call_error(
-                node, f"has no parameter `{keyword}`", *did_you_mean(keyword, parameters)
-            )
+            helps = did_you_mean(keyword, parameters, f"it has {listing(parameters) or 'none'}")
+            raise call_error(node, f"has no parameter `{keyword}`", *helps)
     for parameter in parameters[len(given) :]:
         if parameter not in named and parameter not in block.defaults:
             raise call_error(site, f"needs `{parameter}`")

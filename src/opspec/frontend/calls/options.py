@@ -82,7 +82,7 @@ def initializer(
     given = defaults | dict(zip(defaults, values, strict=False)) | named
     for key, value in given.items():
         if key not in defaults:
-            helps = did_you_mean(key, defaults) or (f"it takes {listing(defaults) or 'none'}",)
+            helps = did_you_mean(key, defaults, f"it takes {listing(defaults) or 'none'}")
             raise TextError("E_ARGUMENT", node, f"{name} has no argument `{key}`", *helps)
         if key in _WORDS:
             wanted, fits = listing(map(repr, _WORDS[key]), "or"), value in _WORDS[key]
