@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from math import gcd
+from math import gcd, lcm, prod
 from typing import Any
 
 from opspec.symbolic.condition import (
@@ -15,6 +15,7 @@ from opspec.symbolic.condition import (
     as_remainder,
     sides,
 )
+from opspec.symbolic.factor import Product, factored
 from opspec.symbolic.size import Applied, Atom, Dim, Monomial, Size, Symbol, Unknown
 
 
@@ -23,6 +24,7 @@ class _Printer:
 
     def __init__(self, code: Mapping[str, str] | None = None) -> None:
         self.code = code
+        self._sizes: dict[Size, str] = {}  # each spelling of a size prints those inside it again
 
     def value(self, value: object) -> str:
         if isinstance(value, Size):
@@ -50,6 +52,28 @@ class _Printer:
         return f"{self.value(left)} {sign} {self.value(right)}"
 
     def size(self, size: Size) -> str:
+        """For people, as a product unless that is longer."""
+        if self.code is not None or len(size.terms) == 1:
+            return self.sum(size)
+        if size not in self._sizes:
+            product = factored(size)
+            spellings = [self.product(product)] if product else []
+            self._sizes[size] = min([*spellings, self.sum(size)], key=len)
+        return self._sizes[size]
+
+    def product(self, product: Product) -> str:
+        steps = [_step(factor) for factor in product.factors]
+        coefficient, left = _share(abs(product.coefficient), steps)
+        parts = [str(coefficient)] if coefficient != 1 else []
+        for factor, step, kept in zip(product.factors, steps, left, strict=True):
+            text = self.sum(Size({key: n * (step // kept) for key, n in factor.terms.items()}))
+            parts.append(f"({text})" if " " in text else text)
+        text = " * ".join(parts)
+        text = text if product.coefficient > 0 else f"-({text})"
+        sign = "+" if product.offset > 0 else "-"
+        return f"{text} {sign} {abs(product.offset)}" if product.offset else text
+
+    def sum(self, size: Size) -> str:
         text = ""
         order = sorted(size.terms.items(), key=lambda t: (t[1] < 0, -len(t[0]), t[0]))
         for monomial, coefficient in order:
@@ -61,7 +85,7 @@ class _Printer:
         return text
 
     def term(self, monomial: Monomial, coefficient: int) -> str:
-        coefficient, steps = _share(coefficient, monomial)
+        coefficient, steps = _share(coefficient, _steps(monomial))
         factors = [self.atom(atom, step) for atom, step in zip(monomial, steps, strict=True)]
         if coefficient != 1 or not factors:
             factors.insert(0, (str(coefficient), False))
@@ -89,9 +113,18 @@ class _Printer:
         return f"({text})" if " " in text else text
 
 
-def _share(coefficient: int, monomial: Monomial) -> tuple[int, list[int]]:
+def _steps(monomial: Monomial) -> list[int]:
+    return [atom.step if isinstance(atom, Symbol) else 1 for atom in monomial]
+
+
+def _step(size: Size) -> int:
+    """The least multiple of `size` that prints with no `/`."""
+    return lcm(*[prod(_share(abs(n), _steps(monomial))[1]) for monomial, n in size.terms.items()])
+
+
+def _share(coefficient: int, steps: list[int]) -> tuple[int, list[int]]:
     """Cancel a coefficient against the symbols' steps, evenly: `(H / 8) * (W / 8)`."""
-    steps = [atom.step if isinstance(atom, Symbol) else 1 for atom in monomial]
+    steps = list(steps)
     while shared := [i for i, step in enumerate(steps) if gcd(step, coefficient) > 1]:
         index = max(shared, key=steps.__getitem__)
         common = gcd(steps[index], coefficient)

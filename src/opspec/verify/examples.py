@@ -9,6 +9,7 @@ from opspec.plan.plan import Plan
 from opspec.spec.format.model import Example
 from opspec.spec.op import Op
 from opspec.spec.registry import registry_of
+from opspec.symbolic.meaning import same_meaning
 from opspec.symbolic.show import show
 from opspec.verify.cases.case import Case
 from opspec.verify.checks.accepted import check_case, check_runs, devices, laboratory
@@ -31,7 +32,7 @@ def figures(plan: Plan) -> dict[str, object]:
 
 
 def agree(expected: object, actual: object) -> bool:
-    return str(expected).replace(" ", "") == str(actual).replace(" ", "")
+    return same_meaning(str(expected), str(actual))
 
 
 def check_example(op: Op, index: int, example: Example, skipped: set[str]) -> None:
