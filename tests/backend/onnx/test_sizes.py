@@ -104,6 +104,19 @@ def test_doubling_stays_a_resize(exported, file):
 
 
 @slow
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("rank", AXES)
+def test_a_maximum_keeps_nan(exported, rank, dtype):
+    calls = ["max_pool(x, 2)", "max_pool(x, 3, stride=2, padding=1)", "adaptive_max_pool(x, 3)"]
+    calls += ["global_max_pool(x)", "amax(x, 2)"]
+    model, run = exported(side_by_side(f"x[B, 2, {AXES[rank]}]", calls), dtype)
+    for place in range(8):
+        x = torch.randn(1, 2, *[8] * rank).to(getattr(torch, dtype))
+        x[(0, 0, *[place] * rank)] = torch.nan
+        assert_close(run(x), model(x), rtol=0, atol=0, equal_nan=True)
+
+
+@slow
 def test_every_pair_of_sizes(exported):
     calls = ["resize_like(x, like)", "resize_like(x, like, mode='linear')"]
     model, run = exported(side_by_side("x[B, 1, S], like[B, 1, R]", calls))

@@ -1,4 +1,4 @@
-"""Spells torch's adaptive pools, which ONNX lacks, and its maxima, which keep NaN, for export."""
+"""Spells what ONNX lacks: adaptive pools at every size, and maxima that keep NaN."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ _MAXIMA: dict[object, int] = {
     F.adaptive_max_pool2d: 2,
     F.adaptive_max_pool3d: 3,
 }
+_PLAIN_MAXIMA = {F.max_pool1d, F.max_pool2d, F.max_pool3d, torch.amax, Tensor.amax}
 
 
 class PoolsByBins(TorchFunctionMode):
@@ -39,10 +40,17 @@ class PoolsByBins(TorchFunctionMode):
             sizes = wanted if isinstance(wanted, Sequence) else [wanted] * axes
             counts = {axis: n for axis, n in enumerate(sizes, x.ndim - axes) if n is not None}
             if func in _MAXIMA:
-                return _maxima(x, counts)
+                return _keeping_nan(lambda values: _maxima(values, counts), x)
             if not _is_ordinary_pool(x, counts):
                 return _means(x, counts)
+        if func in _PLAIN_MAXIMA and args and args[0].is_floating_point():
+            return _keeping_nan(lambda values: func(values, *args[1:], **kwargs or {}), args[0])
         return func(*args, **kwargs or {})
+
+
+def _keeping_nan(maximum: Callable[[Tensor], Any], x: Tensor) -> Tensor:
+    """ONNX lets a maximum pass over NaN, and onnxruntime's do."""
+    return torch.where(maximum(x.isnan().to(x.dtype)) > 0, torch.nan, maximum(x))
 
 
 def _is_ordinary_pool(x: Tensor, counts: dict[int, int]) -> bool:
