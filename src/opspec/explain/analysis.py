@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
 
@@ -10,13 +11,14 @@ from attrs import evolve, frozen
 from opspec.base.collector import collector_paused
 from opspec.base.diagnostics import Diagnostic, Error
 from opspec.explain.blame import blamed
+from opspec.explain.findings import Findings
 from opspec.frontend.draft import Draft
 from opspec.frontend.source import Source
 from opspec.frontend.unfold import unfold
 from opspec.frontend.values import RunTime
 from opspec.infer.composites import solve_body
 from opspec.infer.contract import Contract, run_time_names
-from opspec.infer.fault import OPEN_CODES
+from opspec.infer.fault import OPEN_CODES, Fault
 from opspec.infer.inference import Outcome, infer
 from opspec.infer.trace import Tracer
 from opspec.ir.graph import Graph, Instance, Parts
@@ -26,6 +28,7 @@ from opspec.spec.op import Catalog
 from opspec.symbolic.pattern import Signature
 
 Measure = Callable[[Instance], Weights]
+_STEPS_PER_CALL = 20  # so many steps of unfolding take as long as solving a call
 _TOO_DEEP = Diagnostic("E_LIMIT", "the network's sizes are nested too deeply")
 
 
@@ -47,6 +50,19 @@ class Question:
         known = {name: RunTime() for name in run_time_names(self.signature)}
         return unfold(self.source, self.ops, inputs, outputs, known, self.overrides, self.is_stored)
 
+    def with_text(self, text: str) -> Question:
+        """For an edited text. Ports that were given apart from the text stay as they are."""
+        source, signature = Source(text, self.source.file), self.signature
+        if (old := self.source.contract) and (new := source.contract):
+            written = zip(old.inputs + old.outputs, new.inputs + new.outputs, strict=False)
+            ports = {before.extent: after for before, after in written}
+            inputs, outputs = [
+                tuple([ports.get(port.extent, port) for port in side])
+                for side in (signature.inputs, signature.outputs)
+            ]
+            signature = evolve(signature, inputs=inputs, outputs=outputs)
+        return evolve(self, source=source, signature=signature)
+
     def solve(self, draft: Draft) -> tuple[Outcome, Contract]:
         contract = Contract(self.signature, self.source, self.compute, draft.constants)
         return infer(draft, contract.ends, self.compute, parts_for(self.measure)), contract
@@ -54,19 +70,11 @@ class Question:
 
 @collector_paused()
 def analyze(question: Question) -> Analysis:
-    found: list[Diagnostic] = []
-    try:
-        draft = question.draft()
-    except Error as caught:
-        return unresolved(question.compute, *caught.diagnostics)
-    try:
-        outcome, contract = question.solve(draft)
-        if not outcome.is_resolved:
-            found = _advised(outcome, contract)
-    except Error as caught:
-        return unresolved(question.compute, *_in_order(draft, list(caught.diagnostics)))
-    except RecursionError:
-        return unresolved(question.compute, _TOO_DEEP)
+    findings = _findings(question)
+    diagnostics = _advised(question, findings) if findings.diagnostics else ()
+    if findings.solved is None:
+        return unresolved(question.compute, *diagnostics)
+    outcome, contract = findings.solved
     solver = outcome.solver
     ports = {
         port.name: Input(end.span, tuple([axis.value.name for axis in port.axes or ()]))
@@ -82,8 +90,8 @@ def analyze(question: Question) -> Analysis:
         MappingProxyType(ports),
         tuple(contract.names),
         tuple(requirements),
-        MappingProxyType(draft.constants),
-        _in_order(draft, found),
+        MappingProxyType(solver.draft.constants),
+        diagnostics,
     )
 
 
@@ -106,13 +114,40 @@ def _expand(instance: Instance, measure: Measure) -> Graph:
     return outcome.graph
 
 
-def _advised(outcome: Outcome, contract: Contract) -> list[Diagnostic]:
-    from opspec.explain.advice import Adviser  # only a network with a mistake pays for the import
+def _findings(question: Question) -> Findings:
+    try:
+        draft = question.draft()
+    except Error as caught:
+        return Findings(caught.diagnostics, math.inf)
+    effort = draft.steps / _STEPS_PER_CALL
+    try:
+        outcome, contract = question.solve(draft)
+        faults: dict[Diagnostic, Fault] = {}
+        if outcome.faults:
+            tracer = Tracer(outcome.solver)
+            faults = {blamed(fault, tracer): fault for fault in outcome.faults}
+        found = _in_order(draft, [*faults, *outcome.option_diagnostics])
+    except Error as caught:
+        return Findings(_in_order(draft, list(caught.diagnostics)), effort + len(draft.calls))
+    except RecursionError:
+        return Findings((_TOO_DEEP,), math.inf)
+    return Findings(found, effort + outcome.effort, (outcome, contract), faults)
 
-    adviser, found = Adviser(outcome, contract.ends), []
-    for fault, diagnostic in [(fault, blamed(fault, adviser.tracer)) for fault in outcome.faults]:
-        found.append(evolve(diagnostic, helps=(*adviser.helps(fault), *diagnostic.helps)))
-    return found + outcome.option_diagnostics
+
+def _advised(question: Question, findings: Findings) -> tuple[Diagnostic, ...]:
+    from opspec.explain.helps import advised  # only a network with a mistake pays for the import
+
+    def check(text: str) -> tuple[tuple[Diagnostic, ...], float]:
+        try:
+            found = _findings(question.with_text(text))
+        except Error as caught:
+            return caught.diagnostics, 0
+        return found.diagnostics, found.effort
+
+    try:
+        return advised(question.source, findings, check)
+    except RecursionError:
+        return (_TOO_DEEP,)
 
 
 def _in_order(draft: Draft, found: list[Diagnostic]) -> tuple[Diagnostic, ...]:

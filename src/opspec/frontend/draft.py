@@ -76,6 +76,7 @@ class Draft:
     has_options: bool
     # The first whole number assigned to each name outside any block or loop.
     constants: dict[str, int]
+    steps: int = 0  # the work that unfolding took
 
 
 def diagnose(

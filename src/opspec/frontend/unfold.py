@@ -81,6 +81,7 @@ def unfold(
         diagnostics,
         builder.has_options,
         unfolder.first_values,
+        unfolder.evaluator.constants.steps,
     )
     if not diagnostics:
         diagnostics += unused(draft)

@@ -6,27 +6,39 @@ import ast
 import re
 from collections.abc import Collection
 
-from opspec.base.diagnostics import did_you_mean
+from opspec.base.diagnostics import guess, spellings
 from opspec.frontend.values import TextError
 from opspec.spec.op import Catalog
+
+_ALL_OPS = "`opspec ops` lists the ops; `--specs FOLDER` adds your own"
 
 
 def unknown_variable(node: ast.Name, visible: Collection[str], ops: Catalog) -> TextError:
     name = node.id
     if name in ops:
-        return TextError("E_NAME", node, f"`{name}` is an op, not a value", f"call it: `{name}()`")
-    helps = did_you_mean(name, [*visible, "True", "False", "None"])
-    helps = helps or (f'assign it first, or write "{name}" in quotes for a string',)
+        uses = {f"{name}()": f"call it: `{name}()`", **_quoted(name)}
+        helps = guess(name, uses, f"`opspec ops {name}` shows how to call it")
+        return TextError("E_NAME", node, f"`{name}` is an op, not a value", *helps)
+    variables = [other for other in visible if other.isidentifier()]
+    near = spellings(name, [*variables, "True", "False", "None"])
+    helps = guess(name, near | _quoted(name), "assign it on an earlier line")
     return TextError("E_NAME", node, f"`{name}` is not defined", *helps)
+
+
+def _quoted(name: str) -> dict[str, str]:
+    return {f'"{name}"': f'for a string, write it in quotes: `"{name}"`'}
 
 
 def unknown_op(node: ast.expr, others: Collection[str], ops: Catalog) -> TextError:
     """`node` is the called name, or an attribute such as `nn.Linear`."""
     written = ast.unparse(node)[:80]
     name = node.attr if isinstance(node, ast.Attribute) else written
-    helps = _our_spelling(name, ops) or did_you_mean(name, [*ops, *others])
+    if ours := _our_spelling(name, ops):
+        page = f"`opspec ops {ours}` shows its arguments, which may differ from torch's"
+        helps = guess(written, {ours: f"did you mean `{ours}`?"}, page)
+    else:
+        helps = guess(written, spellings(name, [*ops, *others]), _ALL_OPS)
     if isinstance(node, ast.Name):
-        helps = helps or ("`opspec ops` lists the ops; `--specs FOLDER` adds your own",)
         helps += ops.broken_packages
         return TextError("E_NAME", node, f"there is no op named `{written}`", *helps)
     if name in ("append", "extend"):
@@ -37,11 +49,11 @@ def unknown_op(node: ast.expr, others: Collection[str], ops: Catalog) -> TextErr
     return TextError("E_SYNTAX", node, message, *helps)
 
 
-def _our_spelling(name: str, ops: Catalog) -> tuple[str, ...]:
+def _our_spelling(name: str, ops: Catalog) -> str | None:
     """The op that a torch name such as `ReLU`, `Conv2d` or `MaxPool2d` means."""
     squeezed = {op.replace("_", ""): op for op in ops}
     word = name.lower().replace("_", "")
     found = squeezed.get(word) or squeezed.get(re.sub(r"[123]d$", "", word))
     if found is None and name != word:
         found = ops.wrapping(name)
-    return (f"did you mean `{found}`? Write it as `{found}(...)`",) if found else ()
+    return found

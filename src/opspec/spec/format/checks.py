@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import keyword
+import re
 from collections.abc import Collection, Iterator
 
 from opspec.base.diagnostics import did_you_mean, listing
@@ -40,6 +41,7 @@ def check(spec: Spec) -> None:
     _check_determined(spec)
     _check_body(spec, known)
     _check_upgrades(spec)
+    _check_repairs(spec)
 
 
 def _check_bound(key: Key, names: Collection[str], known: Collection[str]) -> None:
@@ -252,3 +254,13 @@ def _parse(key: Key, code: str) -> list[ast.stmt]:
         return python.parsed(code).body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as caught:
         raise TableError(key, f"is not valid Python syntax: {caught}") from None
+
+
+def _check_repairs(spec: Spec) -> None:
+    port = spec.shape.inputs[0].name
+    for index, repair in enumerate(spec.repairs):
+        if other := min(repair.when.names - {port}, default=None):
+            message = f"reads `{other}`, but has only the shape `{port}`"
+            raise TableError(("repairs", index, "when"), message)
+        if not re.fullmatch(r"\w+\(.*\)", repair.insert):
+            raise TableError(("repairs", index, "insert"), "must be one call, on one line")

@@ -220,6 +220,19 @@ class Example:
 
 
 @frozen
+class Repair:
+    """An entry of `[[repairs]]`: a call that networks often lack before this op."""
+
+    when: Expression = key(FORMULA, "When to suspect it, from the first input's shape alone.")
+    cause: str = key(TEXT, "What follows `<op> on line 3 is given <shape>,` in the help.")
+    insert: str = key(TEXT, "The missing call, without its tensor, such as `flatten()`.")
+
+    def applied_to(self, tensor: str) -> str:
+        name, _, rest = self.insert.partition("(")
+        return f"{name}({tensor}{'' if rest.strip() == ')' else ', '}{rest}"
+
+
+@frozen
 class Upgrade:
     """An entry of `[[upgrades]]`: how a stored call and its weights reach the next version."""
 
@@ -345,6 +358,9 @@ class Spec:
     related: tuple[str, ...] = key(ListOf(TEXT), "Ops that the page links to.", ())
     broadcasting: str | None = key(
         TEXT, "An op to suggest where this one refuses shapes that would broadcast.", None
+    )
+    repairs: tuple[Repair, ...] = key(
+        ListOf(Record(Repair)), "Calls to suggest before this op, where one mends a network.", ()
     )
     body: str | None = key(TEXT, "A composite's definition, in the network language.", None)
     reference: tuple[Reference, ...] = key(
