@@ -187,10 +187,12 @@ def guess(word: str, proposals: Mapping[str, str], *otherwise: str) -> tuple[str
 
 def spellings(word: str, options: Iterable[str]) -> dict[str, str]:
     """The few options that are close to `word`, the closest first, each with its help."""
-    from difflib import get_close_matches
+    from difflib import SequenceMatcher, get_close_matches
 
     spelling = {option.lower(): option for option in sorted(options)}
-    close = [spelling[match] for match in get_close_matches(word.lower()[:80], spelling, n=3)]
+    word = word.lower()[:80]
+    ratios = {m: SequenceMatcher(None, m, word).ratio() for m in get_close_matches(word, spelling)}
+    close = [spelling[match] for match in ratios if ratios[match] > max(ratios.values()) - 0.15]
     return {option: f"did you mean `{option}`?" for option in close}
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from attrs import evolve
 
@@ -14,10 +14,8 @@ from opspec.infer.solver import Solver
 from opspec.infer.trace import Tracer
 from opspec.spec.op import Op
 from opspec.symbolic.show import show
-from opspec.symbolic.size import Shape
 
 _MAX_LABELS = 8
-_DTYPE_HELP = "state the dtype in the contract, as in `ids[B, T]:int64`, or convert it with a cast"
 
 
 def blamed(fault: Fault, tracer: Tracer) -> Diagnostic:
@@ -55,7 +53,7 @@ def blamed(fault: Fault, tracer: Tracer) -> Diagnostic:
         located,
         labels=(*others, *located.labels, *inner.labels),
         notes=(*located.notes, *said.notes, *(inner.notes if fault.code == "E_SPEC" else ())),
-        helps=(*said.helps, *([_DTYPE_HELP] if of_dtype else []), *inner.helps),
+        helps=(*said.helps, *inner.helps),
     )
 
 
@@ -64,23 +62,15 @@ def _about_call(
 ) -> Diagnostic:
     """With the op's name, the shapes that it is given and the rule of its spec."""
     message = f"{op.name}{' ' if said.message.startswith('needs ') else ': '}{said.message}"
-    notes, helps = list(said.notes), list(said.helps)
+    notes = list(said.notes)
     if fault.code == "E_CONSTRAINT" and solver.is_typed(call):
         shapes = [solver.types[tensor][0] for tensor in call.inputs]
         shown = [show(solver.system.resolve(shape)) for shape in shapes[:6]]
         given = map("{}={}".format, op.tensor_names(call.ports), shown)
         notes.append(f"it is given {', '.join(given)}")
-        if op.spec.broadcasting and _would_stretch(shapes):
-            helps.append(f"to stretch axes of size 1, use {op.spec.broadcasting}")
     if fault.rule and f"`{fault.rule}`" not in message:
         notes.append(f"the spec of {op.name} requires `{fault.rule}`")
-    return evolve(said, message=message, notes=tuple(notes), helps=tuple(helps))
-
-
-def _would_stretch(shapes: Sequence[Shape]) -> bool:
-    return len({len(shape) for shape in shapes}) > 1 or any(
-        a != b and 1 in (a, b) for a, b in zip(shapes[0], shapes[-1], strict=True)
-    )
+    return evolve(said, message=message, notes=tuple(notes))
 
 
 def labels_of(solver: Solver, sources: Mapping[Site, str]) -> tuple[Label, ...]:

@@ -9,8 +9,10 @@ from opspec.explain.advice import Adviser
 from opspec.explain.findings import Findings
 from opspec.explain.guesses import with_guesses_tried
 from opspec.explain.repairs import repair_for
+from opspec.explain.rewrites import rewrite_for
 from opspec.explain.trials import Check, Trials
 from opspec.frontend.source import Source
+from opspec.infer.fault import Fault
 
 
 def advised(source: Source, findings: Findings, check: Check) -> tuple[Diagnostic, ...]:
@@ -21,8 +23,14 @@ def advised(source: Source, findings: Findings, check: Check) -> tuple[Diagnosti
         adviser = Adviser(outcome, contract.ends)
         for index, diagnostic in enumerate(findings.diagnostics):
             if fault := findings.faults.get(diagnostic):
-                repair = repair_for(fault, diagnostic, adviser.tracer, trials)
-                fixes = (repair,) if repair else ()
-                helps = (*(fix.help for fix in fixes), *adviser.helps(fault), *found[index].helps)
-                found[index] = evolve(diagnostic, helps=helps, fixes=fixes + found[index].fixes)
+                found[index] = _with_advice(found[index], fault, adviser, trials)
     return tuple(found)
+
+
+def _with_advice(said: Diagnostic, fault: Fault, adviser: Adviser, trials: Trials) -> Diagnostic:
+    tried = (find(fault, said, adviser.tracer, trials) for find in (repair_for, rewrite_for))
+    fixes = tuple(filter(None, tried))
+    helps = [*(fix.help for fix in fixes), *adviser.helps(fault), *said.helps]
+    if fault.code == "E_DTYPE":
+        helps.append(f"{'or ' if fixes else ''}convert the tensor with a cast")
+    return evolve(said, helps=tuple(helps), fixes=fixes + said.fixes)

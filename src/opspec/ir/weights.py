@@ -169,7 +169,8 @@ class WeightTable:
             self._report(path, "E_NAME", message, *did_you_mean(key, own, has))
             return
         if found is None:
-            helps = did_you_mean(target, list(table)[:2000], 'name the other node: name="table"')
+            form = "a target is a node's `name=`, a dot, and one of the weights on its op's page"
+            helps = did_you_mean(target, list(table)[:2000], form)
             message = f"there is no weight `{target}` to tie to"
             self._report(path, "E_NAME", message, *helps)
             return

@@ -26,7 +26,7 @@ def unknown_variable(node: ast.Name, visible: Collection[str], ops: Catalog) -> 
 
 
 def _quoted(name: str) -> dict[str, str]:
-    return {f'"{name}"': f'for a string, write it in quotes: `"{name}"`'}
+    return {f'"{name}"': f'assign it on an earlier line, or for a string write `"{name}"`'}
 
 
 def unknown_op(node: ast.expr, others: Collection[str], ops: Catalog) -> TextError:

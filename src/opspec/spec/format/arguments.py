@@ -10,7 +10,7 @@ from typing import Any, SupportsIndex
 
 import attrs
 
-from opspec.base.diagnostics import did_you_mean, error, listing
+from opspec.base.diagnostics import did_you_mean, error, guess, listing
 from opspec.base.dtypes import BYTES, COMPUTE, dtype_advice
 from opspec.spec.format.model import INT_MAX, Argument
 from opspec.symbolic.equation import parse_equation
@@ -84,7 +84,8 @@ def validator(argument: Argument) -> Callable[[Any], Any]:
         if value == unset:
             return None
         if low is not None and value < low:
-            helps = ["write None for a size to infer"] if value == -1 and argument.binds else []
+            inferred = {"None": "write None for a size to infer"}
+            helps = guess("-1", inferred) if value == -1 and argument.binds else ()
             raise ArgumentError(f"must be at least {low}, not {brief(value)}", *helps)
         if high is not None and value > high:
             raise ArgumentError(f"must be at most {high}, not {brief(value)}")

@@ -1,0 +1,60 @@
+"""Other text for what a fault is about: a dtype in the contract, or an op that stretches axes."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from opspec.base.diagnostics import Diagnostic, Edit, Fix
+from opspec.explain.trials import Trials
+from opspec.frontend.draft import DraftCall
+from opspec.infer.contract import End
+from opspec.infer.fault import Fault
+from opspec.infer.trace import Tracer
+
+
+def rewrite_for(fault: Fault, diagnostic: Diagnostic, tracer: Tracer, trials: Trials) -> Fix | None:
+    """The first that mends the diagnostic's line."""
+    if fault.code == "E_DTYPE":
+        fixes = _retyped_ports(fault, tracer, trials)
+        return next((fix for fix in fixes if trials.run(diagnostic, fix.edits).is_clean), None)
+    if fault.code == "E_CONSTRAINT" and isinstance(fault.site, DraftCall):
+        fix = _stretching(fault.site, trials)
+        return fix if fix and trials.run(diagnostic, fix.edits).mends_line else None
+    return None
+
+
+def _retyped_ports(fault: Fault, tracer: Tracer, trials: Trials) -> Iterator[Fix]:
+    """Other dtypes for the input that the tensor has its own from, or for the output."""
+    solver = tracer.solver
+    for tensor in fault.tensors:
+        actual = solver.types[tensor][1]
+        origin = tracer.producers[tracer.last_change(tensor, of_dtype=True)]
+        usual = [dtype for dtype in (solver.task.compute, "int64", "bool") if dtype != actual]
+        for end, dtypes in ((origin, usual), (fault.site, [actual])):
+            if isinstance(end, End) and end.span and trials.text.holds(end.span):
+                port = trials.text.at(end.span).partition(":")[0].rstrip()
+                for new in (f"{port}:{dtype}" for dtype in dtypes):
+                    yield Fix(f"write `{new}` in the contract", (Edit(end.span, new),))
+
+
+def _stretching(call: DraftCall, trials: Trials) -> Fix | None:
+    other = call.op and call.op.spec.broadcasting
+    span = trials.source.span(call.site)
+    if not other or not trials.text.holds(span):
+        return None
+
+    def written(node: ast.AST) -> str:
+        return trials.text.at(trials.source.span(node))
+
+    match call.site:
+        case ast.BinOp(left, _, right):
+            new = f"{other}({written(left)}, {written(right)})"
+        case ast.AugAssign(target, _, value):
+            new = f"{written(target)} = {other}({written(target)}, {written(value)})"
+        case ast.Call(function):
+            new = written(call.site).replace(written(function), other, 1)
+        case _:
+            return None
+    shown = f": `{new}`" if len(new) <= 60 and "\n" not in new else ""
+    return Fix(f"to stretch axes of size 1, use {other}{shown}", (Edit(span, new),))
