@@ -7,8 +7,8 @@ from math import prod
 import pytest
 
 import opspec
-from opspec.symbolic.meaning import same_meaning
 from opspec.symbolic.show import as_python, show
+from opspec.symbolic.show.meaning import same_meaning
 from opspec.symbolic.size import Symbol, maximum, substitute
 
 H, W, T = (Symbol(name).size for name in "HWT")

@@ -9,8 +9,8 @@ from opspec.plan.plan import Plan
 from opspec.spec.format.model import Example
 from opspec.spec.op import Op
 from opspec.spec.registry import registry_of
-from opspec.symbolic.meaning import same_meaning
 from opspec.symbolic.show import show
+from opspec.symbolic.show.meaning import same_meaning
 from opspec.verify.cases.case import Case
 from opspec.verify.checks.accepted import check_case, check_runs, devices, laboratory
 from opspec.verify.checks.watched_model import WatchedModel

@@ -1,4 +1,4 @@
-"""Sizes and conditions as text: for people, or as Python source that computes them."""
+"""Prints sizes and conditions, and compiles what it prints."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from opspec.symbolic.condition import (
     as_remainder,
     sides,
 )
-from opspec.symbolic.factor import Product, factored
+from opspec.symbolic.show.factor import Product, factored
 from opspec.symbolic.size import Applied, Atom, Dim, Monomial, Size, Symbol, Unknown
 
 
