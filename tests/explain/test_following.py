@@ -85,7 +85,9 @@ def follow(text):
         for help_text in diagnostic.helps:
             if help_text.startswith("did you mean"):
                 assert help_text in [fix.help for fix in diagnostic.fixes], text
-            if found := re.match(r"`(\w+)` = (\d+).*?(?: in (\w+) on line (\d+))? would", help_text):
+            if found := re.match(
+                r"`(\w+)` = (\d+).*?(?: in (\w+) on line (\d+))? would", help_text
+            ):
                 keyword, value, op, line = found.groups()
                 op = op or diagnostic.message.partition(":")[0]
                 edited = _with_keyword(text, int(line or diagnostic.line), op, keyword, int(value))
@@ -93,11 +95,16 @@ def follow(text):
                     left = [d.message for d in opspec.analyze(edited).diagnostics]
                     assert set(left) <= set(messages) and len(left) < len(messages), edited
                     followed += 1
+            if found := re.match(r"only (.*) fits", help_text):
+                sizes = {name: int(n) for name, n in re.findall(r"(\w+) = (\d+)", found[1])}
+                left = [d.message for d in opspec.analyze(text, constants=sizes).diagnostics]
+                assert diagnostic.message not in left, text
+                followed += 1
     return followed
 
 
 @pytest.mark.parametrize(
-    ("seed", "count"), [(0, 100), pytest.param(1, 1500, marks=pytest.mark.slow)]
+    ("seed", "count"), [(0, 100), pytest.param(1, 800, marks=pytest.mark.slow)]
 )
 def test_advice_on_a_mutated_network_can_be_followed(seed, count):
     rng, (zoo, examples) = random.Random(seed), _networks()

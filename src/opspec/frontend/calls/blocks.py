@@ -69,7 +69,8 @@ def bind_parameters(
         if keyword in variables:
             raise call_error(node, f"is given `{keyword}` twice")
         if keyword not in parameters:
-            helps = did_you_mean(keyword, parameters, f"it has {listing(parameters) or 'none'}")
+            has = f"it has {listing(parameters) or 'none'}"
+            helps = did_you_mean(keyword, [*parameters, *CALL_OPTIONS], has)
             raise call_error(node, f"has no parameter `{keyword}`", *helps)
     for parameter in parameters[len(given) :]:
         if parameter not in named and parameter not in block.defaults:

@@ -34,7 +34,7 @@ def unknown_op(node: ast.expr, others: Collection[str], ops: Catalog) -> TextErr
     written = ast.unparse(node)[:80]
     name = node.attr if isinstance(node, ast.Attribute) else written
     if ours := _our_spelling(name, ops):
-        page = f"`opspec ops {ours}` shows its arguments, which may differ from torch's"
+        page = f"the op for that is `{ours}`, with its own arguments: see `opspec ops {ours}`"
         helps = guess(written, {ours: f"did you mean `{ours}`?"}, page)
     else:
         helps = guess(written, spellings(name, [*ops, *others]), _ALL_OPS)

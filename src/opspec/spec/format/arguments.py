@@ -85,7 +85,8 @@ def validator(argument: Argument) -> Callable[[Any], Any]:
             return None
         if low is not None and value < low:
             inferred = {"None": "write None for a size to infer"}
-            helps = guess("-1", inferred) if value == -1 and argument.binds else ()
+            needs = "give the size: one is inferred only where other sizes determine it"
+            helps = guess("-1", inferred, needs) if value == -1 and argument.binds else ()
             raise ArgumentError(f"must be at least {low}, not {brief(value)}", *helps)
         if high is not None and value > high:
             raise ArgumentError(f"must be at most {high}, not {brief(value)}")
