@@ -107,10 +107,12 @@ def test_channels_last_is_named(text):
     assert "channels last" in _fixed(text)[1]
 
 
-@pytest.mark.parametrize("name", ["resnet50", "vit_base", "convnext_tiny"])
-def test_channels_last_is_named_in_the_zoo(name):
+@pytest.mark.parametrize(
+    ("name", "side"), [("resnet50", "S"), ("vit_base", 224), ("convnext_tiny", 224)]
+)
+def test_channels_last_is_named_in_the_zoo(name, side):
     text = (resources.NETWORKS / f"{name}.opnet").read_text()
-    assert "channels last" in _fixed(text, input_shape=("B", 224, 224, 3))[1]
+    assert "channels last" in _fixed(text, input_shape=("B", side, side, 3))[1]
 
 
 def test_a_small_feature_map_is_not_taken_for_channels_last(refused):

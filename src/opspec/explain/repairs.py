@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from opspec.base.diagnostics import Diagnostic, Edit, Fix
@@ -96,13 +97,12 @@ def _edits(
         statement = None if site in around_both else trials.statement_with(site)
         if statement is None:
             continue
-        read = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
-        own = [name for name in names if name in read]
-        named = [f"{name} = {repair.applied_to(name)}" for name in (own or names)[:1]]
         span = source.span(statement)
         before = span.text[: span.column - 1]
         start, _ = text.extent(span)
-        for new in [*named, repair.insert] if own else [repair.insert, *named]:
+        # Where later lines read the tensor by a name, they should get the repaired one too.
+        read = [name for name in names if re.search(rf"\b{name}\b", text.text[start:])]
+        for new in [*(f"{name} = {repair.applied_to(name)}" for name in read[:1]), repair.insert]:
             if before.strip():
                 yield Edit(text.span(start, start), f"{new}; "), f"put `{new};` before it"
             else:
