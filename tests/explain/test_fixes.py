@@ -37,6 +37,7 @@ def _fixed(text, **options):
         ("linear(4, init=normal(sdt=1))", "linear(4, init=normal(std=1))"),
         ("for _ in rnage(2):\n    relu()", "for _ in range(2):\n    relu()"),
         ('def f(x):\n    relu()\nf(nmae="a")', 'def f(x):\n    relu()\nf(name="a")'),
+        ("def f(x):\n    relu()\nf", "def f(x):\n    relu()\nf()"),
         ("x + linear(-1)", "x + linear(None)"),
         # The nearer name has another width.
         (
@@ -54,6 +55,16 @@ def test_a_spelling_that_would_fail_too_is_not_offered(refused, line):
     (diagnostic,) = refused(IMAGE + line).diagnostics
     assert not diagnostic.fixes
     assert diagnostic.helps and "did you mean" not in str(diagnostic.helps)
+
+
+def test_a_method_keeps_its_tensor(refused):
+    (diagnostic,) = refused(IMAGE + "h = relu()\nh + x.sigmoid()").diagnostics
+    assert diagnostic.helps == ("pass `x` as the first argument of `sigmoid`",)
+
+
+def test_a_missing_batch_is_shown_on_each_port_that_needs_it(refused):
+    assert "`x[B, 8]` and `out[B, 4]`" in str(refused("x[8] -> out[4]\nflatten()\nlinear()"))
+    opspec.resolve("x[B, 8] -> out[B, 4]\nflatten()\nlinear()")
 
 
 def test_an_indented_text_under_a_given_contract_is_edited_in_place():

@@ -89,9 +89,11 @@ class Adviser:
                 )
             return both
 
-        if any(self._works(fault, self.draft, partial(ends, sides=n)) for n in (2, 1)):
-            example = f"{first.name}[B, {show(first.shape)[1:]}"
-            return [f"the contract lists the batch axis too, as in `{example}`"]
+        for sides in (2, 1):
+            if self._works(fault, self.draft, partial(ends, sides=sides)):
+                changed = itertools.chain(*ends({}, sides)[:sides])
+                ports = listing(f"`{end.name}{show(end.shape)}`" for end in changed if end.shape)
+                return [f"the contract lists the batch axis too, as in {ports}"]
         return []
 
     def _with_argument(self, model: DraftCall, position: int, value: int | None) -> Draft:

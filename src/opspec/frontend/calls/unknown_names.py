@@ -10,11 +10,15 @@ from opspec.base.diagnostics import guess, spellings
 from opspec.frontend.values import TextError
 from opspec.spec.op import Catalog
 
+_TORCH_MODULES = ("torch", "nn", "F")
 _ALL_OPS = "`opspec ops` lists the ops; `--specs FOLDER` adds your own"
 
 
 def unknown_variable(node: ast.Name, visible: Collection[str], ops: Catalog) -> TextError:
     name = node.id
+    if f"def {name}" in visible:
+        helps = guess(name, {f"{name}()": f"call it: `{name}()`"}, "call it, with its arguments")
+        return TextError("E_NAME", node, f"`{name}` is a block, not a value", *helps)
     if name in ops:
         uses = {f"{name}()": f"call it: `{name}()`", **_quoted(name)}
         helps = guess(name, uses, f"`opspec ops {name}` shows how to call it")
@@ -42,9 +46,14 @@ def unknown_op(node: ast.expr, others: Collection[str], ops: Catalog) -> TextErr
         helps += ops.broken_packages
         return TextError("E_NAME", node, f"there is no op named `{written}`", *helps)
     if name in ("append", "extend"):
-        helps = ("lists do not change in place: write `items = items + [item]`",)
+        added = "[item]" if name == "append" else "others"
+        helps = (f"lists do not change in place: write `items = items + {added}`",)
     elif name == "pop":
         helps = ("lists do not change in place: loop over `reversed(items)`, or index it",)
+    elif isinstance(node, ast.Attribute) and written.partition(".")[0] not in _TORCH_MODULES:
+        # The bare name would take the current tensor, which may be another.
+        tensor = ast.unparse(node.value)[:80]
+        helps = (f"pass `{tensor}` as the first argument of `{ours}`" if ours else _ALL_OPS,)
     message = f"`{written}` cannot be called: ops are called by their bare names"
     return TextError("E_SYNTAX", node, message, *helps)
 
