@@ -30,7 +30,7 @@ EXAMPLES = {
     f"{name}-{index + 1}": example
     for name, op in REGISTRY.items()
     for index, example in enumerate(op.spec.examples)
-    if example.error is None
+    if example.error is None and "randn_like" not in example.network  # no two runs would agree
 }
 CASES = [*EXAMPLES, *zoo_names()]
 # The checks that trace a model are slow, so the default run has them for these alone.

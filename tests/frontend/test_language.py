@@ -125,7 +125,7 @@ linear(bias=False, name="head", tie={"weight": "table.weight"})""")
         ("split(2)\nrelu()", "E_ARGUMENT", 3, "no current tensor"),
         ("a, b, c = split(2)\nadd(a, b)", "E_ARGUMENT", 2, "2 values into 3 names"),
         ("add(x)", "E_ARGUMENT", 2, "`a` and `b`"),
-        ("x + 1", "E_ARGUMENT", 2, "multiplied or divided"),
+        ("x + None", "E_ARGUMENT", 2, "a tensor or a number"),
         ("if x:\n    relu()", "E_SYNTAX", 2, "constant"),
         ("linear(B)", "E_CONSTRAINT", 2, "run time"),
         ("hidden = relu()\nrelu(hiden)", "E_NAME", 3, "did you mean `hidden`"),

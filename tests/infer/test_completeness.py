@@ -16,6 +16,19 @@ import torch
 import opspec
 
 
+class Inferred(int):
+    """A hidden size, or one that is computed from any."""
+
+
+for method in ("add", "radd", "sub", "rsub", "mul", "rmul", "floordiv"):
+    plain = getattr(int, f"__{method}__")
+    setattr(Inferred, f"__{method}__", lambda a, b, plain=plain: Inferred(plain(a, b)))
+
+
+def larger(x, y):
+    return Inferred(max(x, y)) if Inferred in (type(x), type(y)) else max(x, y)
+
+
 def window(size, kernel, stride, padding):
     return (size + 2 * padding - kernel) // stride + 1
 
@@ -24,9 +37,20 @@ def replaced(shape, axis, size):
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
-def stretch(a, b):
+def broadcast(a, b):
     fits = len(a) == len(b) and all(x == y or 1 in (x, y) for x, y in zip(a, b, strict=True))
-    return fits and tuple(map(max, a, b))
+    return fits and tuple(map(larger, a, b))
+
+
+def is_fixed_one(size):
+    return size == 1 and type(size) is int
+
+
+def stretch(a, b):
+    def reaches(small, large):
+        return all(x == y or is_fixed_one(x) for x, y in zip(small, large, strict=True))
+
+    return len(a) == len(b) and (reaches(a, b) or reaches(b, a)) and tuple(map(larger, a, b))
 
 
 # Each op: its text, how many tensors it takes, and its shape (without the batch) or False.
@@ -61,8 +85,11 @@ OPS = [
     ("split({0}, {W})[1]", 1, lambda a, W, **_: replaced(a, 0, a[0] - W)),
     ("chunk({0}, {s})[0]", 1, lambda a, s, **_: a[0] % s == 0 and replaced(a, 0, a[0] // s)),
     ("transformer_block({0}, {s})", 1, lambda a, s, **_: len(a) == 2 and a[1] % s == 0 and a),
-    ("add({0}, {1})", 2, lambda a, b, **_: a == b and a),
-    ("broadcast_add({0}, {1})", 2, lambda a, b, **_: stretch(a, b)),
+    ("{0}[:, {p}::{k}]", 1, lambda a, k, p, **_: replaced(a, 0, (a[0] - p + k - 1) // k)),
+    ("mean({0}, -1, keepdim=True)", 1, lambda a, **_: (*a[:-1], 1)),
+    ("{0} * {1}", 2, lambda a, b, **_: stretch(a, b)),
+    ("add({0}, {1})", 2, lambda a, b, **_: stretch(a, b)),
+    ("broadcast_add({0}, {1})", 2, lambda a, b, **_: broadcast(a, b)),
     ("concat({0}, {1})", 2, lambda a, b, **_: a[1:] == b[1:] and replaced(a, 0, a[0] + b[0])),
     (
         "matmul({0}, {1})",
@@ -81,10 +108,11 @@ class Puzzle:
         self.input = tuple(draw.randint(1, 9) for _ in range(draw.randint(1, 3)))
         shapes, self.nodes, length = [self.input], [], draw.randint(2, 7)
         while len(self.nodes) < length:
-            text, arity, rule = draw.choice(OPS + OPS[-4:] * 3)
+            text, arity, rule = draw.choice(OPS + OPS[-6:] * 3)
             sources = [draw.randrange(len(shapes)) for _ in range(arity - 1)]
             sources.append(draw.choice([len(shapes) - 1] * 2 + list(range(len(shapes)))))
             args = {name: draw.randint(1, 8) for name in "WV"}
+            args["W"] = draw.choice([args["W"]] * 4 + [1])
             args |= {"k": draw.randint(1, 3), "s": draw.randint(1, 3), "p": draw.randint(0, 1)}
             shape = rule(*[shapes[source] for source in sources], **args)
             if shape and min(shape) > 0 and math.prod(shape) < 2000:
@@ -99,9 +127,10 @@ class Puzzle:
             for axis in range(len(shape)):
                 shape[axis] = draw.choices([shape[axis], None, draw.randint(1, 24)], [12, 2, 1])[0]
 
-    def shapes(self, values):
+    def shapes(self, values, pinned=()):
         """Every tensor's shape with these values for the hidden sizes, or None if they fail."""
-        given = dict(zip(self.hidden, values, strict=True))
+        pairs = zip(self.hidden, values, strict=True)
+        given = {place: n if place in pinned else Inferred(n) for place, n in pairs}
         shapes = [tuple(given.get((None, axis), n) for axis, n in enumerate(self.input))]
         for index, (_, sources, rule, args) in enumerate(self.nodes):
             own = {name: given.get((index, name), value) for name, value in args.items()}
@@ -113,6 +142,17 @@ class Puzzle:
             pair for t, own in self.outputs.items() for pair in zip(own, shapes[t], strict=True)
         ]
         return shapes if all(wanted in (None, size) for wanted, size in pairs) else None
+
+    def facing_ones(self, values):
+        """The inferred sizes that meet a fixed 1. Where nothing else decides, they are 1."""
+        shapes = self.shapes(values)
+        return [
+            max(pair)
+            for text, sources, _, _ in self.nodes
+            if text in ("{0} * {1}", "add({0}, {1})")
+            for pair in zip(*[shapes[source] for source in sources], strict=True)
+            if any(map(is_fixed_one, pair)) and Inferred in map(type, pair)
+        ]
 
     def text(self, pinned, order):
         given = dict.fromkeys(self.hidden) | pinned
@@ -152,9 +192,10 @@ class Puzzle:
         return tuple(value(*place) for place in self.hidden)
 
     def complete(self, pinned, order):
-        """Follow the diagnostics' first values until the network resolves."""
+        """Follow the diagnostics' first values until the network resolves, and give its shapes."""
         try:
-            return self.values_in(opspec.resolve(self.text(pinned, order)), order)
+            plan = opspec.resolve(self.text(pinned, order))
+            return self.shapes(self.values_in(plan, order), pinned)
         except opspec.Error as error:
             place, first, _ = self.offer(error, order)
         return self.complete(pinned | {place: first}, order)
@@ -181,12 +222,14 @@ def judge(puzzle, order, brute):
         place, *values = puzzle.offer(error, order)
         assert values[0] != values[1]
         for value in values:
-            assert puzzle.shapes(puzzle.complete({place: value}, order))
+            assert puzzle.complete({place: value}, order)
         return "several"
     values = puzzle.values_in(plan, order)
     shapes = puzzle.shapes(values)
     assert shapes
-    assert set(brute) <= {values}
+    for other in set(brute) - {values}:
+        pairs = zip(puzzle.facing_ones(values), puzzle.facing_ones(other), strict=True)
+        assert any(chosen == 1 != size for chosen, size in pairs)
     results = plan.build()(torch.zeros(2, *shapes[0]))
     results = results if isinstance(results, tuple) else (results,)
     assert [tuple(result.shape) for result in results] == [(2, *shapes[t]) for t in puzzle.outputs]
@@ -197,7 +240,7 @@ def judge(puzzle, order, brute):
 def verdict(seed):
     puzzle = Puzzle(seed)
     box = itertools.product(range(1, BOX[len(puzzle.hidden)] + 1), repeat=len(puzzle.hidden))
-    brute = list(itertools.islice(filter(puzzle.shapes, box), 2))
+    brute = list(itertools.islice(filter(puzzle.shapes, box), 4))
     order = list(range(len(puzzle.nodes)))
     try:
         found = judge(puzzle, order, brute)

@@ -106,8 +106,8 @@ def test_a_mistake_in_a_long_loop_hides_no_later_one(refused):
 
 
 def test_an_operator_points_to_its_broadcasting_form_only_where_that_could_help(refused):
-    assert "use broadcast_mul" in str(refused("x[B, 4] -> out\nx * linear(1)"))
-    assert "use broadcast_add" in str(refused("x[2, 3, 4] -> out\nx + mean(0)"))
+    assert "use broadcast_mul" in str(refused("x[B, 4] -> out\nx[:, None] * x[..., None]"))
+    assert "use broadcast_add" in str(refused("x[B, 1] -> out\nx + mean(1)"))
     assert "broadcast" not in str(refused("x[B, 3, 4] -> out\nx + mean(1)"))
     assert "broadcast" not in str(refused("x[B, 4] -> out\nx + linear(2)"))
 

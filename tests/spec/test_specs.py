@@ -32,7 +32,7 @@ def composite(body, shape="x[B, D] -> out[B, D]"):
 
 def test_the_builtin_catalog_is_whole():
     registry = opspec.Registry()
-    assert len(registry) == len(list(registry)) == 118
+    assert len(registry) == len(list(registry)) == 152
     for name, op in registry.items():
         spec = op.spec
         assert spec.path.parent.name == spec.category, name
@@ -44,7 +44,7 @@ def test_the_builtin_catalog_is_whole():
 
 def test_one_file_gives_inference_both_ways_and_a_module(registry_of):
     registry = registry_of(widen=WIDEN)
-    assert len(registry) == 119
+    assert len(registry) == len(opspec.Registry()) + 1
     forward = opspec.resolve("x[B, 5] -> out\nwiden(3)", registry=registry)
     backward = opspec.resolve("x[B, 5] -> out[B, 12]\nlinear()\nwiden(3)", registry=registry)
     assert forward.output_shapes == {"out": ("B", 15)}

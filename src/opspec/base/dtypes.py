@@ -18,6 +18,12 @@ BYTES = {
     "uint8": 1,
     "bool": 1,
 }
+# The numbers that torch combines with a tensor of the dtype. It subtracts from bytes by wrapping.
+INTEGER_RANGES = {
+    **{f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64)},
+    "uint8": (-255, 255),
+    "bool": (0, 1),
+}
 # Only weights can be complex.
 WEIGHT_BYTES = BYTES | {"complex64": 8, "complex128": 16}
 # torch's own short names, and the ones that training scripts use.

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from opspec.base.diagnostics import listing
 from opspec.base.dtypes import COMPUTE, FAMILIES
 from opspec.frontend.draft import Draft, DraftCall
+from opspec.spec.format.arguments import misfit
 from opspec.spec.op import Op
 
 
@@ -36,6 +37,13 @@ def output_dtypes(
         first, shared = families.setdefault(wanted, (port, dtype))
         if shared != dtype:
             wrong.append((position, f"`{port}` is {dtype}, but `{first}` is {shared}"))
+    for index in op.numbers:
+        name = op.names[index]
+        argument = op.spec.args[name]
+        for position, port in enumerate(call.ports):
+            dtype = dtypes[position]
+            if port == argument.meets and (why := misfit(argument, call.args[index], dtype)):
+                wrong.append((position, f"`{port}` is {dtype}, so `{name}` {why}"))
     outputs: list[str] = []
     for port in op.output_ports(call.args):
         wanted = declared(op, call.args, op.output_dtypes[port], compute)

@@ -21,7 +21,7 @@ from opspec.infer.solver import Solver, Task
 from opspec.infer.trace import Tracer
 from opspec.ir.graph import Graph, Parts
 from opspec.symbolic.show import show
-from opspec.symbolic.size import substitute
+from opspec.symbolic.size import substitute, unknowns
 
 # Gives a contract's inputs and outputs, where each run-time size is a multiple of its step.
 Ends = Callable[[Mapping[str, int]], tuple[list[End], list[End]]]
@@ -92,10 +92,21 @@ def with_best_ranks(task: Task) -> Outcome:
 
 
 def _solved(task: Task, lengths: Mapping[int, int]) -> Solver:
-    solver = Solver(task, lengths)
+    """A size that meets a fixed 1 is 1 too, unless the rest of the network determines it."""
+    solver = _after_passes(Solver(task, lengths))
+    facing = solver.facing_a_one.items()
+    left_open = {place for place, size in facing if unknowns(solver.system.resolve(size))}
+    if not left_open:
+        return solver
+    other = _after_passes(Solver(task, lengths, left_open))
+    other.effort = solver.effort = other.effort + solver.effort
+    return min(other, solver, key=lambda s: sum(f.code not in OPEN_CODES for f in s.faults))
+
+
+def _after_passes(solver: Solver) -> Solver:
     first_pass(solver)
     if solver.system.rank:
-        if task.draft.has_options:
+        if solver.draft.has_options:
             constrain_ties(solver)
         if len(solver.system.values) < len(solver.system.rank):
             search_open_sizes(solver)

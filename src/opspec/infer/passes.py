@@ -16,6 +16,7 @@ from opspec.infer.dtypes import infer_inputs, output_dtypes
 from opspec.infer.fault import Fault
 from opspec.infer.instances import UnbuildableError, buildable_needs
 from opspec.infer.recovery import go_past, lose
+from opspec.infer.sizes.stretching import Stretching
 from opspec.infer.solver import Pending, Solver
 from opspec.ir.graph import Instance, TensorType, Values
 from opspec.spec.evaluate.evaluation import NOTHING_GIVEN, Evaluation, OpenRankError
@@ -35,9 +36,12 @@ _instances: dict[object, tuple[Instance, list[Need]]] = {}
 def first_pass(solver: Solver) -> None:
     _type_inputs(solver)
     types, compute = solver.types, solver.task.compute
+    stretching = Stretching(solver)
     for call in solver.draft.calls:
+        if solver.system.rank and call.op and call.op.spec.stretch and solver.is_typed(call):
+            stretching.constrain(call)
         given = tuple([types[tensor] for tensor in call.inputs if tensor in types])
-        if known := _instances.get((call.op, call.args, call.ports, given, compute)):
+        if known := _instances.get(_key(call, given, compute)):
             _accept(solver, call, *known)
         elif len(solver.faults) < _MAX_FAULTS:
             _visit(solver, call, given)
@@ -100,6 +104,13 @@ def _type_inputs(solver: Solver) -> None:
             solver.require(need, end)
 
 
+def _key(call: DraftCall, types: tuple[TensorType, ...], compute: str) -> tuple[object, ...]:
+    key = call.op, call.args, call.ports, types, compute
+    if call.op and call.op.numbers:  # 2 equals 2.0, but integers take only the one
+        return *key, *[repr(call.args[index]) for index in call.op.numbers]
+    return key
+
+
 def _accept(solver: Solver, call: DraftCall, instance: Instance, needs: list[Need]) -> None:
     solver.instances[call.index] = instance
     solver.types.update(zip(call.outputs, instance.outputs, strict=True))
@@ -118,7 +129,7 @@ def _visit(
     if bound and min(bound) != len(solver.system.values):
         types = solver.system.resolve(types)
     is_open = bool(bound) and has_unknown(types)
-    key = (op, call.args, call.ports, types, compute, *inferred.items())
+    key = (*_key(call, types, compute), *inferred.items())
     if solver.pending and not is_open and (known := _instances.get(key)):
         _accept(solver, call, *known)
         return

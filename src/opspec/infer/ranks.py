@@ -33,6 +33,7 @@ class Lookahead:
     """Carries each candidate's possible ranks forward until one is left or all agree.
 
     A rank is refused when the op's own relations fail on shapes that are otherwise unknown.
+    Inputs that may be stretched are taken to have one rank, wherever some candidate allows it.
     """
 
     def __init__(
@@ -59,7 +60,10 @@ class Lookahead:
         for index in range(start.index + 1, len(self.calls)):
             if len(states) < 2:
                 break
-            advanced = self._advance(self.calls[index], states)
+            call = self.calls[index]
+            advanced = self._advance(call, states, False)
+            if not advanced and call.op and call.op.spec.stretch:
+                advanced = self._advance(call, states, True)
             if not advanced:
                 break  # a mistake that no rank avoids, which is reported when it is reached
             states = advanced
@@ -71,12 +75,14 @@ class Lookahead:
     def _meets_contract(self, state: State) -> bool:
         return all(rank in state.get(tensor, [rank]) for tensor, rank in self.wanted.items())
 
-    def _advance(self, call: DraftCall, states: dict[int, State]) -> dict[int, State]:
-        """The states that get past a call, moved on by it."""
+    def _advance(
+        self, call: DraftCall, states: dict[int, State], adds_axes: bool
+    ) -> dict[int, State]:
+        """The states that get past a call, moved on by it. Stretching `adds_axes`, or not."""
         form, advanced = _form(call) if call.op else None, {}
         for candidate, state in states.items():
             options = tuple([state.get(tensor) or self._known(tensor) for tensor in call.inputs])
-            if results := _possible_ranks(form, options) if form else (ANY_RANK,):
+            if results := _possible_ranks(form, options, adds_axes) if form else (ANY_RANK,):
                 state.update(zip(call.outputs, results, strict=True))
                 if self.wanted.keys().isdisjoint(state) or self._meets_contract(state):
                     advanced[candidate] = state
@@ -98,15 +104,18 @@ def _form(call: DraftCall) -> Form:
 
 
 @lru_cache(maxsize=4096)
-def _possible_ranks(form: Form, options: tuple[Ranks, ...]) -> tuple[Ranks, ...]:
+def _possible_ranks(form: Form, options: tuple[Ranks, ...], adds_axes: bool) -> tuple[Ranks, ...]:
     """The ranks that each result may have, where each input may have several."""
     combinations: Iterable[tuple[int, ...]]
-    if len(set(form[2])) == 1:  # the tensors of one variadic port have one rank
+    if len(set(form[2])) == 1 and not adds_axes:  # the tensors of one variadic port have one rank
         combinations = [(rank,) * len(options) for rank in frozenset.intersection(*options)]
     else:
         combinations = itertools.islice(itertools.product(*options), _MAX_COMBINATIONS)
     found = []
+    aligned = [port in form[0].aligned_ports for port in form[2]]
     for ranks in combinations:
+        if not adds_axes and len(set(itertools.compress(ranks, aligned))) > 1:
+            continue
         try:
             found.append(_result_ranks(form, ranks, None))
         except OpenRankError:

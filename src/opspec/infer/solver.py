@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from opspec.base.diagnostics import Span, counted
@@ -22,6 +22,8 @@ from opspec.symbolic.system import Constraint, System
 
 # The rule of a tie's constraint, which belongs to no spec.
 TIE = Rule("")
+# A call's index, and an axis of the shape that its inputs are stretched to.
+CallAxis = tuple[int, int]
 
 
 class Task(NamedTuple):
@@ -50,7 +52,9 @@ class Solver:
     `types`, and one whose dtype is unknown has "" for it.
     """
 
-    def __init__(self, task: Task, lengths: Mapping[int, int]) -> None:
+    def __init__(
+        self, task: Task, lengths: Mapping[int, int], unstretched: Collection[CallAxis] = ()
+    ) -> None:
         self.task, self.draft = task, task.draft
         self.inputs, self.outputs = task.inputs, task.outputs
         self.lengths = dict(lengths)
@@ -67,6 +71,9 @@ class Solver:
         self.lost: set[Unknown] = set()  # stand-ins for the sizes that a mistake hides
         self.examples: dict[Atom, Dim] = {}  # values that would do for ambiguous sizes
         self.unfollowed_ties: list[tuple[Span, str, list[Unknown]]] = []
+        # Open sizes that meet a fixed 1, and the places where such a size is to be 1 itself.
+        self.facing_a_one: dict[CallAxis, Dim] = {}
+        self.unstretched = unstretched
         self.effort: float = len(self.draft.calls) + 20  # searches add theirs
         self._probes: dict[object, Evaluation] = {}
 

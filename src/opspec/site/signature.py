@@ -99,6 +99,7 @@ def port_rows(spec: Spec) -> list[PortRow]:
         detail = spec.ports.get(port.name, PortDetail())
         facts = [
             port.optional and "optional",
+            direction == "input" and port.name in spec.stretch and "may be stretched",
             port.variadic and direction == "input" and f"{detail.min} or more tensors",
             detail.count and Markup(f"{code(detail.count)} tensors"),
             detail.when and Markup(f"only when {code(detail.when)}"),

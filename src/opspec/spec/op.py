@@ -64,6 +64,7 @@ class Op:
         self.variadic = next((self.index[n] for n, a in args.items() if a.variadic), None)
         self.collector = next((self.index[n] for n, a in args.items() if a.type == "sizes"), None)
         self.widths = tuple(self.index[n] for n, a in args.items() if a.binds and a.default is None)
+        self.numbers = tuple(self.index[n] for n, a in args.items() if a.type == "number")
         self.required = tuple(self.index[n] for n, a in args.items() if is_required(a))
         self.defaults = tuple(
             (Pack() if a.variadic else None) if a.default is None else validate(a.default)
@@ -75,10 +76,14 @@ class Op:
         first, *others = spec.shape.inputs
         takes_one = not first.variadic and all(port.optional for port in others)
         self.lone_port = (first.name,) if takes_one else ()  # for a call with one tensor
+        stretched = [port.axes for port in spec.shape.inputs if port.name in spec.stretch]
+        # The inputs that may be stretched, and those that they are stretched to.
+        self.aligned_ports = frozenset(p.name for p in spec.shape.inputs if p.axes in stretched)
         self.fixed_ranks = {
             port.name: len(port.axes or ())
             for port in spec.shape.inputs
             if all(axis.kind != "pack" for axis in port.axes or ())
+            and port.name not in spec.stretch
         }
         self.output_dtypes = {port.name: port.dtype for port in outputs}
         varies = any(

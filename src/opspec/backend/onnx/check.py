@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from opspec.backend.freeze.draws import generators
 from opspec.backend.model.block import Network
 from opspec.backend.model.samples import sample_inputs
 from opspec.backend.onnx import check_sizes
@@ -22,6 +23,7 @@ _DEFAULT_COARSE = 1e-3
 # much as most others gets only a part of that share, and of its own size.
 _STANDS_OUT, _MOST, _FINE = 50, 0.9, 0.1
 _NUDGES, _NUDGE_ULPS = 4, 16
+_REDRAWS = 8
 
 
 class WrongExportError(Exception):
@@ -110,14 +112,24 @@ class Check:
     def _compare(self, inputs: Inputs, expected: list[Tensor]) -> None:
         outputs = zip(self._session.get_outputs(), expected, self._run(inputs), strict=True)
         for index, (port, want, got) in enumerate(outputs):
-            difference = _wrong_type(want, got, port.shape) or _wrong_values(
-                want, got, self._model.compute, self._nudged(inputs, index)
-            )
+            difference = _wrong_type(want, got, port.shape)
+            if not difference:
+                nudged = self._nudged(inputs, index)
+                difference = _wrong_values(want, got, self._model.compute, nudged)
+                if difference and self._is_random(inputs, index, want):
+                    continue  # the file draws other numbers than torch
             if difference:
                 where = self._shapes(inputs)
                 raise WrongExportError(
                     f"the export is wrong on {where}: `{port.name}` {difference}"
                 )
+
+    def _is_random(self, inputs: Inputs, index: int, output: Tensor) -> bool:
+        """Whether the model draws random numbers, and this output of it changes with them."""
+        before = generators(inputs[0].device)
+        again = (outputs_of(self._model, inputs)[index] for _ in range(_REDRAWS))
+        changes = any(_gap(output, other).any() for other in again)
+        return changes and generators(inputs[0].device) != before
 
     def _nudged(self, inputs: Inputs, index: int) -> Iterator[Tensor]:
         """One of the model's outputs, for inputs that differ by rounding alone."""

@@ -1,4 +1,4 @@
-"""The ops that `+`, `-`, `*`, `/`, `@` and indexing stand for: the only op names in the engine."""
+"""The ops that operators, comparisons and indexing stand for: the only op names in the engine."""
 
 from __future__ import annotations
 
@@ -19,9 +19,30 @@ _BETWEEN_TENSORS: dict[type[ast.AST], str] = {
     ast.Sub: "sub",
     ast.Mult: "mul",
     ast.Div: "div",
+    ast.FloorDiv: "floor_divide",
+    ast.Mod: "remainder",
+    ast.Pow: "pow",
     ast.MatMult: "matmul",
+    ast.BitAnd: "logical_and",
+    ast.BitOr: "logical_or",
+    ast.BitXor: "logical_xor",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
 }
-_TIMES_NUMBER, _PICK_ONE, _PICK_RANGE, _NEW_AXIS = "scale", "select", "narrow", "unsqueeze"
+# `0 < h` is `h > 0`.
+_MIRRORED: dict[type[ast.AST], type[ast.AST]] = {
+    ast.Lt: ast.Gt,
+    ast.LtE: ast.GtE,
+    ast.Gt: ast.Lt,
+    ast.GtE: ast.LtE,
+}
+_TIMES_NUMBER, _PLUS_NUMBER, _NUMBER_MINUS, _NUMBER_OVER = "scale", "shift", "rsub", "rdiv"
+_PICK_ONE, _PICK_RANGE, _PICK_STEPS, _NEW_AXIS = "select", "narrow", "strided_slice", "unsqueeze"
+_INVERT = "logical_not"
 
 
 def binary(builder: Builder, node: ast.AST, sign: Sign, a: object, b: object) -> Tensor:
@@ -32,7 +53,7 @@ def binary(builder: Builder, node: ast.AST, sign: Sign, a: object, b: object) ->
 
 def unary(builder: Builder, node: ast.UnaryOp, tensor: Tensor) -> Tensor:
     if isinstance(node.op, ast.Invert):
-        raise TextError("E_SYNTAX", node, "`~` is not part of the network language")
+        return _call(builder, node, (_INVERT, {}), [tensor])
     is_plus = isinstance(node.op, ast.UAdd)
     return tensor if is_plus else binary(builder, node, ast.Mult(), tensor, -1)
 
@@ -52,24 +73,56 @@ def _call(builder: Builder, node: ast.AST, spelling: Spelling, tensors: list[Ten
 
 
 def _binary_op(node: ast.AST, sign: Sign, a: object, b: object) -> Spelling:
-    if isinstance(sign, ast.cmpop):
-        raise TextError("E_SYNTAX", node, "only constants can be compared, not tensors")
+    if type(sign) not in _BETWEEN_TENSORS:
+        signs = "+ - * / // % ** @ & | ^ == != < <= > >="
+        raise TextError("E_SYNTAX", node, f"tensors take only the operators {signs}")
     if isinstance(a, Tensor) and isinstance(b, Tensor):
-        if type(sign) not in _BETWEEN_TENSORS:
-            raise TextError("E_SYNTAX", node, "tensors take only the operators +, -, *, / and @")
         return _BETWEEN_TENSORS[type(sign)], {}
-    number = b if isinstance(a, Tensor) else a
-    if isinstance(number, int | float) and not isinstance(number, bool):
-        if isinstance(sign, ast.Mult):
+    is_first = isinstance(b, Tensor)
+    other = a if is_first else b
+    is_number = isinstance(other, int | float) and not isinstance(other, bool)
+    if is_number and not isinstance(sign, ast.MatMult | ast.BitAnd | ast.BitOr | ast.BitXor):
+        assert isinstance(other, int | float)
+        return _with_number(node, sign, other, is_first)
+    message = f"this operator cannot combine a tensor with {brief(other)}"
+    raise TextError("E_ARGUMENT", node, message, _instead(sign, other))
+
+
+def _with_number(node: ast.AST, sign: Sign, number: float, is_first: bool) -> Spelling:
+    kind = type(sign)
+    match sign:
+        case ast.Add():
+            return _PLUS_NUMBER, {"offset": number}
+        case ast.Sub() if is_first:
+            return _NUMBER_MINUS, {"other": number}
+        case ast.Sub():
+            return _PLUS_NUMBER, {"offset": -number}
+        case ast.Mult():
             return _TIMES_NUMBER, {"factor": number}
-        if isinstance(sign, ast.Div) and number is b and number:
+        case ast.Div() if is_first:
+            return _NUMBER_OVER, {"other": number}
+        case ast.Div() | ast.FloorDiv() | ast.Mod() if number == 0 and not is_first:
+            raise TextError("E_ARGUMENT", node, "a tensor cannot be divided by 0")
+        case ast.Div():
             return _TIMES_NUMBER, {"factor": 1 / number}
-    raise TextError(
-        "E_ARGUMENT",
-        node,
-        f"this operator cannot combine a tensor with {brief(number)}",
-        "a tensor can be multiplied or divided by a number; otherwise both sides are tensors",
-    )
+        case ast.FloorDiv() | ast.Mod():
+            return _BETWEEN_TENSORS[kind], {"other": number, "reverse": is_first}
+        case ast.Pow():
+            return _BETWEEN_TENSORS[kind], {"exponent": number, "reverse": is_first}
+    return _BETWEEN_TENSORS[_MIRRORED.get(kind, kind) if is_first else kind], {"other": number}
+
+
+def _instead(sign: Sign, other: object) -> str:
+    """What to write where a tensor meets a value that the operator does not take."""
+    if isinstance(sign, ast.BitAnd | ast.BitOr | ast.BitXor):
+        return "both sides are masks; a comparison needs brackets, as in `(x > 0) & keep`"
+    if isinstance(sign, ast.MatMult):
+        return "both sides of `@` are tensors; to multiply by a number, write `*`"
+    if isinstance(sign, ast.Eq | ast.NotEq) and other is None:
+        return "to test for an optional input, write `is None` or `is not None`"
+    if isinstance(sign, ast.Eq | ast.NotEq) and isinstance(other, bool):
+        return "write the mask itself, or `~mask` for its opposite"
+    return "the other side must be a tensor or a number"
 
 
 def _indexing(node: ast.AST, index: object) -> list[Spelling]:
@@ -86,11 +139,21 @@ def _indexing(node: ast.AST, index: object) -> list[Spelling]:
                 continue
             if entry is None:
                 spellings.append((_NEW_AXIS, {"dim": axis}))
-            elif not isinstance(entry, slice) or entry.step not in (None, 1):
-                message = "an index takes whole numbers, None, `...` and slices without a step"
+            elif not isinstance(entry, slice):
+                message = "an index takes whole numbers, None, `...` and slices"
                 raise TextError("E_ARGUMENT", node, message)
-            elif entry.start is not None or entry.stop is not None:
-                ends = {"start": entry.start or 0, "stop": entry.stop}
-                spellings.append((_PICK_RANGE, {"dim": axis, **ends}))
+            else:
+                spellings += _slicing(node, axis, entry)
             axis += step
     return spellings
+
+
+def _slicing(node: ast.AST, axis: int, entry: slice) -> list[Spelling]:
+    """No op at all for a whole axis."""
+    ends = {"dim": axis, "start": entry.start or 0, "stop": entry.stop}
+    if entry.step in (None, 1):
+        return [] if entry.start is None and entry.stop is None else [(_PICK_RANGE, ends)]
+    if isinstance(entry.step, int) and entry.step < 1:
+        message = f"a slice's step must be 1 or more, as in torch, not {brief(entry.step)}"
+        raise TextError("E_ARGUMENT", node, message)
+    return [(_PICK_STEPS, {**ends, "step": entry.step})]

@@ -9,6 +9,7 @@ from functools import lru_cache
 from opspec.base.diagnostics import Error, error
 from opspec.spec.evaluate.actions import compile_action, rule_for
 from opspec.spec.evaluate.evaluation import NOTHING_GIVEN, Evaluation
+from opspec.spec.evaluate.stretching import stretched
 from opspec.spec.op import Op
 from opspec.symbolic.condition import at_least
 from opspec.symbolic.expression import Expression
@@ -25,6 +26,7 @@ class OpEvaluator:
         self.op = op
         self.actions = [compile_action(op, action) for action in op.schedule.actions]
         self.late = [compile_action(op, action) for action in op.schedule.late]
+        self.stretch_rule = rule_for(op, str(op.spec.shape), frozenset())
         inputs = op.spec.shape.inputs
         self._single = inputs[0].name if len(inputs) == 1 and not inputs[0].variadic else None
         self._no_inputs = dict.fromkeys([port.name for port in inputs])
@@ -57,14 +59,17 @@ class OpEvaluator:
         ev = Evaluation(op.name, owner, given, extension)
         env = ev.env
         env.update(zip(op.names, args, strict=True))
-        if self._single:
-            env[self._single] = Pack(shapes[0])
-        else:
-            env.update(self._no_inputs)
-            env.update(zip(ports, map(Pack, shapes), strict=True))
-            if ports[-1] == self._variadic:
-                env[ports[-1]] = Pack(map(Pack, shapes[ports.index(ports[-1]) :]))
         try:
+            if op.spec.stretch and shapes.count(shapes[0]) < len(shapes):
+                ev.scope.rule = self.stretch_rule
+                shapes = stretched(ev.scope, op, ports, shapes)
+            if self._single:
+                env[self._single] = Pack(shapes[0])
+            else:
+                env.update(self._no_inputs)
+                env.update(zip(ports, map(Pack, shapes), strict=True))
+                if ports[-1] == self._variadic:
+                    env[ports[-1]] = Pack(map(Pack, shapes[ports.index(ports[-1]) :]))
             for action in self.actions:
                 action(ev, env)
             names = op.output_ports(args)

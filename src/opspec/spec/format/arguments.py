@@ -11,7 +11,7 @@ from typing import Any, SupportsIndex
 import attrs
 
 from opspec.base.diagnostics import did_you_mean, error, guess, listing
-from opspec.base.dtypes import BYTES, COMPUTE, dtype_advice
+from opspec.base.dtypes import BYTES, COMPUTE, INTEGER_RANGES, dtype_advice
 from opspec.spec.format.model import INT_MAX, Argument
 from opspec.symbolic.equation import parse_equation
 from opspec.symbolic.pack import Pack
@@ -23,6 +23,7 @@ _NOUNS = {
     "axis": "a whole number",
     "ints": "a whole number or a tuple of them",
     "float": "a finite number",
+    "number": "a finite number",
     "bool": "True or False",
     "str": "a string",
     "dtype": "the name of a dtype",
@@ -75,10 +76,11 @@ def validator(argument: Argument) -> Callable[[Any], Any]:
         return ArgumentError(f"must be {wanted}, not {brief(value)}", *helps)
 
     def number(value: Any) -> Any:
-        if kind == "float":
+        if kind in ("float", "number"):
             if type(value) not in (int, float) or not abs(value) < 1e308:
                 raise wrong_type(value)
-            value = float(value)
+            if kind == "float" or not -(2**63) <= value < 2**63:  # torch takes no longer int
+                value = float(value)
         elif type(value) is not int:
             raise wrong_type(value)
         if value == unset:
@@ -90,7 +92,7 @@ def validator(argument: Argument) -> Callable[[Any], Any]:
             raise ArgumentError(f"must be at least {low}, not {brief(value)}", *helps)
         if high is not None and value > high:
             raise ArgumentError(f"must be at most {high}, not {brief(value)}")
-        if low is None and kind != "float" and abs(value) > (high or INT_MAX):
+        if low is None and kind not in ("float", "number") and abs(value) > (high or INT_MAX):
             raise ArgumentError(f"must be at least {-INT_MAX}, not {brief(value)}")
         if argument.above is not None and value <= argument.above:
             raise ArgumentError(f"must be greater than {argument.above}, not {value}")
@@ -135,6 +137,17 @@ def validator(argument: Argument) -> Callable[[Any], Any]:
         raise wrong_type(value)
 
     return validate
+
+
+def misfit(argument: Argument, value: object, dtype: str) -> str | None:
+    """Why a number cannot be combined with a tensor of this dtype, if it cannot."""
+    if value is None or dtype not in INTEGER_RANGES:
+        return None
+    low, high = INTEGER_RANGES[dtype]
+    low = low if argument.integer_min is None else max(low, argument.integer_min)
+    if type(value) is not int:
+        return f"must be an int, not {brief(value)}"
+    return None if low <= value <= high else f"must be from {low} to {high}, not {value}"
 
 
 def _equation(value: Any) -> Any:

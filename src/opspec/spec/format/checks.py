@@ -27,6 +27,7 @@ def check(spec: Spec) -> None:
     known = {*sizes, *spec.args, *spec.let, *(port.name for port in spec.shape.inputs)}
     _check_names(spec, sizes)
     _check_ports(spec)
+    _check_stretch(spec)
     _check_arguments(spec, sizes, known)
     known |= {arg.binds for arg in spec.args.values() if arg.binds}
     for key, expression, local in _expressions(spec):
@@ -110,6 +111,20 @@ def _check_ports(spec: Spec) -> None:
         _check_bound(("ports", name), names_in(detail.count, detail.when), spec.args)
 
 
+def _check_stretch(spec: Spec) -> None:
+    inputs = {port.name: port for port in spec.shape.inputs}
+    for name in spec.stretch:
+        if name not in inputs:
+            raise TableError(("stretch",), f"`{name}` is not an input", *did_you_mean(name, inputs))
+        port, first = inputs[name], inputs[spec.stretch[0]]
+        if port.axes != first.axes:
+            raise TableError(("stretch",), f"`{first.name}` and `{name}` must have one pattern")
+        if any(axis.kind == "item" for axis in port.axes or ()):
+            raise TableError(("stretch",), f"the tensors of `{name}` have sizes of their own")
+        if not port.variadic and [other.axes for other in inputs.values()].count(port.axes) < 2:
+            raise TableError(("stretch",), f"no other input has the pattern of `{name}`")
+
+
 def _check_arguments(spec: Spec, sizes: frozenset[str], known: set[str]) -> None:
     ports = (*spec.shape.inputs, *spec.shape.outputs)
     packs = names_in(*[a.value for port in ports for a in port.axes or () if a.kind == "pack"])
@@ -127,6 +142,12 @@ def _check_arguments(spec: Spec, sizes: frozenset[str], known: set[str]) -> None
             )
         if arg.unset is not None and not (arg.binds or arg.default_from or arg.optional):
             raise TableError(("args", name, "unset"), "needs `binds`, `default_from` or `optional`")
+        if arg.meets and arg.type != "number":
+            raise TableError(("args", name, "type"), "must be `number`, since it meets a tensor")
+        if arg.meets and arg.meets not in [port.name for port in spec.shape.inputs]:
+            raise TableError(("args", name, "meets"), f"`{arg.meets}` is not an input")
+        if arg.integer_min is not None and not arg.meets:
+            raise TableError(("args", name, "integer_min"), "needs `meets`")
         if arg.default is not None:
             _check_value(spec, ("args", name, "default"), name, arg.default)
     for preset, values in spec.presets.items():

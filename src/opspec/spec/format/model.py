@@ -28,7 +28,18 @@ from opspec.symbolic.expression import Expression
 from opspec.symbolic.pattern import Signature
 
 INT_MAX = 2**31 - 1
-ARGUMENT_TYPES = ("int", "ints", "axis", "float", "bool", "str", "dtype", "equation", "sizes")
+ARGUMENT_TYPES = (
+    "int",
+    "ints",
+    "axis",
+    "float",
+    "number",
+    "bool",
+    "str",
+    "dtype",
+    "equation",
+    "sizes",
+)
 
 TEXT = Scalar(str)
 SOURCE = Source()
@@ -47,7 +58,8 @@ class Argument:
 
     type: str = key(
         Scalar(str, choices=ARGUMENT_TYPES),
-        "`ints` is a tuple, for which one int may stand. An `axis` may be negative. An "
+        "`ints` is a tuple, for which one int may stand. An `axis` may be negative. A "
+        "`number` stays an int or a float, as it was written. An "
         "`equation` names axes, as in `b (h d) -> b h d`. `sizes` collects all other keywords.",
     )
     doc: str = key(TEXT, "One sentence, as plain text.", "")
@@ -79,6 +91,13 @@ class Argument:
     rank: Expression | None = key(
         FORMULA, "How many axes an `axis` counts over. The first input's, unless given.", None
     )
+    meets: str | None = key(
+        TEXT,
+        "The input that a `number` is combined with. Where that holds integers or bools, the "
+        "number must be an int that its dtype holds.",
+        None,
+    )
+    integer_min: int | None = key(WHOLE, "The least value where it `meets` integers.", None)
     unset: Any = key(Form(), "A value that means the same as leaving the argument out.", None)
     aliases: tuple[str, ...] = key(ListOf(TEXT), "Other keywords for the argument.", ())
     incidental: bool = key(
@@ -356,6 +375,12 @@ class Spec:
     )
     description: str = key(TEXT, "The page's prose, as Markdown.", "")
     related: tuple[str, ...] = key(ListOf(TEXT), "Ops that the page links to.", ())
+    stretch: tuple[str, ...] = key(
+        ListOf(TEXT),
+        "Inputs that may be stretched to the shape of another with the same pattern: their axes "
+        "that are fixed at 1, and leading axes that they lack. The code gets them as they are.",
+        (),
+    )
     broadcasting: str | None = key(
         TEXT, "An op to suggest where this one refuses shapes that would broadcast.", None
     )

@@ -93,6 +93,8 @@ def values_of(op: Op, name: str) -> tuple[Any, ...]:
         found = [True, False] if argument.default is None else [not argument.default]
     elif argument.type == "axis":
         found = list(_AXES)
+    elif argument.type == "number":
+        found = [2, 0.5, 3, -1, 1.5, 0, 1, -0.75, *(n for n in (low, high) if n is not None)]
     elif argument.type == "float":
         start = low if argument.above is None else argument.above
         stop = high if argument.below is None else argument.below

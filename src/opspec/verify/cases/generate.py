@@ -18,7 +18,7 @@ from opspec.base.dtypes import COMPUTE, FAMILIES
 from opspec.ir.weights import declared_weights
 from opspec.spec.evaluate.evaluation import Evaluation
 from opspec.spec.evaluate.evaluator import evaluator_of
-from opspec.spec.format.arguments import ArgumentError
+from opspec.spec.format.arguments import ArgumentError, misfit
 from opspec.spec.op import Op
 from opspec.symbolic.condition import conjuncts
 from opspec.symbolic.search import connected
@@ -68,6 +68,8 @@ def _draw_case(op: Op, chooser: Chooser) -> Case | set[str]:
             return set(args)
         if not (lengths := _lengths(op, ev)):
             break
+    if misfits := _misfits(case):
+        return {*misfits, _DTYPES}
     if ev.rank_error or ev.broken:
         rule = ev.broken[0].rule if ev.broken else ev.scope.rule
         return _subjects(op, rule.names) | ({_RANKS} if ev.rank_error else set())
@@ -79,7 +81,29 @@ def _draw_case(op: Op, chooser: Chooser) -> Case | set[str]:
     case = _filled(case, ev, sizes, chooser)
     if not _is_small(case, ev, sizes) or case.is_refused:
         return set()
-    return case
+    return _stretching(case, chooser)
+
+
+def _misfits(case: Case) -> list[str]:
+    """The numbers that the dtypes of the tensors that they meet do not hold."""
+    return [
+        name
+        for (name, argument), value in zip(case.op.spec.args.items(), case.values, strict=True)
+        for port, dtype in zip(case.ports, case.dtypes, strict=True)
+        if port == argument.meets and misfit(argument, value, dtype)
+    ]
+
+
+def _stretching(case: Case, chooser: Chooser) -> Case:
+    """Now and then, the case with less of an input that may be stretched."""
+    positions = [n for n, port in enumerate(case.ports) if port in case.op.spec.stretch]
+    if not positions or chooser.pick((True, False, False), _SIZES, "unstretched"):
+        return case
+    position = chooser.pick(positions[::-1], _SIZES, "stretched")
+    shape = case.shapes[position][chooser.pick((0, 1, 0, 2), _SIZES, "missing") :]
+    sizes = [chooser.pick((size, 1), _SIZES, "one", axis) for axis, size in enumerate(shape)]
+    smaller = case.with_shape(position, tuple(sizes))
+    return case if smaller.is_refused else smaller
 
 
 def _lengths(op: Op, ev: Evaluation) -> dict[str, int]:

@@ -10,6 +10,7 @@ from attrs import evolve, frozen
 
 from opspec.base.diagnostics import Error, listing
 from opspec.plan.plan import Plan
+from opspec.spec.evaluate.stretching import aligned, operands_of
 from opspec.spec.format.arguments import ArgumentError
 from opspec.verify.cases.case import Case
 from opspec.verify.failure import Failure, blaming, shown_with
@@ -66,6 +67,8 @@ def check_inference(hidden: Hidden) -> None:
             ev = hidden.set_to(value).evaluate()
         except ArgumentError:
             return False
+        if value == 1 and _would_be_stretched(hidden):
+            return False
         return not (ev.rank_error or ev.broken) and ev.outputs == outputs
 
     what = "cannot infer a hidden size"
@@ -85,6 +88,17 @@ def check_inference(hidden: Hidden) -> None:
             answer = f"inferred {found}"
         message = "a hidden size is neither recovered nor rightly called ambiguous"
         raise Failure("inference", spec, ("relations",), message, wanted, answer)
+
+
+def _would_be_stretched(hidden: Hidden) -> bool:
+    """Whether the hidden size meets a larger one. A size to infer never is stretched."""
+    case = hidden.set_to(1)
+    operands = operands_of(case.op, case.ports, case.shapes)
+    return any(
+        any((axis.operand.position, axis.axis) == (hidden.owner, hidden.place) for axis in axes)
+        and any(axis.size != 1 for axis in axes)
+        for axes in (aligned(operands) if operands else ())
+    )
 
 
 def _inferred(hidden: Hidden, plan: Plan) -> object:
