@@ -194,20 +194,23 @@ def test_operators_infer_the_dtypes_of_inputs():
 @pytest.mark.parametrize(
     ("expression", "advice"),
     [
-        ("a + b", "broadcast_add"),
-        ("a - b", "broadcast_sub"),
-        ("b * a", "broadcast_mul"),
-        ("b / a", "broadcast_div"),
-        ("a > b", "broadcast_tensors"),
-        ("maximum(a, b)", "broadcast_tensors"),
+        ("a + b", "broadcast_add(a, b)"),
+        ("a - b", "broadcast_sub(a, b)"),
+        ("b * a", "broadcast_mul(b, a)"),
+        ("b / a", "broadcast_div(b, a)"),
+        ("a > b", "gt(*broadcast_tensors(a, b))"),
+        ("a ** b", "pow(*broadcast_tensors(a, b))"),
+        ("maximum(a, b)", "maximum(*broadcast_tensors(a, b))"),
     ],
 )
 @pytest.mark.parametrize("ports", ["a[B, 1], b[B]", "a[B, 3, 1], b[B, 1, 5]", "a[1, 1], b[4]"])
 def test_stretching_both_is_refused_with_advice_that_works(refused, ports, expression, advice):
     error = refused(f"{ports} -> out\n{expression}")
-    assert error.code == "E_CONSTRAINT" and f"use {advice}" in str(error)
-    fixed = f"a, b = {advice}(a, b)\n{expression}" if "tensors" in advice else f"{advice}(a, b)"
-    assert code_of(f"{ports} -> out\n{fixed}") is None
+    assert error.code == "E_CONSTRAINT" and f"`{advice}`" in str(error)
+    model = opspec.network(f"{ports} -> out\n{advice}")
+    shapes = model.plan.at(**dict.fromkeys(model.plan.sizes, 2)).input_shapes
+    a, b = sample(shapes["a"], "float32", 1), sample(shapes["b"], "float32", 2)
+    same(model(a, b), eval(expression, {"maximum": torch.maximum, "a": a, "b": b}), advice)
 
 
 @pytest.mark.parametrize("ports", ["a[B, T, 4], b[B, 4]", "a[B, 3, 4], b[B, 4]", "a[B, 4], b[B]"])

@@ -41,18 +41,24 @@ def _retyped_ports(fault: Fault, tracer: Tracer, trials: Trials) -> Iterator[Fix
 def _stretching(call: DraftCall, trials: Trials) -> Fix | None:
     other = call.op and call.op.spec.broadcasting
     span = trials.source.span(call.site)
-    if not other or not trials.text.holds(span):
+    if not (call.op and other and other in call.op.registry and trials.text.holds(span)):
         return None
+    # One that gives both operands back goes before the call, and not in its place.
+    before, after = ("", "") if call.op.registry[other].gives_one else (f"{call.op.name}(*", ")")
 
     def written(node: ast.AST) -> str:
         return trials.text.at(trials.source.span(node))
 
     match call.site:
-        case ast.BinOp(left, _, right):
-            new = f"{other}({written(left)}, {written(right)})"
+        case ast.BinOp(left, _, right) | ast.Compare(left, _, [right]):
+            new = f"{before}{other}({written(left)}, {written(right)}){after}"
         case ast.AugAssign(target, _, value):
-            new = f"{written(target)} = {other}({written(target)}, {written(value)})"
-        case ast.Call(function):
+            name = written(target)
+            new = f"{name} = {before}{other}({name}, {written(value)}){after}"
+        case ast.Call(_, [left, right]) if before:
+            operands = f"{written(left)}, {written(right)}"
+            new = written(call.site).replace(operands, f"*{other}({operands})", 1)
+        case ast.Call(function) if not before:
             new = written(call.site).replace(written(function), other, 1)
         case _:
             return None
