@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from opspec.api import (
         analyze,
         export_onnx,
+        export_python,
         freeze,
         load,
         load_weights,
@@ -27,6 +28,7 @@ __all__ = [
     "Registry",
     "analyze",
     "export_onnx",
+    "export_python",
     "freeze",
     "load",
     "load_weights",

@@ -194,6 +194,23 @@ def export_onnx(
     export.export_onnx(model, path, example_inputs, guard)
 
 
+def export_python(model_or_plan: torch.nn.Module | Plan, path: str | os.PathLike[str]) -> None:
+    """Write a network as a Python file that defines `class Model`, and needs only torch.
+
+    The file holds no weights: `Model()` takes the model's `state_dict` as it is. A plan is written
+    without importing torch.
+    """
+    from opspec.backend.emit.export import write_python
+
+    if isinstance(model_or_plan, Plan):
+        write_python(model_or_plan, path, model_or_plan.dtype)
+    else:
+        from opspec.backend.weights.changes import unchanged_network
+
+        model = unchanged_network(model_or_plan, "export_python")
+        write_python(model.plan, path, dtype_name(model.compute))
+
+
 def freeze(
     model: torch.nn.Module, *example_inputs: torch.Tensor, **named_inputs: torch.Tensor
 ) -> torch.nn.Module:

@@ -19,8 +19,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import opspec
-from opspec.backend.emit.snippets import Snippet, function
 from opspec.backend.model.samples import sample_inputs, sample_sizes
+from opspec.backend.snippets import Snippet, function
 from opspec.spec.format import python
 from opspec.symbolic.expression import applies, namespace
 from opspec.symbolic.show import plain
@@ -263,7 +263,7 @@ def reference_for(instance, module):
     scope |= {port.name: None for port in spec.shape.inputs} | {"training": False}
     names = tuple(sorted(python.names(code)[0] & scope.keys()))
     helpers = tuple([Snippet.of(spec, helper) for helper in spec.verify.helpers])
-    compute = function("reference", names, (), Snippet.of(spec, code), helpers)
+    compute = function("reference", names, Snippet.of(spec, code), helpers)
 
     def call(owner, *inputs):
         given = (

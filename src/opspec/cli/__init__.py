@@ -16,7 +16,7 @@ COMMANDS = {
     "check": "Resolve a network and print its shapes, or what is wrong with it.",
     "summary": "Print a network's layer tree with parameters and multiply-adds.",
     "graph": "Draw a network as SVG or Mermaid.",
-    "export": "Write a network or a saved model as ONNX.",
+    "export": "Write a network or a saved model as ONNX, or as PyTorch source.",
     "ops": "List and search the ops, or show one's page.",
     "errors": "List the error codes, or explain one.",
     "new": "Write a small spec to start from.",

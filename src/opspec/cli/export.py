@@ -1,4 +1,4 @@
-"""`opspec export`: a network or a saved model as ONNX."""
+"""`opspec export`: a network or a saved model as ONNX, or as PyTorch source."""
 
 from __future__ import annotations
 
@@ -6,20 +6,34 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
-from opspec.base.diagnostics import error
+from opspec import api
+from opspec.base import resources
+from opspec.base.diagnostics import Error, error
 from opspec.base.files import is_stream
 from opspec.cli.common import add_network_options, plan_from, registry_from
 from opspec.cli.output import files_read, protect, same_file
+from opspec.plan.plan import Plan
 from opspec.report.table import ports_text
+from opspec.spec.format.helpers import helper_files
+from opspec.spec.registry import Registry
+
+if TYPE_CHECKING:
+    from opspec.backend.model.block import Network
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_network_options(parser, "a saved model (.safetensors), a network file, a zoo name, or -")
-    parser.add_argument("-o", "--output", metavar="FILE", help="NETWORK's name + .onnx by default")
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="a .onnx or a .py file; NETWORK's name + .onnx by default",
+    )
     parser.add_argument(
         "--weights", metavar="SOURCE", help="a file of weights, a folder or a Hub model to load"
     )
@@ -37,42 +51,83 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from opspec import api
-
     source = Path(args.network)
     named = f"{'model' if args.network == '-' else source.stem}.onnx"
     output = {None: named, "-": "/dev/stdout"}.get(args.output, args.output)
     protect(output, chain(files_read(args), _weight_files(args)))
-    _require_onnx_name(Path(output))
+    is_python = Path(output).suffix == ".py"
+    if not is_python:
+        _require_onnx_name(Path(output))
     if (args.keymap or args.skip or args.entry or args.config) and not args.weights:
         message = "--keymap, --skip, --entry and --config apply to --weights, which is not given"
         raise error("E_ARGUMENT", message)
     saved = _is_saved_model(source)
-    model: Any
-    if not saved:
-        model = plan_from(args.network, args).build(seed=args.seed)
-    elif args.shape or args.set or args.dtype not in (None, "float32"):
+    if saved and (args.shape or args.set or args.dtype not in (None, "float32")):
         raise error("E_ARGUMENT", "--shape, --set and --dtype do not apply to a saved model")
+    if is_python:
+        _write_python(args, output, saved)
     else:
-        model = api.load(source, registry=registry_from(args))
+        _write_onnx(args, output, saved)
+    return 0
+
+
+def _write_python(args: argparse.Namespace, output: str, saved: bool) -> None:
+    if args.weights or not args.guard:
+        message = "--weights and --no-guard apply to ONNX: a Python file holds no weights"
+        help_text = "fill a model with opspec.load_weights; `Model()` takes its state_dict"
+        raise error("E_ARGUMENT", message, None, help_text)
+    protect(output, _helper_files(registry_from(args)))
+    if saved:
+        model = api.load(args.network, device="meta", registry=registry_from(args))
+        api.export_python(model, output)
+        plan = model.plan
+    else:
+        plan = plan_from(args.network, args)
+        api.export_python(plan, output)
+    note = "It defines `Model`"
+    if saved and plan.weights:
+        state = f"opspec.load({args.network!r}).state_dict()"
+        note += ", and holds no weights. Write those for its `load_state_dict` with:\n"
+        note += f"torch.save({state}, {str(Path(output).with_suffix('.pt'))!r})"
+    else:
+        note += ", which draws new weights." if plan.weights else "."
+    _report(args, output, plan, note, bool(plan.weights))
+
+
+def _write_onnx(args: argparse.Namespace, output: str, saved: bool) -> None:
+    if saved:
+        model = api.load(args.network, registry=registry_from(args))
+    else:
+        model = cast("Network", plan_from(args.network, args).build(seed=args.seed))
     if args.weights:
         config = {} if args.config == "{}" else args.config
         api.load_weights(
             model, args.weights, args.keymap, skip=args.skip, entry=args.entry, config=config
         )
     api.export_onnx(model, output, guard=args.guard)
-
-    inputs, outputs = model.plan.input_shapes, model.plan.output_shapes
     random = bool(model.plan.weights) and not (saved or args.weights)
+    note = "onnxruntime gives the model's outputs."
+    note += " Its weights are untrained." if random else ""
+    _report(args, output, model.plan, note, random)
+
+
+def _report(args: argparse.Namespace, output: str, plan: Plan, note: str, random: bool) -> None:
+    inputs, outputs = plan.input_shapes, plan.output_shapes
     if args.format == "json":
         result = {"file": output, "inputs": inputs, "outputs": outputs, "random_weights": random}
         report = json.dumps({"ok": True, **result}, indent=2)
     else:
-        report = f"Wrote {output}: {ports_text(inputs)} -> {ports_text(outputs)}\n"
-        report += "onnxruntime gives the model's outputs."
-        report += " Its weights are untrained." if random else ""
+        report = f"Wrote {output}: {ports_text(inputs)} -> {ports_text(outputs)}\n{note}"
     print(report, file=sys.stderr if same_file(output, 1) else sys.stdout)
-    return 0
+
+
+def _helper_files(registry: Registry) -> Iterator[Path]:
+    """The Python files that specs import."""
+    yield from resources.OPS.rglob("*.py")
+    for name, offers in registry.offers.items():
+        if not all(offer.path.is_relative_to(resources.OPS) for offer in offers):
+            with suppress(Error):  # a broken spec matters only to a network that calls it
+                yield from (file.path for file in helper_files(registry[name].spec))
 
 
 def _weight_files(args: argparse.Namespace) -> Iterator[Path]:
@@ -88,7 +143,7 @@ def _weight_files(args: argparse.Namespace) -> Iterator[Path]:
 def _require_onnx_name(output: Path) -> None:
     if is_stream(output):
         return
-    help_text = "give -o a name that ends in .onnx"
+    help_text = "give -o a name that ends in .onnx, or in .py for PyTorch source"
     if output.suffix.lower() not in ("", ".onnx"):
         raise error("E_ARGUMENT", f"cannot write ONNX to {output}, by its suffix", None, help_text)
     if _is_saved_model(output) or _is_torch_file(output):

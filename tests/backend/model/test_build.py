@@ -149,7 +149,7 @@ def test_a_traceback_shows_the_specs_line(registry_of):
     frames = traceback.extract_tb(caught.tb)
     assert (frames[-1].filename, frames[-1].lineno) == (str(registry.path("broken")), 8)
     assert frames[-1].line.endswith("# wrong")
-    assert any("_layers['culprit']" in frame.line for frame in frames)
+    assert any("self.culprit(" in frame.line for frame in frames)
 
 
 def test_a_spec_that_cannot_build_is_shown_with_its_line(registry_of, fails):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from opspec.backend.model import capacity, tensors
-from opspec.backend.model.first_values import CPU
+from opspec.backend.model.drawing import CPU
 from opspec.base.diagnostics import error
 
 

@@ -1,1 +1,1 @@
-"""Turns the IR into PyTorch source."""
+"""Turns the IR into PyTorch source. Nothing here imports torch."""

@@ -1,23 +1,21 @@
-"""Checks a model's inputs: one inline test on every call, and a slow path that says what failed."""
+"""The source that checks a model's inputs on every call."""
 
 from __future__ import annotations
 
-from typing import Any
+import ast
+from collections.abc import Iterator
 
-import torch
-from torch import Tensor
-
-from opspec.base.diagnostics import Diagnostic, Error, Label, counted, listing
-from opspec.base.dtypes import dtype_name
-from opspec.ir.network import Requirement
-from opspec.plan.plan import Plan
-from opspec.symbolic.show import as_python, plain, predicate, show
+from opspec.backend.emit.source.units import RESERVED, Line, source_of
+from opspec.backend.emit.source.values import expression, literal_source
+from opspec.ir.network import ResolvedNetwork
+from opspec.symbolic.show import as_python, show
 from opspec.symbolic.size import Size, Symbol, leaves
 
-_NEARBY = 1024
+_CALLED = {"isinstance", "list", "min", "max", "ValueError"}
+_OPPOSITES = {ast.Eq: ast.NotEq, ast.NotEq: ast.Eq, ast.LtE: ast.Gt, ast.GtE: ast.Lt}
 
 
-def test_source(plan: Plan) -> str:
+def test_source(plan: ResolvedNetwork) -> str:
     """A Python expression that is true when the inputs meet the contract."""
     tests = []
     for name, (shape, dtype) in plan.input_types.items():
@@ -40,7 +38,7 @@ def shape_name(port: str) -> str:
     return f"_shape_{port}"
 
 
-def size_needs(plan: Plan) -> dict[str, str]:
+def size_needs(plan: ResolvedNetwork) -> dict[str, str]:
     """What run-time axes must meet: the text of each need, and its Python on the `shape_name`s."""
     places = plan.size_axes
     code = {name: f"{shape_name(port)}[{axis}]" for name, (port, axis) in places.items()}
@@ -52,7 +50,7 @@ def size_needs(plan: Plan) -> dict[str, str]:
     return needs
 
 
-def derived_axes(plan: Plan) -> list[tuple[str, int]]:
+def derived_axes(plan: ResolvedNetwork) -> list[tuple[str, int]]:
     """The input axes that follow from others: a size's name met again, or a formula."""
     places = plan.size_axes.values()
     return [
@@ -63,118 +61,64 @@ def derived_axes(plan: Plan) -> list[tuple[str, int]]:
     ]
 
 
-def _adapts(model: Any, tensor: Tensor) -> bool:
-    """Whether a dtype other than the plan's will do: under autocast, or after weights were cast."""
-    if not tensor.is_floating_point():
-        return False
-    device = tensor.device.type
-    if device != "meta" and torch.is_autocast_enabled(device):
-        return torch.float64 not in (tensor.dtype, model.compute)  # which autocast leaves alone
-    sharded = hasattr(model, "unshard")  # FSDP casts weights and inputs as each block runs
-    return sharded or any(parameter.dtype is tensor.dtype for parameter in model.parameters())
+def check_method(plan: ResolvedNetwork) -> Iterator[Line]:
+    """`_check`, which refuses wrong sizes where there is no opspec to explain them."""
+    taken = {*RESERVED, *_CALLED}
 
+    def spare(name: str) -> str:
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        return name
 
-def _refuse(model: Any, *inputs: Any) -> None:
-    if any(isinstance(value, torch.fx.Proxy) for value in inputs):
-        return  # symbolic tracing has no sizes to check
-    plan: Plan = model.plan
-    given = dict(zip(plan.input_types, inputs, strict=True))
-    diagnostics = [p for name, value in given.items() if (p := _wrong_kind(model, name, value))]
-    if not diagnostics:
-        sizes = {
-            name: int(given[port].shape[axis]) for name, (port, axis) in plan.size_axes.items()
-        }
-        diagnostics = _wrong_sizes(plan, given, sizes) or [
-            _broken(plan, entry, sizes)
-            for entry in plan.requirements
-            if not _value(entry.condition, sizes)
+    ports = {port: spare(port) for port in plan.input_types}
+    yield Line(1, f"def _check({', '.join(['self', *ports.values()])}):")
+    yield Line(2, f"if isinstance({next(iter(ports.values()))}, torch.fx.Proxy):")
+    yield Line(3, "return", "symbolic tracing has no sizes")
+    for port, (shape, _) in plan.input_types.items():
+        name = ports[port]
+        wrong = [f"{name}.ndim != {len(shape)}"]
+        wrong += [
+            f"{name}.shape[{n}] != {size}" for n, size in enumerate(shape) if isinstance(size, int)
         ]
-    raise Error(*diagnostics)
+        wrong += [f"0 in {name}.shape"] if leaves(shape) else []
+        yield from _refusal(
+            " or ".join(wrong), f"{port} must be {show(shape)}, not ", [f"list({name}.shape)"]
+        )
+
+    derived = [(port, axis, plan.input_types[port][0][axis]) for port, axis in derived_axes(plan)]
+    conditions = [requirement.condition for requirement in plan.requirements]
+    needed = {
+        name for formula in (*conditions, *(d[2] for d in derived)) for name in _sizes_in(formula)
+    }
+    sizes = {name: spare(name) for name in plan.size_axes if name in needed}
+    for name, variable in sizes.items():
+        port, axis = plan.size_axes[name]
+        yield Line(2, f"{variable} = {ports[port]}.shape[{axis}]")
+    for port, axis, size in derived:
+        actual = f"{ports[port]}.shape[{axis}]"
+        message = f"axis {axis} of {port} must be {show(size)}, not "
+        yield from _refusal(_negated(f"{actual} == {as_python(size, sizes)}"), message, [actual])
+    for condition in conditions:
+        names = _sizes_in(condition)
+        message = f"the model needs {show(condition)}, but got {', '.join(names)} = "
+        yield from _refusal(
+            _negated(as_python(condition, sizes)), message, [sizes[n] for n in names]
+        )
 
 
-def _wrong_kind(model: Any, name: str, value: Any) -> Diagnostic | None:
-    plan: Plan = model.plan
-    shape, dtype = plan.input_types[name]
-    follows = dtype == plan.dtype
-    wanted = model.compute if follows else getattr(torch, dtype)
-    helps: tuple[str, ...] = ()
-    if not isinstance(value, Tensor):
-        message = f"must be a tensor, not {type(value).__name__}"
-    elif value.ndim != len(shape):
-        axes = counted(len(shape), "axis", "axes")
-        message = f"must have {axes}, as in {show(shape)}, but is {list(value.shape)}"
-        if value.ndim == len(shape) - 1 and plan.batch:
-            helps = (f"for a single sample, add the batch axis: {name}.unsqueeze(0)",)
-    elif value.dtype is not wanted and not (follows and _adapts(model, value)):
-        message = f"must be {dtype_name(wanted)}, but is {dtype_name(value.dtype)}"
-        helps = (f"convert it: {name}.to({wanted})",)
-    else:
-        return None
-    return _about_input(plan, name, f"the input `{name}` {message}", helps)
+def _sizes_in(formula: object) -> list[str]:
+    return sorted(leaf.name for leaf in leaves(formula) if isinstance(leaf, Symbol))
 
 
-def _wrong_sizes(plan: Plan, given: dict[str, Tensor], sizes: dict[str, int]) -> list[Diagnostic]:
-    diagnostics = []
-    for name, (shape, _) in plan.input_types.items():
-        actual = list(given[name].shape)
-        for axis, (size, got) in enumerate(zip(shape, actual, strict=True)):
-            if (name, axis) in plan.size_axes.values():
-                wanted = None if got >= 1 else "at least 1"
-            elif got == (value := _value(size, sizes)):
-                wanted = None
-            else:
-                wanted = f"{plain(size)}, which is {value}" if isinstance(size, Size) else str(size)
-            if wanted:
-                message = f"axis {axis} of the input `{name}` is {got}, but must be {wanted}"
-                message += f": got {actual} for {show(shape)}"
-                diagnostics.append(_about_input(plan, name, message))
-                break
-    return diagnostics
+def _negated(test: str) -> str:
+    match expression(test):
+        case ast.Compare(left, [sign], right) if type(sign) in _OPPOSITES:
+            return source_of(ast.Compare(left, [_OPPOSITES[type(sign)]()], right))
+    return f"not ({test})"
 
 
-def _broken(plan: Plan, entry: Requirement, sizes: dict[str, int]) -> Diagnostic:
-    names = sorted(leaf.name for leaf in leaves(entry.condition) if isinstance(leaf, Symbol))
-    places = plan.size_axes
-    found = listing(f"{n} is {sizes[n]} (axis {places[n][1]} of `{places[n][0]}`)" for n in names)
-    span = entry.span
-    labels = (Label(span, "needs this"),) if span else ()
-    helps: tuple[str, ...] = ()
-    if len(names) == 1:
-        (name,) = names
-        near = _nearest(plan, name, sizes[name])
-        helps = (f"{name} = {listing(near, 'or')} would work",) if near else ()
-    message = f"the model needs {entry}, but {found}"
-    return _about_input(plan, places[names[0]][0], message, helps, labels)
-
-
-def _nearest(plan: Plan, name: str, size: int) -> list[int]:
-    """The closest values below and above `size` that meet the conditions on that size alone."""
-    own = [
-        entry.condition
-        for entry in plan.requirements
-        if {getattr(leaf, "name", "") for leaf in leaves(entry.condition)} == {name}
-    ]
-    holds = predicate(own, [Symbol(name)])
-    ways = range(size - 1, max(0, size - _NEARBY), -1), range(size + 1, size + _NEARBY)
-    return [n for way in ways if (n := next(filter(holds, way), 0))]
-
-
-def _value(formula: Any, sizes: dict[str, int]) -> Any:
-    return eval(as_python(formula, {name: str(size) for name, size in sizes.items()}), {})
-
-
-def _about_input(
-    plan: Plan, name: str, message: str, helps: tuple[str, ...] = (), labels: tuple[Label, ...] = ()
-) -> Diagnostic:
-    span = plan.ports[name].span
-    return Diagnostic("E_RUNTIME", message, span, labels, helps=helps)
-
-
-GLOBALS = {
-    "_torch": torch,
-    "_Tensor": Tensor,
-    "_isinstance": isinstance,
-    "_len": len,
-    "_adapts": _adapts,
-    "_refuse": _refuse,
-}
+def _refusal(test: str, message: str, values: list[str]) -> Iterator[Line]:
+    shown = ", ".join(f"{{{value}}}" for value in values)
+    yield Line(2, f"if {test}:")
+    yield Line(3, f'raise ValueError(f{literal_source(message)[:-1]}{shown}")')

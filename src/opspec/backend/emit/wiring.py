@@ -1,124 +1,262 @@
-"""How a container's layers are connected, and the `forward` that this makes."""
+"""How a container's layers are connected, and the `forward` that one would write for it."""
 
 from __future__ import annotations
 
-import linecache
-from collections.abc import Mapping, Sequence
-from typing import Any
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
+from typing import NamedTuple, Self
 
 from attrs import frozen
 
-from opspec.backend.emit import entry
-from opspec.backend.model.recompute import checkpointed
+from opspec.backend.emit.loops import HOLE, Entry, Hole, Pass, Shapes, Step, place, rolled
+from opspec.base.diagnostics import Span
+from opspec.ir.graph import Call, Graph, Instance
 from opspec.ir.liveness import dead_after
 
+BUILTINS = ("range", "enumerate", "getattr")
+_NOT_A_VARIABLE = re.compile(rf"self|{'|'.join(BUILTINS)}|[ijklIO]|i\d+|_.*|skips\d*|.*_[ijk]\d*")
+_FEWEST_LISTED = 3
 
-@frozen
-class Link:
-    """A submodule's call. Tensors are numbers, and `None` is an optional input left out."""
+
+class Link(NamedTuple):
+    """A submodule's call. Tensors are numbers."""
 
     name: str
-    inputs: tuple[int | None, ...]
+    inputs: tuple[int, ...]
     outputs: tuple[int, ...]
-    unpacks: bool
+    unpacks: bool = False
+    passes: tuple[Pass, ...] = ()
     checkpointed: bool = False
 
 
 @frozen(cache_hash=True)
 class Wiring:
-    """A container's calls. `test` is a network's check of its inputs, as source."""
+    """A container's calls. `names` has the variables that the text gives its tensors."""
 
-    name: str
-    base: type
-    inputs: tuple[str, ...]
+    inputs: tuple[tuple[str, int], ...]
     links: tuple[Link, ...]
     outputs: tuple[int, ...]
     as_tuple: bool
-    test: str | None
-    makes_tensors: bool = False
+    names: tuple[tuple[int, str], ...]
 
     @staticmethod
-    def of(
-        name: str,
-        base: type,
-        inputs: Mapping[str, int],
-        links: Sequence[Link],
-        outputs: Sequence[int],
-        as_tuple: bool = False,
-        test: str | None = None,
-    ) -> Wiring:
-        """Tensors are numbered afresh, so that equal blocks share one class."""
-        order = [*inputs.values(), *(tensor for link in links for tensor in link.outputs)]
-        new = {tensor: number for number, tensor in enumerate(order)}
-        renumbered = [
+    def of(graph: Graph, as_tuple: bool = False) -> Wiring:
+        loops: dict[Span, int] = {}
+        links = [
             Link(
-                link.name,
-                tuple([None if tensor is None else new[tensor] for tensor in link.inputs]),
-                tuple([new[tensor] for tensor in link.outputs]),
-                link.unpacks,
-                link.checkpointed,
+                call.module.name,
+                call.inputs,
+                call.outputs,
+                unpacks(call),
+                tuple([Pass(loops.setdefault(loop, len(loops)), n) for loop, n in call.loops]),
             )
-            for link in links
+            for call in graph.calls
         ]
-        results = tuple([new[tensor] for tensor in outputs])
-        return Wiring(
-            name,
-            base,
-            tuple(inputs),
-            tuple(renumbered),
-            results,
-            as_tuple or len(results) != 1,
-            test,
-        )
+        outputs = tuple(graph.outputs.values())
+        inputs, names = tuple(graph.inputs.items()), tuple(graph.names.items())
+        return Wiring(inputs, tuple(links), outputs, as_tuple or len(outputs) != 1, names)
 
-    def source(self) -> str:
-        """The `forward` that one would write by hand, which lets go of each dead tensor."""
-        dead = dead_after(self.links, self.outputs)
-        names: dict[int | None, str] = {None: "None", **dict(enumerate(self.inputs))}
-        parameters = ", ".join(self.inputs)
-        lines = ["_layers = self._modules"]
-        if self.test:
-            lines += [f"if not ({self.test}):", f"    _refuse(self, {parameters})"]
-        if self.makes_tensors:
-            lines.append("self._follow_weights()")
-        spare: list[str] = []
-        for index, link in enumerate(self.links):
-            layer, given = f"_layers[{link.name!r}]", ", ".join(names[t] for t in link.inputs)
-            call = f"_checkpoint({layer}, {given})" if link.checkpointed else f"{layer}({given})"
-            done = [names[t] for t in dead[index] if t is not None and t in link.inputs]
-            spare += done[::-1]
-            for tensor in link.outputs:
-                names[tensor] = spare.pop() if spare else f"_{tensor}"
-            results = [names[tensor] for tensor in link.outputs]
-            lines.append(f"{', '.join(results)}{',' * link.unpacks} = {call}" if results else call)
-            if unused := [name for name in done if name not in results]:
-                lines.append(f"del {', '.join(unused)}")
-        returned = ", ".join(names[tensor] for tensor in self.outputs)
-        lines.append(
-            f"return ({returned}{',' * bool(returned)})" if self.as_tuple else f"return {returned}"
-        )
-        return f"def forward(self, {parameters}):\n" + "".join(f"    {line}\n" for line in lines)
-
-    def members(self) -> tuple[str, tuple[type, ...], dict[str, Any]]:
-        source, file = self.source(), f"<opspec {self.name} {hash(self) & 0xFFFFFFFF:08x}>"
-        linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-        names = {**entry.GLOBALS, "_checkpoint": checkpointed}
-        exec(compile(source, file, "exec"), names)
-        return self.name, (self.base,), {"forward": names["forward"]}
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     @property
-    def behaviour(self) -> Any:
-        calls = [(link.name, link.inputs, link.outputs) for link in self.links]
-        return calls, self.outputs
+    def parameters(self) -> list[str]:
+        names = [name for name, _ in self.inputs]
+        spare = next(name for n in count(1) if (name := "self" + "_" * n) not in names)
+        return [spare if name == "self" else name for name in names]
 
-    def part(self, start: int, stop: int, base: type) -> Wiring:
+    @property
+    def behaviour(self) -> object:
+        """What it computes, for comparison: without variables, loops and checkpoints."""
+        order = [*(t for _, t in self.inputs), *(t for link in self.links for t in link.outputs)]
+        new = {tensor: number for number, tensor in enumerate(order)}
+        calls = [(link.name, [new[tensor] for tensor in link.inputs]) for link in self.links]
+        return calls, [new[tensor] for tensor in self.outputs]
+
+    def part(self, start: int, stop: int) -> Wiring:
         """Some of the calls. They take what they read from before, and give what is used later."""
-        links = self.links[start:stop]
+        links, ports = self.links[start:stop], {tensor: name for name, tensor in self.inputs}
         made = [tensor for link in links for tensor in link.outputs]
-        read = sorted({t for link in links for t in link.inputs if t is not None} - set(made))
+        order = [*ports, *(tensor for link in self.links[:start] for tensor in link.outputs)]
+        read = {tensor for link in links for tensor in link.inputs}
         later = {t for link in self.links[stop:] for t in link.inputs} | set(self.outputs)
-        inputs = {self.inputs[t] if t < len(self.inputs) else f"_input{t}": t for t in read}
-        results = [tensor for tensor in made if tensor in later]
+        inputs = tuple([(ports.get(t, f"_input{t}"), t) for t in order if t in read])
+        results = tuple([tensor for tensor in made if tensor in later])
         if sorted(results) == sorted(self.outputs):
-            results = list(self.outputs)
-        return Wiring.of("Slice", base, inputs, links, results)
+            results = self.outputs
+        return Wiring(inputs, links, results, len(results) != 1, self.names)
+
+
+def unpacks(call: Call) -> bool:
+    """Whether a call gives a tuple."""
+    ports = call.callee.op.spec.shape.outputs if isinstance(call.callee, Instance) else ()
+    return len(call.outputs) != 1 or any(port.variadic for port in ports)
+
+
+def forward_steps(wiring: Wiring, shapes: Mapping[int, tuple[str, ...]]) -> list[Step]:
+    """The body of `forward`, which lets go of each tensor after its last use."""
+    writer = _Forward(wiring, shapes)
+    steps = rolled(list(writer.entries()), wiring.parameters)
+    while steps and not steps[-1].depth and steps[-1].text.startswith("del "):
+        steps.pop()
+    results = [writer.variables[tensor] for tensor in wiring.outputs]
+    returned = _targets(results) if wiring.as_tuple else results[0]
+    if steps and not steps[-1].depth and not wiring.as_tuple:
+        target, sign, call = steps[-1].text.partition(" = ")
+        if sign and target == returned:
+            return [*steps[:-1], steps[-1]._replace(text=f"return {call}")]
+    return [*steps, Step(f"return {returned}")]
+
+
+def _targets(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) > 1 else f"({''.join(f'{name},' for name in names)})"
+
+
+class _Reads(NamedTuple):
+    inputs: Sequence[int]
+    outputs: Sequence[int]
+
+
+class _Forward:
+    """Chooses variables so that the passes of a loop come out as the same text."""
+
+    def __init__(self, wiring: Wiring, shapes: Mapping[int, tuple[str, ...]]) -> None:
+        self.wiring, self.links, self.shapes = wiring, wiring.links, shapes
+        tensors = [tensor for _, tensor in wiring.inputs]
+        self.variables = dict(zip(tensors, wiring.parameters, strict=True))
+        self.given = set(tensors)
+        self.live = set(wiring.parameters)
+        self.age = {name: number for number, name in enumerate(wiring.parameters)}
+        self.names = {t: name for t, name in wiring.names if not _NOT_A_VARIABLE.fullmatch(name)}
+        # For each call in a loop, the last call of that loop.
+        self.ends: dict[int, int] = {}
+        for index in reversed(range(len(self.links))):
+            if passes := self.links[index].passes:
+                after = self.links[index + 1].passes if index + 1 < len(self.links) else ()
+                goes_on = after and after[0].loop == passes[0].loop
+                self.ends[index] = self.ends[index + 1] if goes_on else index
+        self.listed = self._listed()
+        self.lists: dict[str, list[int]] = {}
+        self.queues: set[str] = set()  # the lists that are not emptied from their end
+
+    def _listed(self) -> dict[int, tuple[str, int]]:
+        """What passes make for use after their loop: each one's list, and that loop's end."""
+        last_read = {t: index for index, link in enumerate(self.links) for t in link.inputs}
+        families: dict[tuple[int, str, int], list[int]] = {}
+        for index, end in sorted(self.ends.items()):
+            link = self.links[index]
+            for position, tensor in enumerate(link.outputs):
+                if last_read.get(tensor, 0) > end and tensor not in self.wiring.outputs:
+                    key = end, re.sub(r"\d+", "", link.name), position
+                    families.setdefault(key, []).append(tensor)
+        names = (name for n in count(1) if (name := f"skips{n if n > 1 else ''}") not in self.live)
+        listed: dict[int, tuple[str, int]] = {}
+        for (end, _, _), tensors in families.items():
+            if len(tensors) >= _FEWEST_LISTED:
+                listed |= dict.fromkeys(tensors, (next(names), end))
+        return listed
+
+    def _is_in_list(self, tensor: int, index: int) -> bool:
+        return tensor in self.listed and index > self.listed[tensor][1]
+
+    def _dead(self) -> tuple[list[list[int]], list[list[int]]]:
+        """The variables to let go of after each call, and after the loop that it ends."""
+        readers: dict[tuple[int, int], set[int]] = {}
+        for index, end in self.ends.items():
+            for tensor in self.links[index].inputs:
+                readers.setdefault((end, tensor), set()).add(self.links[index].passes[0].number)
+        shared: dict[int, list[int]] = {}  # what several passes read stays until the loop ends
+        for (end, tensor), numbers in readers.items():
+            if len(numbers) > 1 and not self._is_in_list(tensor, end):
+                shared.setdefault(end, []).append(tensor)
+        reads = []
+        for index, link in enumerate(self.links):
+            inputs = [tensor for tensor in link.inputs if not self._is_in_list(tensor, index)]
+            reads += [_Reads(inputs, link.outputs), _Reads(shared.get(index, ()), ())]
+        dead = dead_after(reads, self.wiring.outputs)
+        return dead[::2], dead[1::2]
+
+    def entries(self) -> Iterator[Entry]:
+        dead, dead_after_loop = self._dead()
+        last_use = dead_after(self.links, self.wiring.outputs) if self.listed else dead
+        for index, link in enumerate(self.links):
+            end = self.ends.get(index)
+            if end is not None and self.ends.get(index - 1) != end:
+                for name in dict.fromkeys(n for n, at in self.listed.values() if at == end):
+                    self.lists[name] = []
+                    yield Entry((), [Step(f"{name} = []")])
+            yield Entry(link.passes, self._call(index, link, dead[index], last_use[index]))
+            if done := dead_after_loop[index]:
+                self.live -= {self.variables[tensor] for tensor in done}
+                yield Entry((), self._deletion([t for t in done if t not in self.given]))
+
+    def _call(self, index: int, link: Link, dead: list[int], last_use: list[int]) -> list[Step]:
+        layer, holes = place(link.name, bool(link.passes))
+        arguments, later = [], Counter(link.inputs)
+        for tensor in link.inputs:
+            later[tensor] -= 1
+            if self._is_in_list(tensor, index):
+                text, own = self._taken(tensor, tensor in last_use and not later[tensor])
+                arguments.append(text)
+                holes += own
+            else:
+                arguments.append(self.variables[tensor])
+        given = ", ".join(arguments)
+        call = f"_checkpointed({layer}, {given})" if link.checkpointed else f"{layer}({given})"
+
+        done = [tensor for tensor in dead if tensor not in link.outputs]
+        freed = sorted((self.variables[tensor] for tensor in done), key=self.age.__getitem__)
+        self.live.difference_update(freed)
+        for tensor in link.outputs:
+            is_unused = tensor in dead and tensor not in self.listed
+            self.variables[tensor] = "_" if is_unused else self._variable(tensor, link, freed)
+        results = [self.variables[tensor] for tensor in link.outputs]
+        if set(results) - {"_"}:
+            call = f"{_targets(results) if link.unpacks else results[0]} = {call}"
+        shapes: Shapes = tuple([self.shapes[t] for t in link.outputs if t in self.shapes])
+        steps = [Step(call, holes, shapes)]
+        # The caller still holds what it gave, so deleting that matters only to keep passes alike.
+        done = [
+            t
+            for t in done
+            if self.variables[t] not in results and (link.passes or t not in self.given)
+        ]
+        for tensor in filter(self.listed.__contains__, link.outputs):
+            name = self.listed[tensor][0]
+            self.lists[name].append(tensor)
+            steps.append(Step(f"{name}.append({self.variables[tensor]})"))
+            if tensor in dead:  # the list holds it, so the variable may stay
+                self.live.discard(self.variables[tensor])
+        return [*steps, *self._deletion(done)]
+
+    def _taken(self, tensor: int, is_last_use: bool) -> tuple[str, tuple[Hole, ...]]:
+        name = self.listed[tensor][0]
+        waiting = self.lists[name]
+        position = waiting.index(tensor)
+        if not is_last_use:
+            return f"{name}[{HOLE}]", (Hole(str(position)),)
+        is_first_in = position == 0 and name in self.queues
+        waiting.pop(position)
+        if position == len(waiting) and not is_first_in:
+            return f"{name}.pop()", ()
+        self.queues.add(name)
+        return f"{name}.pop({HOLE})", (Hole(str(position)),)
+
+    def _deletion(self, tensors: list[int]) -> list[Step]:
+        names = sorted(self.variables[tensor] for tensor in tensors)
+        return [Step(f"del {', '.join(names)}")] if names else []
+
+    def _variable(self, tensor: int, link: Link, freed: list[str]) -> str:
+        wishes = [self.names[tensor]] if tensor in self.names else []
+        wishes += [*freed] if link.passes else []
+        name = next((wish for wish in wishes if wish not in self.live), None) or next(
+            name
+            for n in count(1)
+            for name in ("xhyz" if n == 1 else [f"x{n}"])
+            if name not in self.live
+        )
+        self.live.add(name)
+        self.age.setdefault(name, len(self.age))
+        return name

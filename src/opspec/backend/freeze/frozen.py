@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from opspec.backend.emit import entry
+from opspec.backend.model import refusal
 from opspec.backend.model.block import Network
 from opspec.base.diagnostics import counted, error, listing
 
@@ -83,7 +84,7 @@ def _checked(
     model: nn.Module, run: Callable[..., object], examples: Sequence[Tensor], dtype: torch.dtype
 ) -> Any:
     """`run` behind the model's entry check, as one function with the model's parameter names."""
-    scope: dict[str, Any] = {**entry.GLOBALS, "_run": run, "_detached": _detached}
+    scope: dict[str, Any] = {**refusal.GLOBALS, "_run": run, "_detached": _detached}
     scope["_autocasts"] = torch.is_autocast_enabled
     scope["_uncast"] = partial(_uncast, [tensor.dtype for tensor in examples])
     # The check reads the plan and the weights' dtype from a model, so it gets one of no size.

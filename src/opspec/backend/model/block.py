@@ -2,33 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
-from typing import Any, ClassVar, Self
+from typing import Self, TypeVar, cast
 
 import torch
 from attrs import evolve
-from torch import nn
+from torch import Tensor, nn
 
-from opspec.backend.emit.generated import FollowsDtype, Generated, class_for, follow_weights
+from opspec.backend.emit import programs
 from opspec.backend.emit.wiring import Wiring
-from opspec.backend.model import first_values, tensors
+from opspec.backend.model import refusal, tensors
+from opspec.backend.model.construction import Holder, makers_in, reset
+from opspec.backend.model.generated import FollowsDtype, Generated, follow_weights, loaded
+from opspec.backend.model.recompute import checkpointed
 from opspec.base.diagnostics import did_you_mean, error
 from opspec.ir.nodes import Node
 from opspec.plan.plan import Plan
 
+_Model = TypeVar("_Model")
 
-class Block(Generated):
+
+class Block(Holder):
     """Runs its submodules as wired. Index it by position, by name or with a slice."""
 
-    _recipe: ClassVar[Wiring]
-    _makers: tuple[FollowsDtype, ...]
-
     def __len__(self) -> int:
-        return len(self._recipe.links)
+        return len(self._wiring.links)
 
     def __iter__(self) -> Iterator[nn.Module]:
-        return (self.get_submodule(link.name) for link in self._recipe.links)
+        return (self.get_submodule(link.name) for link in self._wiring.links)
 
     def __getitem__(self, key: int | str | slice) -> nn.Module:
         if not isinstance(key, slice):
@@ -38,8 +40,12 @@ class Block(Generated):
             raise ValueError("a slice of a model cannot skip layers")
         if start >= stop:
             return nn.Identity()
-        part = self._recipe.part(start, stop, Block)
-        shared: Block = assemble(part, {link.name: self[link.name] for link in part.links})
+        part = self._wiring.part(start, stop)
+        layers = nn.ModuleList([self[link.name] for link in part.links])
+        makers = makers_in(layers)
+        shared = loaded(programs.rewired("Slice", part, None, bool(makers)), hosts).main()
+        shared._modules.update(zip([link.name for link in part.links], layers, strict=True))
+        vars(shared).update(_wiring=part, _makers=makers)
         shared.training = self.training
         return shared
 
@@ -52,9 +58,15 @@ class Block(Generated):
     def _follow_weights(self) -> None:
         follow_weights(self, self._makers)
 
+    def _rewire(self, wiring: Wiring) -> None:
+        plan = self.plan if isinstance(self, Network) else None
+        program = programs.rewired(type(self).__name__, wiring, plan, bool(self._makers))
+        vars(self).update(_wiring=wiring, _held=self._held)
+        self.__class__ = cast("type[Self]", loaded(program, hosts).main)
+
     def _path(self, key: int | str) -> str:
         if not isinstance(key, str):
-            return self._recipe.links[key].name
+            return self._wiring.links[key].name
         try:
             self.get_submodule(key)
         except AttributeError:
@@ -71,7 +83,7 @@ class Network(Block, FollowsDtype):
 
     def reset_parameters(self, seed: int | None = None) -> None:
         """Give every weight its first value again, in place: the one that `plan.build` gives."""
-        first_values.reset(self, self.plan, seed)
+        reset(self, self.plan, hosts, seed)
 
     def named_blocks(self, *patterns: str) -> Iterator[tuple[str, nn.Module]]:
         """The outermost layers whose path, op or block matches a glob, such as `"block*"`.
@@ -100,15 +112,15 @@ class Network(Block, FollowsDtype):
                 message = f"`{parent or 'the model'}` has been replaced, wrapped or sharded"
                 raise error("E_ARGUMENT", message, None, "call `checkpoint_blocks` before that")
         for parent, names in chosen.items():
-            block: Any = self[parent]
+            block = cast("Block", self[parent])
             links = [
-                evolve(link, checkpointed=enabled) if link.name in names else link
-                for link in block._recipe.links
+                link._replace(checkpointed=enabled) if link.name in names else link
+                for link in block._wiring.links
             ]
-            block.__class__ = class_for(evolve(block._recipe, links=tuple(links)))
+            block._rewire(evolve(block._wiring, links=tuple(links)))
         return self
 
-    def dynamic_shapes(self) -> dict[str, dict[int, Any]]:
+    def dynamic_shapes(self) -> dict[str, dict[int, object]]:
         """The run-time sizes, as `torch.export.export` takes them."""
         dynamic = torch.export.Dim.DYNAMIC
         return {
@@ -116,7 +128,7 @@ class Network(Block, FollowsDtype):
             for name, shape in self.plan.input_shapes.items()
         }
 
-    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         # To or from the meta device torch makes new parameters, which would undo every tie.
         ties = tensors.ties_in(dict(self.named_parameters(remove_duplicate=False)))
         super()._apply(tensors.keeping_complex(fn), recurse)
@@ -124,23 +136,20 @@ class Network(Block, FollowsDtype):
         return self
 
 
-def assemble(wiring: Wiring, layers: Mapping[str, nn.Module]) -> Any:
-    inner = [module for layer in layers.values() for module in layer.modules()]
-    makers = tuple([module for module in inner if isinstance(module, FollowsDtype)])
-    block = class_for(evolve(wiring, makes_tensors=True) if makers else wiring)()
-    block._makers = makers
-    block._modules.update(layers)
-    return block
+def hosts() -> Mapping[str, object]:
+    """What the source of a built model takes from opspec."""
+    bases = {f"_{kind.__name__}": kind for kind in (Block, Network, Generated, FollowsDtype)}
+    return {**refusal.GLOBALS, **bases, "_checkpointed": checkpointed}
 
 
-def unwrapped(model: Any) -> Any:
+def unwrapped(model: _Model) -> _Model | nn.Module:
     """The module inside `torch.compile` and data-parallel wrappers."""
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrapped(model.module)
     return unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model
 
 
-def network_in(model: Any, action: str) -> Network:
+def network_in(model: object, action: str) -> Network:
     """The built network that `model` is or wraps."""
     if not isinstance(inner := unwrapped(model), Network):
         message = f"`{action}` takes a model that opspec built, not {type(inner).__name__}"

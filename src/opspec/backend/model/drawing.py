@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import operator
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from opspec.base.diagnostics import error
 from opspec.spec.format.arguments import brief
 
+CPU = torch.device("cpu")
+_DRAWS = (nn.init.uniform_, nn.init.normal_, nn.init.kaiming_uniform_)
 # Builds use torch's one global generator and its default dtype, so they take turns.
 _DRAWING = threading.RLock()
 
@@ -32,3 +36,31 @@ def drawing(seed: int | None = None) -> Iterator[None]:
             yield
         finally:
             torch.set_default_dtype(default)
+
+
+def on_device(device: torch.device) -> AbstractContextManager[object]:
+    """A context in which new tensors go to `device`. It slows calls, so is used only if needed."""
+    return nullcontext() if device == torch.get_default_device() else device
+
+
+class _SkipDraws(TorchFunctionMode):
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: tuple[object, ...] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
+        kwargs = kwargs or {}
+        return kwargs["tensor"] if func in _DRAWS else func(*args, **kwargs)
+
+
+@contextmanager
+def undrawn() -> Iterator[None]:
+    """Modules built here leave their weights' memory untouched, for stored ones to replace.
+
+    The meta device would do that too, but it would lose whatever a module computes and does not
+    store, and its first use imports torch's compiler, which takes longer than the whole load.
+    """
+    with drawing(0), on_device(CPU), _SkipDraws():
+        yield

@@ -50,6 +50,16 @@ def cast(module: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Modu
     return module._apply(caster(device, dtype))  # type: ignore[no-any-return, no-untyped-call]
 
 
+def is_all(module: nn.Module, device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether each of its tensors has this device and dtype. Asking is quicker than casting."""
+    for tensor in (*module._parameters.values(), *module._buffers.values()):
+        if tensor is not None and (tensor.dtype is not dtype or tensor.device != device):
+            return False
+    return all(
+        is_all(inner, device, dtype) for inner in module._modules.values() if inner is not None
+    )
+
+
 def caster(device: torch.device, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
     return keeping_complex(lambda t: t.to(device, dtype if t.is_floating_point() else None))
 

@@ -6,8 +6,11 @@ from collections.abc import Iterable, Iterator
 
 from torch import nn
 
-from opspec.backend.model.block import Network
+from opspec.backend.model.block import Network, network_in
 from opspec.backend.model.build import skeleton
+from opspec.backend.model.construction import Holder
+from opspec.backend.model.generated import PACKAGE, Generated
+from opspec.base.diagnostics import error, listing
 
 _PLAIN = (bool, int, float, str, tuple, type(None))
 _NO_EFFECT = ("training", "inplace")
@@ -15,7 +18,18 @@ _NO_EFFECT = ("training", "inplace")
 
 def changed_layers(model: Network) -> dict[str, str]:
     """The class of each outermost layer that was replaced, added or set up differently."""
-    return dict(_differences(model, skeleton(model.plan, share=True), ""))
+    return dict(_differences(model, skeleton(model.plan, hollow=True), ""))
+
+
+def unchanged_network(wrapped: object, action: str) -> Network:
+    """The built network, for an action that reads only its plan."""
+    model = network_in(wrapped, action)
+    if changed := changed_layers(model):
+        places = listing([f"`{path}`" if path else "the model itself" for path in changed][:8])
+        message = f"`{action}` writes the model's plan, which no longer describes {places}"
+        helps = "make the change in the network's text", "or export `model.plan`, as it was written"
+        raise error("E_ARGUMENT", message, None, *helps)
+    return model
 
 
 def settings(model: Network, changed: Iterable[str]) -> dict[str, dict[str, str]]:
@@ -33,7 +47,7 @@ def class_of(layer: object) -> str:
 
 
 def _attributes(layer: nn.Module) -> dict[str, str]:
-    public = {k: v for k, v in vars(layer).items() if k not in _NO_EFFECT and k[0] != "_"}
+    public = {name: value for name, value in _public(layer).items() if name not in _NO_EFFECT}
     return {name: text for name, value in public.items() if (text := _shown(value))}
 
 
@@ -69,7 +83,16 @@ def _behaviour(layer: nn.Module) -> object:
         return layer.forward
     forward = type(layer).forward
     owner = next(kind for kind in type(layer).__mro__ if "forward" in vars(kind))
-    return vars(owner)["_recipe"].behaviour if "_recipe" in vars(owner) else forward
+    if "_recipe" in vars(owner) and isinstance(layer, Generated):
+        return layer._wiring.behaviour if isinstance(layer, Holder) else layer._behaviour
+    # A class among a spec's helpers is made again for each program.
+    return forward.__code__ if owner.__module__.startswith(PACKAGE) else forward
+
+
+def _public(layer: nn.Module) -> dict[str, object]:
+    """Its attributes, but for those that depend on which other layers share its class."""
+    held = layer._held if isinstance(layer, Generated) else ()
+    return {k: v for k, v in vars(layer).items() if k[0] != "_" and k not in held}
 
 
 def _shapes(layer: nn.Module) -> dict[str, tuple[int, ...]]:
@@ -79,8 +102,9 @@ def _shapes(layer: nn.Module) -> dict[str, tuple[int, ...]]:
 
 def _same_settings(layer: nn.Module, planned: nn.Module) -> bool:
     """Such as a norm's `eps` or a convolution's `stride`."""
-    return all(
+    held = planned._held if isinstance(planned, Generated) else ()
+    return all(getattr(layer, n, vars(planned)[n]) == vars(planned)[n] for n in held) and all(
         getattr(layer, name, None) == value
-        for name, value in vars(planned).items()
-        if isinstance(value, _PLAIN) and name != "training" and not name.startswith("_")
+        for name, value in _public(planned).items()
+        if isinstance(value, _PLAIN) and name != "training"
     )

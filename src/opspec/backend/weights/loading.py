@@ -9,11 +9,11 @@ import attrs
 import torch
 from torch import Tensor, nn
 
-from opspec.backend.emit.generated import FollowsDtype
 from opspec.backend.model import capacity, tensors
 from opspec.backend.model.block import Network
 from opspec.backend.model.build import planned_bytes, skeleton
-from opspec.backend.model.first_values import CPU
+from opspec.backend.model.drawing import CPU
+from opspec.backend.model.generated import FollowsDtype
 from opspec.backend.weights import tensor_file
 from opspec.backend.weights.differences import Differences
 from opspec.backend.weights.edits import check_edit, needs_edit

@@ -10,9 +10,9 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from opspec.backend.emit.generated import FollowsDtype
 from opspec.backend.model import tensors
 from opspec.backend.model.block import Network, network_in
+from opspec.backend.model.generated import FollowsDtype
 from opspec.backend.weights import tensor_file
 from opspec.backend.weights.changes import changed_layers, settings
 from opspec.backend.weights.edits import named_layers

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 import torch
 from torch import Tensor
 
-from opspec.backend.emit.op_module import run_code
+from opspec.backend.snippets import run_code
 from opspec.base.diagnostics import error
 from opspec.ir.nodes import Node
 from opspec.plan.plan import Plan

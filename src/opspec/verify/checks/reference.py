@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opspec.backend.emit.snippets import Snippet, function
 from opspec.backend.model.samples import fix
+from opspec.backend.snippets import Snippet, function
 from opspec.base.dtypes import COMPUTE
 from opspec.spec.format import python
 from opspec.spec.format.model import Reference
@@ -129,7 +129,7 @@ def _compute(watched: WatchedModel, reference: Reference, training: bool) -> obj
     with blaming("reference", spec, ("reference",), "its reference fails"), torch.no_grad():
         names = tuple(sorted(python.names(reference.code)[0] & scope.keys()))
         helpers = Snippet.helpers(spec, "verify")
-        compute = function("reference", names, (), Snippet.of(spec, reference.code), helpers)
+        compute = function("reference", names, Snippet.of(spec, reference.code), helpers)
         torch.manual_seed(0)
         return compute(*[scope[name] for name in names])
 

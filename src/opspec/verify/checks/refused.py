@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from opspec.backend.emit.op_module import build_op, measure
+from opspec.backend.model.op_module import build_op, measure
 from opspec.backend.model.samples import sample_tensor
 from opspec.base.diagnostics import Error
 from opspec.base.dtypes import COMPUTE

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from opspec.backend.emit.op_module import weights_of
+from opspec.backend.model.op_module import weights_of
 from opspec.backend.model.samples import fix, sample_inputs
 from opspec.base.dtypes import dtype_name
 from opspec.ir.graph import Instance

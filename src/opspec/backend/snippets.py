@@ -1,21 +1,24 @@
-"""Compiles the Python in a spec so that tracebacks point at the spec's own lines."""
+"""Runs the Python of a spec that is no part of a model: references and upgrades."""
 
 from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import cast
 
 import torch
 from attrs import frozen
 from torch import nn
 from torch.nn import functional
 
+from opspec.base.dtypes import COMPUTE
+from opspec.ir.graph import Instance
 from opspec.spec.format import python
 from opspec.spec.format.helpers import Table, definitions, entries
 from opspec.spec.format.model import Spec
+from opspec.symbolic.show import plain
 
 
 @frozen(cache_hash=True)
@@ -41,21 +44,20 @@ class Snippet:
         tree = python.parse(self.code)
         first = self.code.strip("\n")
         indent = len(first) - len(first.lstrip())
+        on_first = indent + self.column - 1
         for node in ast.walk(tree):
             if isinstance(node, ast.expr | ast.stmt):
-                node.col_offset += indent + (self.column - 1) * (node.lineno == 1)
-                ends_first = node.end_lineno == 1
-                node.end_col_offset = (
-                    (node.end_col_offset or 0) + indent + (self.column - 1) * ends_first
-                )
+                node.col_offset += on_first if node.lineno == 1 else indent
+                node.end_col_offset = node.end_col_offset or 0
+                node.end_col_offset += on_first if node.end_lineno == 1 else indent
         return ast.increment_lineno(tree, self.line - 1).body
 
 
 @lru_cache(maxsize=1024)
-def namespace(helpers: tuple[Snippet, ...]) -> dict[str, Any]:
+def namespace(helpers: tuple[Snippet, ...]) -> dict[str, object]:
     """The globals of a spec's code."""
-    names: dict[str, Any] = {"torch": torch, "nn": nn, "F": functional, "math": math}
-    names |= {"inf": math.inf, "nan": math.nan}  # how such arguments are written into a prelude
+    names: dict[str, object] = {"torch": torch, "nn": nn, "F": functional, "math": math}
+    names |= {"inf": math.inf, "nan": math.nan}
     for helper in helpers:
         exec(compile(ast.Module(helper.statements(), []), helper.file, "exec"), names)
     return names
@@ -65,13 +67,11 @@ def namespace(helpers: tuple[Snippet, ...]) -> dict[str, Any]:
 def function(
     name: str,
     parameters: Sequence[str],
-    prelude: Iterable[str],
     snippet: Snippet,
     helpers: tuple[Snippet, ...],
-) -> Callable[..., Any]:
-    """`def name(parameters):`, with the prelude's lines and then the snippet as its body."""
-    lines = "".join(f"    {line}\n" for line in prelude)
-    tree = ast.parse(f"def {name}({', '.join(parameters)}):\n{lines}    pass")
+) -> Callable[..., object]:
+    """`def name(parameters):`, with the snippet as its body."""
+    tree = ast.parse(f"def {name}({', '.join(parameters)}):\n    pass")
     for node in ast.walk(tree):
         if hasattr(node, "lineno"):
             node.__dict__.update(
@@ -83,7 +83,16 @@ def function(
     definition = tree.body[0]
     assert isinstance(definition, ast.FunctionDef)
     definition.body[-1:] = body
-    made: dict[str, Any] = {}
+    made: dict[str, object] = {}
     exec(compile(tree, snippet.file, "exec"), namespace(helpers), made)
-    compiled: Callable[..., Any] = made[name]
-    return compiled
+    return cast("Callable[..., object]", made[name])
+
+
+def run_code(instance: Instance, code: str, names: Mapping[str, object]) -> None:
+    """Run statements of the instance's spec, which see its arguments and sizes and `names`."""
+    spec = instance.op.spec
+    scope = {name: plain(value) for name, value in instance.values.items()}
+    scope |= {COMPUTE: getattr(torch, instance.compute), **names}
+    read = tuple(sorted(python.names(code)[0] & scope.keys()))
+    run = function("run", read, Snippet.of(spec, code), Snippet.helpers(spec, "torch"))
+    run(*[scope[name] for name in read])
