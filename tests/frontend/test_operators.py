@@ -3,6 +3,7 @@
 import ast
 import itertools
 import random
+import runpy
 from collections import Counter
 
 import pytest
@@ -227,6 +228,7 @@ def test_a_missing_axis_does_not_become_a_condition_on_the_batch(refused, ports)
         ("x[B, 1] -> out[B, 5]\nx + linear()", ("B", 5)),
         ("x[B, 8] -> out[B, 6]\nh = linear()\nh - mean(h, -1, keepdim=True)", ("B", 6)),
         ("x[B, ?], y[B, 4] -> out\nx * y", ("B", 4)),
+        ("x[B, 3], keep[B, 1] -> out\nwhere(keep, linear(x), constant(x))", ("B", 1)),
         ("x[B, T, 1] -> out\nconstant(value=1) - x", ("B", "T", 1)),
         ("x[B, 3, 3] -> out\nconstant(value=1) - x", ("B", 3, 3)),
         ("x[B, 24], table[6, 4] -> out\nreshape(x, 6, 4) + table", ("B", 6, 4)),
@@ -272,7 +274,7 @@ c = c * rsqrt(mean(c ** 2, -1, keepdim=True) + 1e-3)
 c = masked_fill(c, ~keep[..., None], -2)
 y = (1 - c[..., ::2]) * 2 ** c[..., 1::2] + 2 / (1 + exp(c[..., :1]))
 m = ((ids > 2) & ~keep) | (ids == 1)
-n = (ids * 3 - 11) // 2 + (2 - ids) % 4
+n = (ids * 3 - 11) // 2 + (2 - ids) % 4 + -7 // ids
 """
 
 
@@ -289,7 +291,10 @@ def test_operators_in_reports_files_and_frozen_models(tmp_path):
     expected = model(*inputs)
     assert "strided_slice" in str(model.plan.summary()) and "logical_or" in str(mermaid(model.plan))
     opspec.save(model, tmp_path / "model")
-    for other in (opspec.load(tmp_path / "model"), opspec.freeze(model, *inputs)):
+    opspec.export_python(model, tmp_path / "net.py")
+    exported = runpy.run_path(str(tmp_path / "net.py"))["Model"]()
+    exported.load_state_dict(model.state_dict())
+    for other in (opspec.load(tmp_path / "model"), opspec.freeze(model, *inputs), exported):
         same(other(*inputs), expected, MIXED)
 
 

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from opspec.backend.extras import optional
+from opspec.backend.freeze.draws import generators
 from opspec.backend.model.block import Network, network_in
 from opspec.backend.onnx.check import Check, WrongExportError, first_line, outputs_of, random_inputs
 from opspec.backend.onnx.check_sizes import sizes_to_check
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     import onnx_ir
 
 OPSET = 22  # earlier ones infer the wrong shape for pooling with `ceil_mode`
+_OPSET_WITH_NOISE = 21  # the last for which onnxruntime draws random numbers
 _LARGEST_SINGLE_FILE = 1800 << 20  # protobuf stops at 2 GiB
 
 
@@ -45,14 +47,17 @@ def export_onnx(
         raise error("E_ARGUMENT", message, None, "write it to a file")
     samples = [random_inputs(model, sizes) for sizes in sizes_to_check(model.plan)]
     samples += [tuple(example_inputs)] if example_inputs else []
+    device = samples[0][0].device
     with (
         tensor_file.writing(target) as scratch,
         _evaluating(model),
-        torch.autocast(samples[0][0].device.type, enabled=False),
+        torch.autocast(device.type, enabled=False),
     ):
+        before = generators(device)
         # This also refuses wrong examples, before the slow part.
         halves = [out.dtype is torch.float16 for out in outputs_of(model, samples[-1])]
-        graph = _translate(model, samples[0], halves, guard)
+        opset = OPSET if generators(device) == before else _OPSET_WITH_NOISE
+        graph = _translate(model, samples[0], halves, guard, opset)
         data = _write(graph, scratch, size)
         try:
             check = Check(scratch, model)
@@ -102,14 +107,14 @@ def _quietly() -> Iterator[None]:
 
 
 def _translate(
-    model: Network, inputs: tuple[Tensor, ...], halves: list[bool], guard: bool
+    model: Network, inputs: tuple[Tensor, ...], halves: list[bool], guard: bool, opset: int
 ) -> onnx_ir.Model:
     from onnx_ir.passes import PassError
 
     from opspec.backend.onnx.graph import complete_graph
 
     plan, dynamic = model.plan, tuple(model.dynamic_shapes().values())
-    export = partial(torch.onnx.export, dynamo=True, opset_version=OPSET, verbose=False)
+    export = partial(torch.onnx.export, dynamo=True, opset_version=opset, verbose=False)
     try:
         with _quietly(), PoolsByBins():
             try:

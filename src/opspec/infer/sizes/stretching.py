@@ -33,10 +33,10 @@ class Stretching:
 
     def constrain(self, call: DraftCall) -> None:
         """Before the call is evaluated. Binding one unknown may turn another axis into a 1."""
-        done: set[int] = set()
-        while found := [(n, axes) for n, axes in self._axes_with_a_one(call) if n not in done]:
-            for number, axes in found:
-                done.add(number)
+        bound = -1
+        while bound != len(self.solver.system.values):
+            bound = len(self.solver.system.values)
+            for number, axes in self._axes_with_a_one(call):
                 self._constrain_axis(call, number, axes)
 
     def _axes_with_a_one(self, call: DraftCall) -> list[tuple[int, list[OperandAxis]]]:
