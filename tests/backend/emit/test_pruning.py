@@ -51,6 +51,9 @@ BODIES = [
     "while n > 0:\n    n -= 1\n    x = x * 2\nreturn x + n",
     "k = 1\ndef get():\n    return k\nk = n\nreturn x + get()",
     "k = 1\ndef bump():\n    nonlocal k\n    k += n\nbump()\nreturn x + (3 if k == 1 else k)",
+    "def get():\n    return k\nk = 1\ny = get()\nk = n\nreturn x + y + get()",
+    "try:\n    k = 4\n    k = 6 // n\nexcept ZeroDivisionError:\n    pass\nreturn x + k",
+    "found = nn.ParameterDict().get(mode)\nreturn x + (1 if found is None else 2)",
     "k = 0\ny = (k := n) + 1\nreturn x + y + (10 if k else 0)",
     "k = 0\ntry:\n    k = 6 // n\nexcept ZeroDivisionError:\n    k = -1\nreturn x + (k or 9)",
     "a, b = n, 1\na, b = b, a\nreturn x + 10 * a + b",
@@ -84,7 +87,7 @@ CALLS = list(itertools.product([-2, 0, 1, 3], ["a", ""]))
 def test_it_gives_what_the_code_would(body, registry_of):
     spec = f"{HEAD}[torch]\nhelpers = ['''{HELPERS}''']\nforward = '''\n{body}\n'''"
     registry = registry_of(own=spec)
-    names = {"torch": torch, "math": math, "D": 2}
+    names = {"torch": torch, "nn": torch.nn, "math": math, "D": 2}
     exec(f"{HELPERS}\ndef written(x, n, mode):\n{textwrap.indent(body, '    ')}", names)
     calls = [f"own(x, {n}, {mode!r})" for n, mode in CALLS]
     # Together they share classes, and their arguments are parameters. Alone those are literals.
@@ -95,6 +98,12 @@ def test_it_gives_what_the_code_would(body, registry_of):
             expected = names["written"](x, *arguments)
             assert torch.equal(alone(x), expected), call
             assert torch.equal(together[index](x), expected), call
+
+
+def test_a_huge_argument_is_not_computed_with(registry_of, source_of):
+    forward = "x + 3**n + len((1,) * n) + len([0] * n) + len([k for k in range(n)])"
+    registry = registry_of(own=f"{HEAD}torch.forward = '{forward}'")
+    assert "3 ** 2000000000" in source_of("x[B, 2] -> out\nown(2000000000, '')", registry=registry)
 
 
 def branches(source):

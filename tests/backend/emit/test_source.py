@@ -16,6 +16,7 @@ from torch.testing import assert_close
 
 import opspec
 from opspec.api import zoo_names
+from opspec.backend.emit.source.signatures import SIGNATURES
 from opspec.backend.model import generated
 from opspec.cli import main
 
@@ -67,7 +68,15 @@ def test_blocks_that_differ_in_their_sizes_are_one_class(source_of):
     source = source_of(opspec.zoo("resnet50"))
     own = [name for name in classes(source) if name not in ("Add", "GlobalAvgPool")]
     assert own == ["ConvNorm", "Bottleneck", "Bottleneck2", "Stage", "Model"]
-    assert "self.classifier = nn.Linear(2048, 1000" in source and "# [B, 2048]" in source
+    assert "self.classifier = nn.Linear(2048, 1000)" in source and "# [B, 2048]" in source
+    assert "channels, size, stride=stride, padding=padding, bias=False" in source
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_the_parameters_of_torchs_layers_are_as_listed(name):
+    parameters = inspect.signature(getattr(nn, name.removeprefix("nn."))).parameters.values()
+    actual = [p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in parameters]
+    assert [text.replace('"', "'") for text in SIGNATURES[name]] == actual[: len(SIGNATURES[name])]
 
 
 def test_variables_keep_their_names(source_of):

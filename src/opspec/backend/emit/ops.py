@@ -13,6 +13,7 @@ from opspec.backend.emit.helpers import function_unit, helpers_of
 from opspec.backend.emit.loops import HOLE, Hole, attribute
 from opspec.backend.emit.source.folding import Comprehension, Variables, bound_in
 from opspec.backend.emit.source.pruning import all_names, names_read, pruned
+from opspec.backend.emit.source.signatures import SIGNATURES, without_defaults
 from opspec.backend.emit.source.units import (
     RESERVED,
     Line,
@@ -173,7 +174,7 @@ class Writer:
             written = _parsed(self.op, module.code)[-1]
             original = written.value if isinstance(written, ast.Return) else None
             places = original.args if isinstance(original, ast.Call) else []
-            hints = [dotted(place) for place in places] if len(places) == len(node.args) else []
+            hints = SIGNATURES.get(dotted(node.func)) or list(map(dotted, places))
 
             def opened(argument: ast.expr, hint: str) -> ast.expr:
                 hint = hint if hint.isidentifier() else "value"
@@ -186,7 +187,7 @@ class Writer:
                         return argument
                 return variable(HOLE).node
 
-            args = [opened(arg, hints[n] if hints else "") for n, arg in enumerate(node.args)]
+            args = [opened(arg, hints[n] if hints[n:] else "") for n, arg in enumerate(node.args)]
             words = [
                 ast.keyword(word.arg, opened(word.value, word.arg or "")) for word in node.keywords
             ]
@@ -410,7 +411,8 @@ def _as_subclass(body: list[ast.stmt], scope: Variables) -> tuple[str, list[ast.
             return "", body
     if not _TORCH_CLASS.fullmatch(base := dotted(call.func)):
         return "", body
-    start = ast.Expr(ast.Call(expression("super().__init__"), call.args, call.keywords))
+    arguments = without_defaults(source_of(call)).removeprefix(base)
+    start = ast.Expr(expression(f"super().__init__{arguments}"))
     renamed = ast.parse(ast.unparse(ast.Module(rest, [])))
     for part in ast.walk(renamed):
         if isinstance(part, ast.Name) and part.id == name:

@@ -111,16 +111,10 @@ def _forced(case: Case, ev: Evaluation) -> str | None:
 
 def _run(instance: Instance) -> list[tuple[int, ...]] | None:
     generator = torch.Generator().manual_seed(0)
-    given = [
-        (port, sample_tensor(shape, dtype, [(instance, port)], {}, generator))  # type: ignore[arg-type]
+    inputs = [
+        sample_tensor(shape, dtype, [(instance, port)], {}, generator)  # type: ignore[arg-type]
         for port, (shape, dtype) in zip(instance.ports, instance.inputs, strict=True)
     ]
-    inputs: list[torch.Tensor | None] = []
-    for port in instance.op.spec.shape.inputs:
-        own = [tensor for name, tensor in given if name == port.name]
-        inputs += own if own or port.variadic else [None]
-    while inputs[-1] is None:
-        inputs.pop()
     module = build_op(instance)
     try:
         runs = [as_tensors(module.train(training)(*inputs)) for training in (True, False)]

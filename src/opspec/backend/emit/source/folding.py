@@ -7,10 +7,12 @@ import builtins
 import keyword
 import math
 import operator
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Protocol
 
+from opspec.backend.emit.source.signatures import with_keywords
 from opspec.backend.emit.source.values import (
     LOAD,
     UNKNOWN,
@@ -28,7 +30,10 @@ TORCH_NAMES = ("torch", "nn", "F")
 _PURE = "abs all any bool divmod float int len max min pow round sum tuple"
 PURE_BUILTINS = frozenset(_PURE.split())
 _LOOPING = frozenset({"enumerate", "range", "reversed", "zip"})
-_LONGEST = 64  # of a tuple that is written out
+_LONGEST = 64  # of a tuple that is worked out
+_MOST_PASSES = 4096
+_LAYER = re.compile(r"(torch\.)?nn\.[A-Z]\w*")
+_TENSOR_FUNCTION = re.compile(r"(F|torch|torch\.(fft|linalg|special))\.(?!_|get_)\w+")
 _OPERATORS: dict[type, Callable[..., object]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -151,8 +156,8 @@ class Folder:
             inner = self.value(node.value)
             if inner.is_literal and inner.items is not None:
                 values += inner.items
-            elif isinstance(inner.known, list) and (whole := _run(inner.node, {})) is not UNKNOWN:
-                values += literal(tuple(whole)).items or ()
+            elif isinstance(inner.known, list) and isinstance(inner.node, ast.List):
+                values += literal(tuple(inner.known)).items or ()
             else:
                 values.append(Value(ast.Starred(inner.node, LOAD)))
         return values
@@ -219,8 +224,11 @@ class Folder:
         root, _, rest = dotted(function).partition(".")
         if root == "math" and self._is_standard(root) and not named:
             return _computed(made, getattr(math, rest, None), args)
-        if self.is_torch(function) or (owner and owner.kind is Kind.TENSOR):
-            # Few of torch's functions give `None`, and nobody asks those whether they did.
+        if self.is_torch(function) and _LAYER.fullmatch(dotted(function)):
+            return Value(with_keywords(made), kind=Kind.NOT_NONE)
+        is_tensors = self.is_torch(function) and _TENSOR_FUNCTION.fullmatch(dotted(function))
+        if is_tensors or (owner and owner.kind is Kind.TENSOR):
+            # Few of these give `None`, and nobody asks those whether they did.
             return Value(made, kind=Kind.TENSOR)
         return Value(made)
 
@@ -234,7 +242,9 @@ class Folder:
         given = {name: outer[name].known for name in read & outer.keys()}
         others = read - given.keys()
         is_closed = others <= PURE_BUILTINS | _LOOPING and all(map(self._is_standard, others))
-        if isinstance(node, ast.ListComp) and is_closed and all(map(is_plain, given.values())):
+        is_short = not any(type(v) is int and abs(v) > _MOST_PASSES for v in given.values())
+        is_known = is_closed and is_short and all(map(is_plain, given.values()))
+        if isinstance(node, ast.ListComp) and is_known:
             result = _run(node, given)
             if isinstance(result, list) and len(result) <= _LONGEST and all(map(is_plain, result)):
                 if all(outer[name].is_literal for name in given):
@@ -293,7 +303,7 @@ def _tuple(items: list[Value]) -> Value:
 def _computed(node: ast.expr, function: Callable[..., object] | None, parts: list[Value]) -> Value:
     """A formula stays as it is written if it has a name in it, or would give a fraction."""
     kind = max([Kind.NOT_NONE, *(part.kind for part in parts)])
-    if function and all(part.is_known for part in parts):
+    if function and all(part.is_known for part in parts) and not _is_costly(function, parts):
         with suppress(Exception):
             result = function(*[part.known for part in parts])
             if is_plain(result) and not (isinstance(result, tuple) and len(result) > _LONGEST):
@@ -304,13 +314,23 @@ def _computed(node: ast.expr, function: Callable[..., object] | None, parts: lis
     return Value(node, kind=kind)
 
 
+def _is_costly(function: Callable[..., object], parts: list[Value]) -> bool:
+    """A network's numbers must not make writing its source slow."""
+    is_large = [type(part.known) is int and part.known > _LONGEST for part in parts]
+    if function is operator.mul:
+        return any(is_large) and any(isinstance(p.known, tuple | list | str) for p in parts)
+    grows = function in (operator.pow, pow, math.factorial, math.comb, math.perm)
+    return grows and any(is_large[-1:])
+
+
 def _binary(left: Value, sign: ast.operator, right: Value) -> Value:
     a, b = left.node, right.node
     if isinstance(sign, ast.Add) and isinstance(a, ast.Tuple) and isinstance(b, ast.Tuple):
         if left.items is not None and right.items is not None:
             return _tuple([*left.items, *right.items])
     elif isinstance(sign, ast.Mult) and isinstance(a, ast.List) and right.is_literal:
-        repeated = _run(ast.BinOp(a, sign, b), {}) if _is_constant(a) else None
+        is_short = _is_constant(a) and right.known in range(9)
+        repeated = _run(ast.BinOp(a, sign, b), {}) if is_short else None
         if isinstance(repeated, list) and len(repeated) <= 8 and all(map(is_plain, repeated)):
             made = ast.List([literal(item).node for item in repeated], LOAD)
             return Value(made, repeated, kind=Kind.NOT_NONE)

@@ -46,10 +46,13 @@ def _fits(indent: str, text: str) -> bool:
     return len(indent) + len(text) <= WIDTH
 
 
-def _outline(text: str) -> str:
-    """The text with whatever is inside strings and brackets blanked."""
+def outline_of(text: str, brackets: bool = True) -> str:
+    """The text with its strings blanked, and whatever is inside brackets."""
+    text = STRING.sub(lambda match: "_" * len(match[0]), text)
+    if not brackets:
+        return text
     depth, shown = 0, []
-    for letter in STRING.sub(lambda match: "_" * len(match[0]), text):
+    for letter in text:
         depth -= letter in ")]}"
         shown.append("_" if depth else letter)
         depth += letter in "([{"
@@ -57,7 +60,7 @@ def _outline(text: str) -> str:
 
 
 def _statement(indent: str, text: str) -> list[str]:
-    outline = _outline(text)
+    outline = outline_of(text)
     if head := _HEAD.match(outline):
         stop = len(text) - text.endswith(":")
         if any(pattern.search(outline[head.end() : stop]) for pattern in _BREAKS):
@@ -70,7 +73,7 @@ def _rows(indent: str, text: str) -> list[str]:
     """An expression, or a list of them, that stands inside brackets."""
     if _fits(indent, text):
         return [indent + text]
-    outline = _outline(text)
+    outline = outline_of(text)
     for pattern in _BREAKS:
         if cuts := [match.start() for match in pattern.finditer(outline)]:
             ends = zip([-1, *cuts], [*cuts, len(text)], strict=True)
@@ -92,7 +95,7 @@ def _filled(indent: str, pieces: list[str]) -> Iterator[str]:
 
 def _at_brackets(indent: str, text: str) -> list[str]:
     """Open the widest pair of brackets."""
-    pairs = [match.span() for match in re.finditer(r"(?<=[(\[{])_+(?=[)\]}])", _outline(text))]
+    pairs = [match.span() for match in re.finditer(r"(?<=[(\[{])_+(?=[)\]}])", outline_of(text))]
     if _fits(indent, text) or not pairs:
         return [indent + text]
     start, stop = max(pairs, key=lambda pair: pair[1] - pair[0])

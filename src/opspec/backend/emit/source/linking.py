@@ -14,6 +14,7 @@ from typing import Self
 from attrs import frozen
 
 from opspec.backend.emit.source.layout import laid_out
+from opspec.backend.emit.source.signatures import without_defaults
 from opspec.backend.emit.source.units import MARK, RESERVED, STRING, Line, Origin, Title, Unit
 
 _STANDARD = {
@@ -49,9 +50,9 @@ def linked(main: Unit, docstring: Sequence[str] = ()) -> Program:
     names = _names(main, list(units.values()))
 
     def named(line: Line) -> Line:
-        if not MARK.search(line.text):
-            return line
-        return line._replace(text=MARK.sub(lambda m: names.get(m[0], m[0]), line.text))
+        text = MARK.sub(lambda match: names.get(match[0], match[0]), line.text)
+        text = without_defaults(text)
+        return line if text == line.text else line._replace(text=text)
 
     imports, definitions = [], []
     for unit in units.values():

@@ -10,6 +10,7 @@ from opspec.backend.emit.source.units import bodies_of, origin_of, placed, state
 from opspec.backend.emit.source.values import UNKNOWN, Kind, Value, dotted, is_pure, variable
 
 _ENDS = ast.Return | ast.Raise | ast.Continue | ast.Break
+_DETOURS = ast.Lambda | ast.FunctionDef | ast.GeneratorExp | ast.Try | ast.TryStar | ast.With
 _STORE = ast.Store()
 
 
@@ -244,9 +245,11 @@ def _ends(body: Sequence[ast.stmt]) -> bool:
 
 def _tidied(body: list[ast.stmt]) -> list[ast.stmt]:
     """Without the variables that pruning left unused."""
+    # Otherwise a variable may be read where no statement names it.
+    is_straight = not any(isinstance(part, _DETOURS) for part in _walk(body))
     size = None
     while size != (size := sum(1 for _ in statements_in(body))):
-        body = _without_unused(body, names_read(body))
+        body = _without_unused(body, names_read(body), is_straight)
     match body:
         case [*rest, ast.Assign([ast.Name(name)], value) as last, ast.Return(ast.Name(result))] if (
             name == result
@@ -256,18 +259,18 @@ def _tidied(body: list[ast.stmt]) -> list[ast.stmt]:
     return body
 
 
-def _without_unused(body: list[ast.stmt], read: set[str]) -> list[ast.stmt]:
+def _without_unused(body: list[ast.stmt], read: set[str], is_straight: bool) -> list[ast.stmt]:
     new: list[ast.stmt] = []
     for index, node in enumerate(body):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             new += [node] if node.name in read or node.decorator_list else []
             continue
         for inner in bodies_of(node):
-            inner[:] = _without_unused(inner, read)
+            inner[:] = _without_unused(inner, read, is_straight)
             if not inner and not isinstance(node, ast.If):
                 inner.append(placed(ast.Pass(), origin_of(node)))
         if isinstance(node, ast.Assign):
-            new += _needed_part(node, read, body[index + 1 :])
+            new += _needed_part(node, read, body[index + 1 :] if is_straight else [])
         elif isinstance(node, ast.If):
             new += _plain_branches(node)
         elif isinstance(node, ast.Import | ast.ImportFrom):
