@@ -27,6 +27,10 @@ def record_of(plan):
             parameter.add_(0.05 * torch.randn(parameter.shape, generator=generator))
     record["weights"] = copy.deepcopy(model.state_dict())
     first, *others = [sample_inputs(plan, sizes) for sizes in sizes_to_check(plan)[:3]]
+    for inputs in others:  # an example may count its labels from 1
+        for tensor in inputs.values():
+            if tensor.dtype is torch.int64 and tensor.any():
+                tensor[tensor == 0] = tensor.max()
     for inputs, training in [(first, False), (first, True), *[(own, False) for own in others]]:
         torch.manual_seed(1)
         record["runs"].append((inputs, training, model.train(training)(**inputs)))

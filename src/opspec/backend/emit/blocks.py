@@ -30,6 +30,7 @@ from opspec.symbolic.show import plain
 from opspec.symbolic.size import Shape
 
 _COUNTER = re.compile(r"[ijk]|i\d+|.*_([ijk]|i\d+)")
+_LOOKUP = re.compile(r'getattr\(self, (f"[^"]*")\)')
 _LONGEST_AXIS = 24
 Column = tuple[str, ...]
 
@@ -147,6 +148,7 @@ class Containers:
         parameters = _Parameters(group)
         construction = list(parameters.lines([c.construction for c in group]))
         forward = list(parameters.lines([c.forward for c in group], first.graph.modules))
+        forward = list(map(with_quick_lookups, forward)) if self.hosted else forward
         held = parameters.held
         names = list(parameters.names.values())
         lines = [Line(0, f"class {own_name()}({frame.base}):")]
@@ -169,6 +171,13 @@ class Containers:
             holes = [Hole(column[index], name) for column, name in parameters.names.items()]
             container.constructor = Use(text, tuple(holes), (unit,))
         return unit
+
+
+def with_quick_lookups(line: Line) -> Line:
+    """`getattr` takes a microsecond to find a layer, which a loop over small layers would show."""
+    if "getattr" not in line.text:
+        return line
+    return line._replace(text=_LOOKUP.sub(r"self._modules[\1]", line.text))
 
 
 def forward_method(

@@ -1,7 +1,7 @@
 """Whole programs: a network as a file of its own, and what a built model runs.
 
 The two differ only at their edges. A built model's classes have opspec's bases, its entry check
-explains itself with diagnostics, and its layers are cast one by one as they are made.
+explains itself with diagnostics, its loops read `_modules`, and each layer is cast once made.
 """
 
 from __future__ import annotations
@@ -10,7 +10,13 @@ import textwrap
 from collections.abc import Iterator
 
 from opspec.backend.emit import entry
-from opspec.backend.emit.blocks import Container, Containers, Frame, forward_method
+from opspec.backend.emit.blocks import (
+    Container,
+    Containers,
+    Frame,
+    forward_method,
+    with_quick_lookups,
+)
 from opspec.backend.emit.loops import Step, line_of
 from opspec.backend.emit.sharing import layers_for
 from opspec.backend.emit.source.layout import WIDTH
@@ -78,9 +84,9 @@ def rewired(
     title: str, wiring: Wiring, network: ResolvedNetwork | None, makes_tensors: bool
 ) -> Program:
     """A class for layers that exist already: a slice, or a container with checkpoints."""
-    steps = forward_steps(wiring, {})
+    body = [with_quick_lookups(_line(step, 2)) for step in forward_steps(wiring, {})]
     first = _entry(network, wiring) if network else []
-    method, aliases = forward_method(wiring, first, makes_tensors, [_line(s, 2) for s in steps])
+    method, aliases = forward_method(wiring, first, makes_tensors, body)
     lines = [Line(0, f"class {own_name()}({'_Network' if network else '_Block'}):"), *method]
     unit = unit_of(title, lines, {alias.mark: (alias,) for alias in aliases}, (), Title(title))
     return linked(unit)
