@@ -57,3 +57,31 @@ def test_control_characters_do_not_reach_the_terminal(tmp_path, capsys, words):
 def test_a_near_miss_gets_a_suggestion(capsys, words, advice):
     assert cli.main(["ops", *words]) == 1
     assert f"did you mean {advice}" in capsys.readouterr().err
+
+
+def test_an_expanded_spec_says_where_each_key_is_from(capsys, registry_of):
+    folder = registry_of(mine='extends = ["conv", "_more"]\nargs.bias.default = false').folders[0]
+    (folder / "lib").mkdir()
+    (folder / "lib/_more.toml").write_text('\ntorch.helpers = "from .gain import GAIN"')
+    (folder / "lib/gain.py").write_text("GAIN = 2")
+    words = ["ops", "mine", "--expanded", "--specs", str(folder)]
+    assert cli.main(words) == 0
+    text = capsys.readouterr().out
+    assert "\nbias.default = false  # mine.toml:2\n" in text
+    assert '\nbias.type = "bool"  # built-in convolution/_filters.args.toml:' in text
+    assert '"from .lib.gain import GAIN",  # lib/_more.toml:2\n' in text
+    copy = registry_of(copy=text)["copy"].spec
+    assert copy.args["bias"].default is False
+    assert [file.path.name for file in copy.own_helper_files] == ["gain.py"]
+
+    assert cli.main([*words, "--format", "json"]) == 0
+    (found,) = json.loads(capsys.readouterr().out)["ops"]
+    assert found["spec"]["args"]["bias"]["default"] is False
+    origin = {"key": ["args", "bias", "default"], "file": str(folder / "mine.toml"), "line": 2}
+    assert origin in found["origins"]
+
+
+@pytest.mark.parametrize(("words", "told"), [([], "needs the name"), (["konv"], "mean `conv`")])
+def test_expanding_needs_an_op(capsys, words, told):
+    assert cli.main(["ops", *words, "--expanded"]) != 0
+    assert told in "".join(capsys.readouterr())

@@ -161,6 +161,17 @@ def test_a_formula_that_the_page_never_mentions_is_left_to_the_source(page):
     assert "only_for_code" not in page("rich", RICH).partition("## Source")[0]
 
 
+def test_the_source_has_the_helper_files(page, ops):
+    (ops / "turning.py").write_text("def turn(x):\n    return x.flip(1)\n")
+    spec = (ops / "mirror.toml").read_text()
+    spec = spec.replace(
+        "torch.forward", 'torch.helpers = "from .turning import turn"\ntorch.forward'
+    )
+    source = page("mirror", spec).partition("## Source")[2]
+    assert "turning.py, from which it imports" in source
+    assert "python\ndef turn(x):" in source
+
+
 def test_figures_are_computed_and_not_copied_from_the_spec(page, ops):
     spec = (ops / "mirror.toml").read_text().replace("mirror()", "mirror(); linear(3)")
     assert "\nParameters: 33\n" in page("mirror", spec + "parameters = 999\n")

@@ -321,7 +321,8 @@ def test_a_sample_too_large_to_try_is_reported(outcome_of):
     ids=["angles", "late positions", "mixed dtypes"],
 )
 def test_what_autocast_spoils_is_caught(outcome_of, right, wrong):
-    text = plain(right, top="extends = '_precise'", tables="buffers.w = 'torch.randn(D, D)'\n")
+    precise = "helpers = 'from opspec.ops.core.precise import widened, without_autocast'"
+    text = plain(right, tables=f"buffers.w = 'torch.randn(D, D)'\n{precise}\n")
     assert outcome_of(text).failure is None
     assert outcome_of(text, right, wrong).failure.message.startswith("under autocast")
     excused = f"{text}[unsupported]\nautocast = 'It is spoilt.'"

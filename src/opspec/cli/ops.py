@@ -11,6 +11,7 @@ from opspec.site.markup import printable
 from opspec.site.op_page import OpPage
 from opspec.site.render import Templates
 from opspec.site.signature import call_form
+from opspec.spec.expanded import expanded_json, expanded_text
 from opspec.spec.format.model import Spec
 from opspec.spec.registry import Registry
 
@@ -21,12 +22,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--search", action="store_true", help="search even for an op's own name")
     parser.add_argument("--category", help="list only this category")
+    parser.add_argument(
+        "--expanded", action="store_true", help="print the op's whole spec, with each key's origin"
+    )
     parser.add_argument("--format", choices=("text", "json"), default="text", help="how to print")
 
 
 def run(args: argparse.Namespace) -> int:
     registry, templates = registry_from(args), Templates(finalize=printable)
     name = " ".join(args.words)
+    if args.expanded:
+        _show_expanded(name, registry, args.format)
+        return 0
     one = name in registry and not (args.search or args.category)
     specs = [registry[name].spec] if one else _matching(registry, name, args.category)
     diagnostics = [*registry.clashes.values(), *registry.broken_packages]
@@ -41,6 +48,21 @@ def run(args: argparse.Namespace) -> int:
         values = {"specs": specs, "replacing": replacing, "problems": diagnostics}
         emit(templates.render("terminal/ops.txt.jinja", **values).strip())
     return 0
+
+
+def _show_expanded(name: str, registry: Registry, form: str) -> None:
+    if not name:
+        message = "--expanded needs the name of an op"
+        raise error("E_ARGUMENT", message, None, "as in `opspec ops NAME --expanded`")
+    if name not in registry:
+        helps = did_you_mean(name, registry) or ("`opspec ops` lists them all",)
+        raise error("E_NAME", f"there is no op `{name}`", None, *helps)
+    spec = registry[name].spec
+    if form == "json":
+        ops = [_as_json(spec, registry) | expanded_json(spec)]
+        emit(json.dumps({"ok": True, "ops": ops}, indent=2, default=str))
+    else:
+        emit(expanded_text(spec).rstrip())
 
 
 def _matching(registry: Registry, query: str, category: str | None) -> list[Spec]:
@@ -64,7 +86,7 @@ def _text(spec: Spec, in_depth: bool) -> str:
     return " ".join([spec.name, spec.category, spec.summary, *more]).lower()
 
 
-def _as_json(spec: Spec, registry: Registry) -> dict[str, str | bool]:
+def _as_json(spec: Spec, registry: Registry) -> dict[str, object]:
     return {
         "name": spec.name,
         "identity": spec.identity,

@@ -41,7 +41,7 @@ def solve_body(instance: Instance, parts: Parts) -> Outcome:
 def _body(op: Op) -> tuple[Source, frozenset[str]]:
     """The parsed body, and the arguments and sizes that it reads."""
     text = (op.spec.body or "").strip("\n")
-    origin, ports = op.spec.find(text), op.input_names | op.output_dtypes.keys()
+    origin, ports = op.spec.find(op.spec.body or ""), op.input_names | op.output_dtypes.keys()
     return Source(text, origin.file, origin), (python.names(text)[0] & op.value_names) - ports
 
 

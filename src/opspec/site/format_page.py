@@ -5,12 +5,11 @@ from __future__ import annotations
 import inspect
 import json
 from collections.abc import Iterator
-from typing import Any
 
 import attrs
 
 from opspec.site.markup import Markup, code, joined
-from opspec.spec.format.forms import Form, ListOf, Parsed, Record, Scalar, TableOf, keys_of
+from opspec.spec.format.forms import Form, ListOf, Parsed, Record, Scalar, TableOf
 from opspec.spec.format.model import FORMULA, Spec
 from opspec.symbolic.expression import Expression, environment
 from opspec.symbolic.functions import FUNCTIONS, SCOPED_FUNCTIONS
@@ -46,7 +45,7 @@ def tables() -> list[Table]:
             model.__name__,
             _doc(model),
             record.short,
-            [_row(name, field) for name, field in keys_of(model).items()],
+            [_row(name, field) for name, field in record.keys.items()],
         )
         for model, record in records.items()
     ]
@@ -66,16 +65,16 @@ def _doc(thing: object) -> Markup:
     return Markup(" ".join((inspect.getdoc(thing) or "").split()))
 
 
-def _records(form: Form) -> Iterator[Record]:
+def _records(form: Form[object]) -> Iterator[Record[object]]:
     if isinstance(form, ListOf | TableOf):
         yield from _records(form.item)
     elif isinstance(form, Record):
         yield form
-        for field in keys_of(form.model).values():
+        for field in form.keys.values():
             yield from _records(field.metadata["form"])
 
 
-def _row(name: str, field: attrs.Attribute[Any]) -> KeyRow:
+def _row(name: str, field: attrs.Attribute[object]) -> KeyRow:
     default = Markup("required" if field.default is attrs.NOTHING else "")
     if isinstance(field.default, str | int) and field.default != "":
         default = code(json.dumps(field.default))
@@ -84,7 +83,7 @@ def _row(name: str, field: attrs.Attribute[Any]) -> KeyRow:
     )
 
 
-def _type(form: Form) -> str:
+def _type(form: Form[object]) -> str:
     match form:
         case Scalar():
             return joined(map(code, form.choices)) or _SCALARS[form.kinds[-1]]

@@ -17,6 +17,9 @@ from opspec.plan.plan import Plan
 from opspec.site import signature
 from opspec.site.markup import Markup, code, joined
 from opspec.spec.format import python
+from opspec.spec.format.files import File
+from opspec.spec.format.helpers import helper_files
+from opspec.spec.format.inheritance import is_group
 from opspec.spec.format.model import Example
 from opspec.spec.registry import Registry, registry_of
 
@@ -67,6 +70,19 @@ class OpPage:
         self.description = Markup(textwrap.dedent(spec.description).strip())
         self.body = textwrap.dedent(spec.body or "")
         self.related = [other for other in spec.related if other in registry]
+
+    @property
+    def sources(self) -> list[tuple[File, str]]:
+        """Each of the spec's files, with how the op comes to have it."""
+        own, *others = [file for file in self.spec.files if not file.table]
+        return [
+            (own, ""),
+            *[
+                (f, "whose arguments it takes" if is_group(f) else "which it extends")
+                for f in others
+            ],
+            *[(file, "from which it imports") for file in helper_files(self.spec)],
+        ]
 
     @cached_property
     def parts(self) -> list[str]:

@@ -12,8 +12,7 @@ from pathlib import Path
 from attrs import frozen
 
 from opspec.base.diagnostics import Error, did_you_mean, error, read_text
-from opspec.spec.format.loader import parse_toml
-from opspec.spec.format.model import File
+from opspec.spec.format.files import File, parse_toml
 
 ENTRY_POINTS = "opspec.specs"
 NOT_SPECS = ("pyproject.toml", "zensical.toml", "ruff.toml")

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-from opspec.base.diagnostics import error
+from opspec.base.diagnostics import Error, error
 from opspec.spec.format import helpers, python
 from opspec.spec.format.arguments import (
     ArgumentError,
@@ -49,7 +49,9 @@ class Op:
             check(spec)
             self.schedule = schedule(spec)
         except TableError as caught:
-            raise located(caught, spec.files) from None
+            raise Error(
+                *spec.conflicts, *located(caught, spec.files, spec.tree).diagnostics
+            ) from None
         if helpers.imports_files(spec):
             helpers.check_imports(spec, "torch")
         args = spec.args

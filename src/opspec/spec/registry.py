@@ -9,15 +9,15 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from opspec.base import resources
 from opspec.base.diagnostics import Error, did_you_mean, error, listing, read_text
 from opspec.spec.folders import Packages, installed_packages, project_folders, spec_files
 from opspec.spec.format import helpers, python
+from opspec.spec.format.files import RELEASED, File, parse_toml
 from opspec.spec.format.forms import TableError
 from opspec.spec.format.loader import load, located
-from opspec.spec.format.model import File
 from opspec.spec.op import Catalog, Op
 
 _LOADING = threading.RLock()
@@ -59,7 +59,10 @@ class Registry(Catalog):
     def __getitem__(self, name: str) -> Op:
         if name not in self:
             raise KeyError(name)
-        return self.offered(self._offer(name)) if name in self.offers else builtin(name)
+        op = self.offered(self._offer(name)) if name in self.offers else builtin(name)
+        if op.spec.conflicts:
+            raise Error(*op.spec.conflicts)
+        return op
 
     def __contains__(self, name: object) -> bool:
         return (name in self.offers or name in _builtin_paths()) and not str(name).startswith("_")
@@ -118,7 +121,10 @@ class Registry(Catalog):
         return best if counts[best] else None
 
     def offered(self, offer: Offer) -> Op:
-        """The op of one offer, whether or not another has its name."""
+        """The op of one offer, even if another has its name or its parents disagree.
+
+        That is how a stored plan finds it, which must open as it did.
+        """
         return self._op_at(offer.path)
 
     def _offer(self, name: str) -> Offer:
@@ -143,13 +149,17 @@ class Registry(Catalog):
 
     def _base(self, name: str, extending: File) -> File:
         """A built-in extends only built-ins, and so does a spec that extends its own name."""
-        is_own_name = extending.path.stem == name and name in _builtin_paths()
+        is_own_name = extending.name == name and name in _builtin_paths()
         if name in self.offers and not (extending.is_builtin or is_own_name):
             # Two packages may each have a fragment of one name.
             offers = self.offers.get(extending.path.stem, ())
             package = next((o.package for o in offers if o.path == extending.path), "")
             own = [offer for offer in self.offers[name] if offer.package == package]
             return self._read((own[0] if len(own) == 1 else self._offer(name)).path)
+        if not extending.is_builtin or (extending.path == RELEASED and not is_own_name):
+            released = builtin_registry()._read(RELEASED)
+            if name in parse_toml(released):
+                return evolve(released, table=name)
         if name not in _builtin_paths():
             helps = did_you_mean(name, [*self.offers, *_builtin_paths()])
             raise TableError(("extends",), f"there is no spec named `{name}`", *helps)
@@ -167,8 +177,9 @@ class Registry(Catalog):
                     circle = " -> ".join([*self._loading[self._loading.index(part) :], part])
                     message = f"composites contain each other: {circle}"
                     caught = TableError(("body",), message, "build one of them from other ops")
-                    raise located(caught, spec.files)
-                self.get(part)
+                    raise located(caught, spec.files, spec.tree)
+                if part in self:
+                    self.offered(self._offer(part))
         finally:
             self._loading.pop()
         return op

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from attrs import define
 
 from opspec.base.diagnostics import Diagnostic, Error, Span
-from opspec.spec.format.forms import Key, TableError
-from opspec.spec.format.loader import located
+from opspec.spec.format.forms import Key
+from opspec.spec.format.helpers import helper_files
 from opspec.spec.format.model import Spec
 
 
@@ -39,7 +39,7 @@ class Failure(Exception):
     @property
     def span(self) -> Span | None:
         """The key's line, in the op's own file or in one that it extends."""
-        return self.place or located(TableError(self.key, ""), self.spec.files).diagnostics[0].span
+        return self.place or self.spec.locate(self.key)
 
     def diagnostic(self) -> Diagnostic:
         values = {"declared": self.declared, "actual": self.actual}
@@ -74,7 +74,7 @@ def body_key(spec: Spec) -> Key:
 def from_error(check: str, spec: Spec, key: Key, what: str, caught: Error) -> Failure:
     """A failure for a diagnostic that should not have been given."""
     first = caught.diagnostics[0]
-    files = {str(file.path) for file in spec.files}
+    files = {str(file.path) for file in (*spec.files, *helper_files(spec))}
     spans = [first.span, *(label.span for label in first.labels)]
     place = next((span for span in spans if span and span.file in files), None)
     return Failure(check, spec, key, f"{what}: {first.code}: {first.message}", place=place)
@@ -90,7 +90,7 @@ def blaming(check: str, spec: Spec, key: Key, what: str) -> Iterator[None]:
     except Error as caught:
         raise from_error(check, spec, key, what, caught) from caught
     except Exception as caught:
-        files = {str(file.path): file for file in spec.files}
+        files = {str(file.path): file for file in (*spec.files, *helper_files(spec))}
         frames = [f for f in traceback.extract_tb(caught.__traceback__) if f.filename in files]
         place = files[frames[-1].filename].line_span(frames[-1].lineno or 1) if frames else None
         reason = str(caught).strip()[:600]

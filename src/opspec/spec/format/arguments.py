@@ -52,11 +52,11 @@ def limits(argument: Argument) -> tuple[float | None, float | None]:
     return low, INT_MAX if argument.max is None else argument.max
 
 
-def choices(argument: Argument) -> tuple[Any, ...]:
+def choices(argument: Argument) -> tuple[object, ...]:
     return argument.choices or ((COMPUTE, *BYTES) if argument.type == "dtype" else ())
 
 
-def validator(argument: Argument) -> Callable[[Any], Any]:
+def validator(argument: Argument) -> Callable[[object], object]:
     """A function that gives a value's canonical form, or raises `ArgumentError`.
 
     `None` in the result stands for a value to infer or to derive.
@@ -70,14 +70,17 @@ def validator(argument: Argument) -> Callable[[Any], Any]:
     numbers = [choice for choice in allowed if not isinstance(choice, str)]
     nullable = bool(argument.binds or argument.optional or argument.default_from)
 
-    def wrong_type(value: Any) -> ArgumentError:
-        wanted = listing([_NOUNS[kind], *map(repr, words * (kind not in ("str", "dtype")))], "or")
+    def wrong_type(value: object) -> ArgumentError:
+        beside = [] if kind in ("str", "dtype") else words
+        wanted = listing([_NOUNS[kind], *map(repr, beside)], "or")
         helps = did_you_mean(value, words) if isinstance(value, str) else ()
         return ArgumentError(f"must be {wanted}, not {brief(value)}", *helps)
 
-    def number(value: Any) -> Any:
+    def number(value: object) -> object:
+        if type(value) is not int and type(value) is not float:
+            raise wrong_type(value)
         if kind in ("float", "number"):
-            if type(value) not in (int, float) or not abs(value) < 1e308:
+            if not abs(value) < 1e308:
                 raise wrong_type(value)
             if kind == "float" or not -(2**63) <= value < 2**63:  # torch takes no longer int
                 value = float(value)
@@ -105,7 +108,7 @@ def validator(argument: Argument) -> Callable[[Any], Any]:
     quick = kind == "int" and not numbers and low is not None
     quick = quick and argument.above is None and argument.below is None
 
-    def validate(value: Any) -> Any:
+    def validate(value: object) -> object:
         if quick and type(value) is int and least <= value <= most and value != unset:
             return value
         if type(value) is str:
@@ -150,7 +153,7 @@ def misfit(argument: Argument, value: object, dtype: str) -> str | None:
     return None if low <= value <= high else f"must be from {low} to {high}, not {value}"
 
 
-def _equation(value: Any) -> Any:
+def _equation(value: object) -> object:
     if not isinstance(value, str):
         raise ArgumentError(f"must be a string, not {brief(value)}")
     try:
@@ -160,7 +163,7 @@ def _equation(value: Any) -> Any:
     return value
 
 
-def _sizes(value: Any) -> Any:
+def _sizes(value: object) -> object:
     if value is None:
         return None
     if not isinstance(value, dict):
@@ -178,7 +181,7 @@ def whole_number(name: str, value: SupportsIndex) -> int:
     raise error("E_ARGUMENT", f"`{name}` must be a whole number from 1 up, not {brief(value)}")
 
 
-def brief(value: Any) -> str:
+def brief(value: object) -> str:
     """A value as a message shows it."""
     if isinstance(value, int) and abs(value) > 10**30:
         return f"a number of {int(math.log10(abs(value))) + 1} digits"
@@ -188,7 +191,7 @@ def brief(value: Any) -> str:
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-def _is_nested(value: Any) -> bool:
+def _is_nested(value: object) -> bool:
     return isinstance(value, tuple | list | dict)
 
 
@@ -208,12 +211,12 @@ class Arguments(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(attrs.fields(type(self)))  # type: ignore[arg-type]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # A class made at run time cannot be found by name in another process.
         return dict, (dict(self),)
 
     @classmethod
-    def resolved(cls, values: Mapping[str, Any]) -> Arguments:
+    def resolved(cls, values: Mapping[str, object]) -> Arguments:
         """An instance for values that the solver checked; one may be a run-time size's formula."""
         instance = object.__new__(cls)
         for name, value in values.items():
@@ -222,11 +225,11 @@ class Arguments(Mapping[str, Any]):
 
 
 def argument_class(
-    name: str, arguments: Mapping[str, Argument], convert: Callable[[str, Any], Any]
+    name: str, arguments: Mapping[str, Argument], convert: Callable[[str, object], object]
 ) -> type[Arguments]:
     """A frozen attrs class with a field for each argument, validated by `convert`."""
 
-    def declare(keyword: str, argument: Argument) -> Any:
+    def declare(keyword: str, argument: Argument) -> object:
         default = () if argument.variadic and argument.default is None else argument.default
         return attrs.field(
             default=attrs.NOTHING if is_required(argument) else default,

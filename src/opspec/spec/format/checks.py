@@ -8,13 +8,15 @@ import keyword
 import re
 from collections.abc import Collection, Iterator
 
-from opspec.base.diagnostics import did_you_mean, listing
+from opspec.base.diagnostics import Span, did_you_mean, listing
 from opspec.base.dtypes import BYTES, COMPUTE, FAMILIES, dtype_advice
 from opspec.spec.format import python
 from opspec.spec.format.arguments import CALL_OPTIONS, PRESET_KEYWORD, ArgumentError, validator
 from opspec.spec.format.forms import Key, TableError
 from opspec.spec.format.model import Spec
 from opspec.spec.format.schedule import axis_names, message_names, names_in
+from opspec.spec.format.statements import PARSE_ERRORS
+from opspec.spec.format.statements import statements as top_level
 from opspec.symbolic.expression import Expression, nodes
 from opspec.symbolic.pattern import REST
 
@@ -46,12 +48,14 @@ def check(spec: Spec) -> None:
 
 
 def _check_bound(key: Key, names: Collection[str], known: Collection[str]) -> None:
-    for name in sorted(names):
-        if name not in known:
-            helps = did_you_mean(name, known) or ("add it to `shape`, `[args]` or `[let]`",)
-            raise TableError(
-                key, f"`{name}` is not a size, an argument or a port of this op", *helps
-            )
+    if name := min((name for name in names if name not in known), default=None):
+        raise _unbound(key, name, known)
+
+
+def _unbound(key: Key, name: str, known: Collection[str], span: Span | None = None) -> TableError:
+    helps = did_you_mean(name, known) or ("add it to `shape`, `[args]` or `[let]`",)
+    message = f"`{name}` is not a size, an argument or a port of this op"
+    return TableError(key, message, *helps, span=span)
 
 
 def _check_names(spec: Spec, sizes: frozenset[str]) -> None:
@@ -64,10 +68,11 @@ def _check_names(spec: Spec, sizes: frozenset[str]) -> None:
                 )
             if name in _RESERVED or name in inputs or (table == "let" and name in spec.args):
                 raise TableError((table, name), "is already in use", "give it another name")
-    for name in sorted(inputs & sizes):
+    if name := min(inputs & sizes, default=""):
         raise TableError(("shape",), f"`{name}` names both a port and a size", "rename one of them")
     computed = {*spec.let, *(n for n, arg in spec.args.items() if arg.binds or arg.default_from)}
-    for name in sorted(computed & {n for port in spec.shape.inputs for n in port.variables}):
+    axes = {name for port in spec.shape.inputs for name in port.variables}
+    if name := min(computed & axes, default=""):
         help_text = f"give the axis its own name, such as `{name.upper()}`, and relate the two"
         raise TableError(
             ("shape",), f"`{name}` is computed, so it cannot name an input's axis", help_text
@@ -194,7 +199,7 @@ def _check_determined(spec: Spec) -> None:
     given = axis_names(spec.shape.inputs) | set(spec.args) | set(spec.let)
     given |= {arg.binds for arg in spec.args.values() if arg.binds}
     given |= names_in(*[r.require for r in spec.relations if r.require.sides])
-    for name in sorted(axis_names(spec.shape.outputs) - given):
+    if name := min(axis_names(spec.shape.outputs) - given, default=None):
         if name == REST:
             raise TableError(("shape",), "an output has `...`, but no input has `...`")
         raise TableError(
@@ -210,7 +215,7 @@ def _check_body(spec: Spec, known: set[str]) -> None:
     if (torch is None) == (spec.body is None):
         raise TableError(("torch",), "an op needs either a [torch] table or a `body`, and not both")
     if torch is None:
-        _parse(("body",), spec.body or "")
+        _parse(spec, ("body",), spec.body or "")
         if spec.weights is not None or spec.macs is not None:
             name = "macs" if spec.weights is None else "weights"
             raise TableError((name,), "is derived from a composite's parts", "remove it")
@@ -218,15 +223,18 @@ def _check_body(spec: Spec, known: set[str]) -> None:
     if not torch.module and (not torch.forward or torch.forward.when):
         raise TableError(("torch",), "needs a `module`, or a `forward` that always applies")
     members = {*torch.modules, *torch.parameters, *torch.buffers}
-    for name in sorted(members & {port.name for port in spec.shape.inputs}):
-        raise TableError(("torch", name), "is also the name of a port", "rename one of them")
+    if clash := min(members & {port.name for port in spec.shape.inputs}, default=None):
+        table = next(t for t in ("modules", "parameters", "buffers") if clash in getattr(torch, t))
+        raise TableError(
+            ("torch", table, clash), "is also the name of a port", "rename one of them"
+        )
     visible = known | members | python.PROVIDED | vars(builtins).keys()
     visible |= {"self", "module", COMPUTE, "training"}
     for helper in torch.helpers:
-        statements = _parse(("torch", "helpers"), helper)
-        visible |= {name for node in statements for name in python.names(_header(node))[1]}
+        _parse(spec, ("torch", "helpers"), helper)
+        visible |= {name for statement in top_level(helper) for name in statement.binds}
     if torch.forward:
-        _parse(("torch", "forward"), torch.forward.code)
+        _parse(spec, ("torch", "forward"), torch.forward.code)
         if lost := python.lost_updates(torch.forward.code, torch.buffers):
             raise TableError(
                 ("torch", "forward"),
@@ -236,9 +244,12 @@ def _check_body(spec: Spec, known: set[str]) -> None:
             )
     forward = [(("torch", "forward"), torch.forward)] if torch.forward else []
     for key, code in (*python.snippets(torch), *forward):
-        statements = _parse(key, code.code)
+        statements = _parse(spec, key, code.code)
         read, written = python.names(code.code)
-        _check_bound(key, read - written, visible)
+        if unknown := read - written - visible:
+            uses = [n for n in nodes(python.parsed(code.code)) if isinstance(n, ast.Name)]
+            line, name = min((use.lineno, use.id) for use in uses if use.id in unknown)
+            raise _unbound(key, name, visible, python.line_of(spec, code.code, line))
         is_expression = len(statements) == 1 and isinstance(statements[0], ast.Expr)
         returns = (isinstance(n, ast.Return) for node in statements[::-1] for n in nodes(node))
         if not (is_expression or key[-1] in ("setup", "after_init") or any(returns)):
@@ -246,12 +257,15 @@ def _check_body(spec: Spec, known: set[str]) -> None:
 
 
 def _check_upgrades(spec: Spec) -> None:
-    own = [upgrade for upgrade in spec.upgrades if upgrade.owner == spec.name]
-    for index, upgrade in enumerate(own):
+    indexes = [
+        n for n in range(len(spec.upgrades)) if spec.origin(("upgrades", n))[0] == spec.files[0]
+    ]
+    own = [spec.upgrades[index] for index in indexes]
+    for position, (index, upgrade) in enumerate(zip(indexes, own, strict=True)):
         if upgrade.version >= spec.version:
             message = f"is the version to start from, so it must be below {spec.version}"
             raise TableError(("upgrades", index, "version"), message)
-        if any(other.version == upgrade.version for other in own[:index]):
+        if any(other.version == upgrade.version for other in own[:position]):
             raise TableError(("upgrades", index, "version"), "already has an upgrade")
         # An argument of an earlier version is one of today's, or is removed on the way.
         later = [name for other in own if other.version > upgrade.version for name in other.removed]
@@ -261,20 +275,16 @@ def _check_upgrades(spec: Spec) -> None:
             message = f"`{unknown[0]}` is not an argument, and `removed` does not list it"
             raise TableError(("upgrades", index), message, *did_you_mean(unknown[0], spec.args))
         if upgrade.weights is not None:
-            _parse(("upgrades", index, "weights"), upgrade.weights)
+            _parse(spec, ("upgrades", index, "weights"), upgrade.weights)
 
 
-def _header(node: ast.stmt) -> str:
-    """A statement that binds the same global names as `node`."""
-    named = isinstance(node, ast.FunctionDef | ast.ClassDef)
-    return f"{node.name} = 0" if named else ast.unparse(node)  # type: ignore[attr-defined]
-
-
-def _parse(key: Key, code: str) -> list[ast.stmt]:
+def _parse(spec: Spec, key: Key, code: str) -> list[ast.stmt]:
     try:
         return python.parsed(code).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as caught:
-        raise TableError(key, f"is not valid Python syntax: {caught}") from None
+    except PARSE_ERRORS as caught:
+        span = python.line_of(spec, code, getattr(caught, "lineno", None) or 1)
+        reason = getattr(caught, "msg", caught)
+        raise TableError(key, f"is not valid Python syntax: {reason}", span=span) from None
 
 
 def _check_repairs(spec: Spec) -> None:

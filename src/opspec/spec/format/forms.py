@@ -3,39 +3,47 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
 import attrs
 
-from opspec.base.diagnostics import did_you_mean, listing
+from opspec.base.diagnostics import Span, did_you_mean, listing
+from opspec.base.toml_places import Key as Key
 from opspec.symbolic.expression import NotationError
 
-Key = tuple[str | int, ...]
-_KINDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
+T_co = TypeVar("T_co", covariant=True)
+_KINDS: dict[type, str] = {
+    str: "text",
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+}
 
 
 class TableError(Exception):
-    """A mistake in a spec, at a key. The loader adds the file and the line."""
+    """A mistake in a spec, at a key. The loader adds the key's place, unless it has a `span`."""
 
-    def __init__(self, key: Key, message: str, *helps: str, code: str = "E_SPEC") -> None:
+    def __init__(
+        self, key: Key, message: str, *helps: str, code: str = "E_SPEC", span: Span | None = None
+    ) -> None:
         super().__init__(message)
-        self.key, self.helps, self.code = key, helps, code
+        self.key, self.helps, self.code, self.span = key, helps, code, span
 
 
-class Form:
+class Form(Generic[T_co]):
     """Accepts any value."""
 
-    def read(self, value: Any, key: Key) -> Any:
-        return tuple(value) if isinstance(value, list) else value
+    def read(self, value: object, key: Key) -> T_co:
+        return cast(T_co, tuple(value) if isinstance(value, list) else value)
 
 
-class Scalar(Form):
-    def __init__(self, *kinds: type, choices: tuple[str, ...] = ()) -> None:
+class Scalar(Form[T_co]):
+    def __init__(self, *kinds: type[T_co], choices: tuple[str, ...] = ()) -> None:
         self.kinds, self.choices = kinds, choices
 
-    def read(self, value: Any, key: Key) -> Any:
+    def read(self, value: object, key: Key) -> T_co:
         if type(value) not in self.kinds:
             wanted = listing([_KINDS[kind] for kind in self.kinds], "or")
             raise TableError(key, f"must be {wanted}, not {value!r}")
@@ -43,9 +51,9 @@ class Scalar(Form):
             raise TableError(key, f"must be finite, not {value}", "leave the key out for no limit")
         if self.choices and value not in self.choices:
             wanted = listing(self.choices, "or")
-            helps = did_you_mean(value, self.choices)
+            helps = did_you_mean(str(value), self.choices)
             raise TableError(key, f"must be {wanted}, not {value!r}", *helps)
-        return value
+        return cast(T_co, value)
 
 
 class Keyed(str):
@@ -54,25 +62,25 @@ class Keyed(str):
     key: Key
 
 
-class Source(Scalar):
+class Source(Scalar[str]):
     """Code, in which a line may have to be pointed at."""
 
     def __init__(self) -> None:
         super().__init__(str)
 
-    def read(self, value: Any, key: Key) -> Keyed:
+    def read(self, value: object, key: Key) -> Keyed:
         text = Keyed(super().read(value, key))
         text.key = key
         return text
 
 
-class Parsed(Form):
+class Parsed(Form[T_co]):
     """Text in one of the spec's notations. A bare number or boolean stands for itself."""
 
-    def __init__(self, parse: Callable[[str], Any]) -> None:
+    def __init__(self, parse: Callable[[str], T_co]) -> None:
         self.parse = parse
 
-    def read(self, value: Any, key: Key) -> Any:
+    def read(self, value: object, key: Key) -> T_co:
         if not isinstance(value, str | int):
             raise TableError(key, f"must be text, not {value!r}", "put it in quotes")
         try:
@@ -81,65 +89,66 @@ class Parsed(Form):
             raise TableError(key, str(caught), *caught.helps) from None
 
 
-class ListOf(Form):
+class ListOf(Form[tuple[T_co, ...]]):
     """A list. A single item may stand without its brackets."""
 
-    def __init__(self, item: Form) -> None:
+    def __init__(self, item: Form[T_co]) -> None:
         self.item = item
 
-    def read(self, value: Any, key: Key) -> tuple[Any, ...]:
+    def read(self, value: object, key: Key) -> tuple[T_co, ...]:
         items = value if isinstance(value, list) else [value]
         return tuple([self.item.read(item, (*key, index)) for index, item in enumerate(items)])
 
 
-class TableOf(Form):
+class TableOf(Form[Mapping[str, T_co]]):
     """A table whose keys the author chooses."""
 
-    def __init__(self, item: Form) -> None:
+    def __init__(self, item: Form[T_co]) -> None:
         self.item = item
 
-    def read(self, value: Any, key: Key) -> Mapping[str, Any]:
+    def read(self, value: object, key: Key) -> Mapping[str, T_co]:
         if not isinstance(value, dict):
             raise TableError(key, f"must be a table, not {value!r}")
         return {name: self.item.read(item, (*key, name)) for name, item in value.items()}
 
 
-class Record(Form):
+class Record(Form[T_co]):
     """A table with the keys of an attrs class. A bare value fills the `short` key."""
 
-    def __init__(self, model: type, short: str | None = None) -> None:
+    def __init__(self, model: type[T_co], short: str | None = None) -> None:
         self.model, self.short = model, short
+        self.keys = keys_of(cast(type, model))
 
-    def read(self, value: Any, key: Key, **extra: Any) -> Any:
-        keys = keys_of(self.model)
+    def read(self, value: object, key: Key, **extra: object) -> T_co:
+        keys = self.keys
         if not isinstance(value, dict):
             if self.short is None:
                 raise TableError(key, f"must be a table, not {value!r}")
             return self.model(**{self.short: keys[self.short].metadata["form"].read(value, key)})
-        for name in value:
-            if name not in keys:
-                raise TableError((*key, name), "is not a known key", *_unknown_key(name, key, keys))
-        for name, declared in keys.items():
-            if declared.default is attrs.NOTHING and name not in value:
-                raise TableError((*key, name), "is missing", f"add it. {declared.metadata['doc']}")
+        if unknown := [name for name in value if name not in keys]:
+            helps = _unknown_key(unknown[0], key, keys)
+            raise TableError((*key, unknown[0]), "is not a known key", *helps)
+        if missing := [n for n, k in keys.items() if k.default is attrs.NOTHING and n not in value]:
+            doc = keys[missing[0]].metadata["doc"]
+            raise TableError((*key, missing[0]), "is missing", f"add it. {doc}")
         read = {
             name: keys[name].metadata["form"].read(v, (*key, name)) for name, v in value.items()
         }
         return self.model(**read, **extra)
 
 
-def key(form: Form, doc: str, default: Any = attrs.NOTHING) -> Any:
+def key(form: Form[object], doc: str, default: object = attrs.NOTHING) -> Any:
     """A field that a spec file sets."""
     return attrs.field(default=default, kw_only=True, metadata={"form": form, "doc": doc})
 
 
 @cache
-def keys_of(model: type) -> dict[str, attrs.Attribute[Any]]:
+def keys_of(model: type) -> dict[str, attrs.Attribute[object]]:
     return {field.name: field for field in attrs.fields(model) if "form" in field.metadata}
 
 
-def _unknown_key(name: str, parent: Key, keys: Mapping[str, Any]) -> tuple[str, ...]:
+def _unknown_key(name: str, parent: Key, keys: Collection[str]) -> tuple[str, ...]:
     helps = did_you_mean(name, keys) or (f"the keys here are {listing(keys)}",)
-    if parent == ("weights",) or parent[:1] == ("weights",):
+    if parent[:1] == ("weights",):
         return (*helps, 'quote a name that has dots: "proj.weight" = "[D, C]"')
     return helps

@@ -18,8 +18,9 @@ from attrs import define, field, frozen
 
 from opspec.base import resources
 from opspec.base.diagnostics import Error, Span, did_you_mean, error, read_text
-from opspec.spec.format.model import File, Spec
-from opspec.spec.format.statements import Statement, statements
+from opspec.spec.format.files import File
+from opspec.spec.format.model import Spec
+from opspec.spec.format.statements import PARSE_ERRORS, Statement, statements
 
 Table = Literal["torch", "verify"]
 Read = Callable[[Path], File]
@@ -120,7 +121,7 @@ def _reached(
     queue = [(code, spec.file_of(code).path) for code in codes]
     seen: set[Path] = set()
     for code, importer in queue:
-        with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        with suppress(*PARSE_ERRORS):
             for statement in statements(code) if wanted(importer) else ():
                 path = imported_path(statement.node, importer)
                 if path and path not in seen and wanted(path):
@@ -180,7 +181,7 @@ class _Program:
     def _split(self, file: File, code: str | None = None) -> list[_Placed]:
         try:
             found = statements(file.text if code is None else code)
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as caught:
+        except PARSE_ERRORS as caught:
             span = self._span(file, code, getattr(caught, "lineno", None) or 1)
             reason = getattr(caught, "msg", caught)
             raise error("E_SPEC", f"{file.path.name}: invalid Python: {reason}", span) from None
@@ -207,9 +208,7 @@ class _Program:
                     continue
                 if target:
                     self._aliased[placed] = target
-                elif (meaning := _meaning(statement.node)) and (
-                    is_shared or name not in module.symbols
-                ):
+                elif (meaning := statement.imports) and (is_shared or name not in module.symbols):
                     module.symbols[name] = self._imports.setdefault((name, meaning), _Symbol(name))
                 module.symbols.setdefault(name, _Symbol(name)).binders.append((module, placed))
         self._modules.append(module)
@@ -295,13 +294,3 @@ class _Program:
             text = statement.renamed(changed) if changed else statement.text
         line = self._span(placed.file, placed.code, statement.line).line
         return Definition(names, text, str(placed.file.path), line, reads, is_import)
-
-
-def _meaning(node: ast.stmt) -> str | None:
-    """The dotted name of what an ordinary import binds."""
-    match node:
-        case ast.Import([ast.alias(name, asname)]):
-            return name if asname else name.partition(".")[0]
-        case ast.ImportFrom(module, [ast.alias(name)]):
-            return f"{module}.{name}"
-    return None

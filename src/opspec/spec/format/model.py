@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from attrs import Factory, field, frozen
+from attrs import Factory, field, frozen, has
 
-from opspec.base import resources
-from opspec.base.diagnostics import CODES, Span
+from opspec.base.diagnostics import CODES, Diagnostic, Span
 from opspec.base.dtypes import PLAN_DTYPES, WEIGHT_BYTES
+from opspec.spec.format.files import File as File
+from opspec.spec.format.files import Tree, locate, origin
 from opspec.spec.format.forms import (
     Form,
     Key,
@@ -47,7 +47,7 @@ FLAG = Scalar(bool)
 WHOLE = Scalar(int)
 NUMBER = Scalar(int, float)
 FORMULA = Parsed(Expression.parse)
-EMPTY: Any = Factory(dict)
+EMPTY: object = Factory(dict)
 _IMPORTS = "`from .name import f` takes one from `name.py`, beside the spec."
 _WHEN = "A condition on the arguments. Where it is false, this entry is left out."
 
@@ -63,7 +63,7 @@ class Argument:
         "`equation` names axes, as in `b (h d) -> b h d`. `sizes` collects all other keywords.",
     )
     doc: str = key(TEXT, "One sentence, as plain text.", "")
-    default: Any = key(Form(), "The value where a call gives none.", None)
+    default: object = key(Form(), "The value where a call gives none.", None)
     default_from: Expression | None = key(
         FORMULA, "A default computed from other arguments or from sizes.", None
     )
@@ -82,7 +82,7 @@ class Argument:
     )
     above: float | None = key(NUMBER, "The value must be greater than this.", None)
     below: float | None = key(NUMBER, "The value must be less than this.", None)
-    choices: tuple[Any, ...] = key(
+    choices: tuple[object, ...] = key(
         ListOf(Form()), "The allowed values. Words listed for a number are allowed beside it.", ()
     )
     length: Expression | None = key(
@@ -98,7 +98,7 @@ class Argument:
         None,
     )
     integer_min: int | None = key(WHOLE, "The least value where it `meets` integers.", None)
-    unset: Any = key(Form(), "A value that means the same as leaving the argument out.", None)
+    unset: object = key(Form(), "A value that means the same as leaving the argument out.", None)
     aliases: tuple[str, ...] = key(ListOf(TEXT), "Other keywords for the argument.", ())
     incidental: bool = key(
         FLAG,
@@ -160,7 +160,7 @@ class Weight:
 class Code:
     """Python source: the text alone, or a table."""
 
-    code: str = key(TEXT, "An expression, or statements that end in `return`.")
+    code: str = key(SOURCE, "An expression, or statements that end in `return`.")
     when: Expression | None = key(FORMULA, _WHEN, None)
 
 
@@ -197,7 +197,7 @@ class Reference:
     """An entry of `reference`: its code alone, or a table."""
 
     code: str = key(
-        TEXT,
+        SOURCE,
         "The outputs, computed another way. It sees the inputs, arguments and sizes, the "
         "`weights` by key, and `training`. One that reads `training` also runs in training mode.",
     )
@@ -261,7 +261,7 @@ class Upgrade:
     positional: tuple[str, ...] | None = key(
         ListOf(TEXT), "That version's positional arguments, if they have changed.", None
     )
-    defaults: Mapping[str, Any] = key(
+    defaults: Mapping[str, object] = key(
         TableOf(Form()), "That version's defaults, where they have changed.", EMPTY
     )
     args: Mapping[str, Expression] = key(
@@ -272,7 +272,7 @@ class Upgrade:
         TableOf(TEXT), "The new key of a weight, or of a submodule, by its old one.", EMPTY
     )
     weights: str | None = key(
-        TEXT,
+        SOURCE,
         "Statements that change the dict `weights`, after the renaming. They see the call's "
         "arguments and sizes, as the present version names them.",
         None,
@@ -289,82 +289,25 @@ class Upgrade:
 
 
 @frozen
-class File:
-    """A spec file as it was read."""
-
-    path: Path
-    text: str
-
-    @property
-    def is_builtin(self) -> bool:
-        return self.path.is_relative_to(resources.OPS)
-
-    def locate(self, where: Key) -> Span | None:
-        """The line of a key, or of its nearest parent that is found. `tomllib` keeps no places."""
-        start, found = 0, None
-        for depth, part in enumerate(where):
-            if isinstance(part, int):
-                headers = list(re.finditer(rf"^\s*\[\[{where[depth - 1]}\]\]", self.text, re.M))
-                if part < len(headers):
-                    start = headers[part].end()
-                    found = (start - len(str(where[depth - 1])) - 2, start - 2)
-                continue
-            pattern = rf"""(?:^[ \t]*|[\[.]|[{{,]\s*)["']?({re.escape(part)})["']?\s*[=.\]]"""
-            if match := re.compile(pattern, re.M).search(self.text, start):
-                start, found = match.end(1), match.span(1)
-        return None if found is None else self.span(*found)
-
-    def line_span(self, number: int) -> Span:
-        lines = self.text.split("\n")
-        number = min(number, len(lines))
-        line = lines[number - 1]
-        return Span(str(self.path), number, len(line) - len(line.lstrip()) + 1, len(line), line)
-
-    def span(self, start: int, stop: int) -> Span:
-        line_start = self.text.rfind("\n", 0, start) + 1
-        line = self.text[line_start:].partition("\n")[0]
-        number = self.text.count("\n", 0, start) + 1
-        return Span(str(self.path), number, start - line_start + 1, stop - start, line)
-
-
-@frozen
-class Entry:
-    """A value, and the key under which a file has it."""
-
-    value: object
-    file: File
-    key: Key
-
-
-# A spec's keys with those that it inherits. A list holds what several files may add to.
-Tree = dict[str, "Entry | list[Entry] | Tree"]
-
-
-def origin(tree: Tree, where: Key) -> Entry | None:
-    """The entry that a key is in. There is none for a table, which files may share."""
-    node: Entry | list[Entry] | Tree | None = tree
-    for part in where:
-        if isinstance(node, dict):
-            node = node.get(str(part))
-        elif isinstance(node, list) and isinstance(part, int):
-            node = node[part]
-    return node if isinstance(node, Entry) else None
-
-
-@frozen
 class Spec:
-    """One op. `files` holds its own file, then those that it extends."""
+    """One op. `files` holds its own file, then its parents and groups."""
 
     name: str
     files: tuple[File, ...]
     tree: Tree = field(eq=False, repr=False)
     has_builtin_body: bool
     own_helper_files: tuple[File, ...] = ()  # those that are not built in
+    conflicts: tuple[Diagnostic, ...] = ()  # between its parents; the later one's value is used
     version: int = key(WHOLE, "Raise it when stored models would no longer mean the same.")
     category: str = key(TEXT, "The section of the index that lists the op.")
     summary: str = key(TEXT, "One line for the index, as plain text.")
     extends: tuple[str, ...] = key(
         ListOf(TEXT), "Specs, or `_fragment` files, that this one adds to and overrides.", ()
+    )
+    takes: Mapping[str, tuple[str, ...]] = key(
+        TableOf(ListOf(TEXT)),
+        "Groups of arguments, each in a file `_NAME.args.toml`, with the arguments' names.",
+        EMPTY,
     )
     shape: Signature = key(Parsed(Signature.parse), "The ports and their patterns.")
     relations: tuple[Relation, ...] = key(
@@ -387,12 +330,12 @@ class Spec:
     repairs: tuple[Repair, ...] = key(
         ListOf(Record(Repair)), "Calls to suggest before this op, where one mends a network.", ()
     )
-    body: str | None = key(TEXT, "A composite's definition, in the network language.", None)
+    body: str | None = key(SOURCE, "A composite's definition, in the network language.", None)
     reference: tuple[Reference, ...] = key(
         ListOf(Record(Reference, "code")), "Independent ways to compute the same numbers.", ()
     )
     args: Mapping[str, Argument] = key(TableOf(Record(Argument)), "The arguments.", EMPTY)
-    presets: Mapping[str, Mapping[str, Any]] = key(
+    presets: Mapping[str, Mapping[str, object]] = key(
         TableOf(TableOf(Form())), "Named sets of arguments, chosen with `policy=`.", EMPTY
     )
     ports: Mapping[str, PortDetail] = key(
@@ -422,23 +365,48 @@ class Spec:
     def path(self) -> Path:
         return self.files[0].path
 
+    def origin(self, where: Key) -> tuple[File, Key]:
+        """The file that gave a key, and the key there."""
+        return origin(self.tree, where) or (self.files[0], where)
+
+    def locate(self, where: Key) -> Span:
+        """A key, in whichever file gave it."""
+        return locate(where, self.files, self.tree)
+
     def file_of(self, code: str) -> File:
         """The file that has a piece of this spec's code."""
-        entry = origin(self.tree, code.key) if isinstance(code, Keyed) else None
-        return entry.file if entry else self.files[0]
+        return self.origin(self._key_of(code))[0]
+
+    def lines_of(self, code: str) -> list[Span]:
+        """Where each line of this spec's code is, blank ones too."""
+        file, where = self.origin(self._key_of(code))
+        return file.value_lines(where)
 
     def find_line(self, code: str, number: int) -> Span:
-        """Where a line of this spec's code is."""
-        skipped = len(code) - len(code.lstrip("\n"))
-        return self.file_of(code).line_span(self.find(code).line + max(number - 1 - skipped, 0))
+        lines = self.lines_of(code)
+        return lines[min(number, len(lines)) - 1]
 
-    def find(self, snippet: str) -> Span:
-        """Where a string value begins, in whichever file holds it."""
-        lines = snippet.strip("\n")
-        head = re.split(r"""["'\\\n]""", lines)[0]  # what no TOML escape can have changed
-        for needle in (f'"{lines}"', f"'{lines}'", f"\n{lines}", lines, head):
-            for file in (self.file_of(snippet), *self.files):
-                if needle and (start := file.text.find(needle)) >= 0:
-                    start += needle not in (lines, head)
-                    return file.span(start, start + len(lines.partition("\n")[0]))
-        return self.files[0].span(0, 1)
+    def find(self, text: str) -> Span:
+        """Where a piece of code or a formula begins, after any empty lines."""
+        return self.find_line(text, len(text) - len(text.lstrip("\n")) + 1)
+
+    def _key_of(self, text: str) -> Key:
+        """Code knows its key. A formula, or a part of one, is looked for among the formulas."""
+        if isinstance(text, Keyed):
+            return text.key
+        formulas = list(_formulas(self, ()))
+        # A `[let]` entry or a computed default is worded as `name = formula`.
+        same = (k for k, f in formulas if text in (f, *(f"{name} = {f}" for name in k[1:2])))
+        around = (where for where, formula in formulas if text in formula)
+        return next(same, None) or next(around, ("shape",))
+
+
+def _formulas(value: object, where: Key) -> Iterator[tuple[Key, str]]:
+    if isinstance(value, Expression | Signature):
+        yield where, str(value)
+    elif isinstance(value, Mapping | tuple):
+        for part, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _formulas(item, (*where, part))
+    elif has(type(value)):
+        for name in Record(type(value)).keys:
+            yield from _formulas(getattr(value, name), (*where, name))

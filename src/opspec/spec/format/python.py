@@ -8,11 +8,13 @@ import textwrap
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 
+from opspec.base.diagnostics import Span
 from opspec.spec.format.forms import Key
 from opspec.spec.format.model import Code, Spec, Torch
 from opspec.symbolic.expression import QUIET, nodes
 
 PROVIDED = frozenset({"torch", "nn", "F", "math"})
+_NAMING = ast.FunctionDef | ast.ClassDef | ast.ExceptHandler | ast.MatchAs | ast.MatchStar
 # Methods that give a tensor's own values in another shape or dtype.
 _SAME_VALUES = re.compile(
     r"(view|reshape|expand|type)(_as)?|(un)?(squeeze|flatten)|transpose|permute|movedim|narrow|t|T"
@@ -42,6 +44,12 @@ def parse(code: str) -> ast.Module:
 parsed = lru_cache(maxsize=1024)(parse)  # shared trees, for those who only read them
 
 
+def line_of(spec: Spec, code: str, number: int) -> Span:
+    """Where a line of `parse(code)` is in its spec."""
+    source = textwrap.dedent(code)
+    return spec.find_line(code, number + len(source) - len(source.lstrip("\n")))
+
+
 @lru_cache(maxsize=4096)
 def names(code: str) -> tuple[frozenset[str], frozenset[str]]:
     """The names that code reads, and those that it sets."""
@@ -52,8 +60,8 @@ def names(code: str) -> tuple[frozenset[str], frozenset[str]]:
             (read if isinstance(node.ctx, ast.Load) else written).add(node.id)
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             read.add(node.target.id)
-        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
-            written.add(node.name)
+        elif isinstance(node, _NAMING):
+            written.add(node.name or "_")
         elif isinstance(node, ast.arg):
             written.add(node.arg)
         elif isinstance(node, ast.alias):

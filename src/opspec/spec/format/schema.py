@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 
-from opspec.spec.format.forms import Form, ListOf, Parsed, Record, Scalar, TableOf, keys_of
+from opspec.spec.format.forms import Form, ListOf, Parsed, Record, Scalar, TableOf
 from opspec.spec.format.model import Spec
 
-Schema = dict[str, Any]
-_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
+Schema = dict[str, object]
+_TYPES: dict[type, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
 def json_schema() -> Schema:
@@ -20,13 +18,13 @@ def json_schema() -> Schema:
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "An opspec op",
         **_describe(root),
-        # A file that extends others may get any key from them.
-        "if": {"not": {"required": ["extends"]}},
+        # A file that extends others, or takes groups, may get any key from them.
+        "if": {"not": {"anyOf": [{"required": ["extends"]}, {"required": ["takes"]}]}},
         "then": _requirements(root),
     }
 
 
-def _describe(form: Form) -> Schema:
+def _describe(form: Form[object]) -> Schema:
     match form:
         case Scalar():
             kinds: Schema = {"type": [_TYPES[kind] for kind in form.kinds]}
@@ -42,24 +40,24 @@ def _describe(form: Form) -> Schema:
         case TableOf():
             return {"type": "object", "additionalProperties": _describe(form.item)}
         case Record():
-            properties = {name: _property(key) for name, key in keys_of(form.model).items()}
+            properties = {name: _property(key) for name, key in form.keys.items()}
             table = {"type": "object", "properties": properties, "additionalProperties": False}
             return {"anyOf": [table, properties[form.short]]} if form.short else table
     return {}
 
 
-def _property(key: attrs.Attribute[Any]) -> Schema:
+def _property(key: attrs.Attribute[object]) -> Schema:
     schema = {"description": key.metadata["doc"], **_describe(key.metadata["form"])}
     return schema | {"default": key.default} if type(key.default) in _TYPES else schema
 
 
-def _requirements(form: Form) -> Schema:
+def _requirements(form: Form[object]) -> Schema:
     """The keys that must be present, at any depth of tables."""
     if isinstance(form, TableOf) and (inner := _requirements(form.item)):
         return {"additionalProperties": inner}
     if not isinstance(form, Record):
         return {}
-    keys = keys_of(form.model)
+    keys = form.keys
     nested = {name: _requirements(key.metadata["form"]) for name, key in keys.items()}
     found = {
         "required": [name for name, key in keys.items() if key.default is attrs.NOTHING],

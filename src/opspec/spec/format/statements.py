@@ -11,6 +11,7 @@ from attrs import frozen
 
 from opspec.symbolic.expression import QUIET
 
+PARSE_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _NAMED = (*_FUNCTIONS, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -38,6 +39,16 @@ class Statement:
         return isinstance(self.node, ast.Import | ast.ImportFrom | ast.AnnAssign) and bool(
             self.binds
         )
+
+    @property
+    def imports(self) -> str | None:
+        """The dotted name of what it binds, if it is an import."""
+        match self.node:
+            case ast.Import([ast.alias(name, asname)]):
+                return name if asname else name.partition(".")[0]
+            case ast.ImportFrom(module, [ast.alias(name)]):
+                return f"{module}.{name}"
+        return None
 
     def renamed(self, names: Mapping[str, str]) -> str:
         """Its text with other global names, on the same lines."""

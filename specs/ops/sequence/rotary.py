@@ -1,16 +1,29 @@
-# Rotary positions, for every op that turns queries and keys.
-#
-#     cos, sin = rotary_table(q, T, head_dim, theta, scaling, scale, grid)
-#     q, k = rotate(q, cos, sin), rotate(k, cos, sin)      # positions on axis -2
-extends = "_rotary_reference"
+"""Rotary positions, for every op that turns queries and keys. Positions are on axis -2.
 
-[torch]
-helpers = ['''
-def rotary_frequencies(pairs, width, theta, scaling, scale, trained, fast, slow):
+cos, sin = rotary_table(q, T, head_dim, theta)
+q, k = rotate(q, cos, sin), rotate(k, cos, sin)
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def rotary_frequencies(
+    pairs: Tensor,
+    width: int,
+    theta: float,
+    scaling: str,
+    scale: float,
+    trained: int,
+    fast: float | None = None,
+    slow: float = 1.0,
+) -> Tensor:
     """Radians per position for the feature pairs numbered `pairs`, of `width` features."""
     if scaling == "ntk" and width > 2:
         theta = theta * scale ** (width / (width - 2))
-    frequencies = 1.0 / theta ** (pairs * 2 / width)
+    frequencies: Tensor = 1.0 / theta ** (pairs * 2 / width)
     if scaling == "linear":
         return frequencies / scale
     if scaling == "llama3":
@@ -24,14 +37,27 @@ def rotary_frequencies(pairs, width, theta, scaling, scale, trained, fast, slow)
     else:
         return frequencies
     return frequencies * (1 + slowed.clamp(0, 1) * (1 / scale - 1))
-''', '''
-def yarn_gain(scaling, scale, mscale=1.0):
-    return 1 + 0.1 * mscale * math.log(scale) if scaling == "yarn" and scale > 1 else 1.0
-''', '''
+
+
+def yarn_gain(scale: float, mscale: float) -> float:
+    """How much longer YaRN makes queries and keys, for a context stretched by `scale`."""
+    return 1 + 0.1 * mscale * math.log(scale) if scale > 1 else 1.0
+
+
 def rotary_table(
-    like, length, width, theta, scaling="none", scale=1.0, grid=None, trained=8192,
-    fast=None, slow=1.0, mscale=1.0, mscale_all_dim=0.0,
-):
+    like: Tensor,
+    length: int,
+    width: int,
+    theta: float,
+    scaling: str = "none",
+    scale: float = 1.0,
+    grid: tuple[int, int] | None = None,
+    trained: int = 8192,
+    fast: float | None = None,
+    slow: float = 1.0,
+    mscale: float = 1.0,
+    mscale_all_dim: float = 0.0,
+) -> tuple[Tensor, Tensor]:
     """Cosines and sines, each `[length, width // 2]`, with the device and dtype of `like`."""
     # Half precision cannot count positions past a few hundred.
     exact = torch.promote_types(like.dtype, torch.float32)
@@ -46,12 +72,13 @@ def rotary_table(
         rows, columns = positions // grid[1], positions % grid[1]
         angles = torch.cat((rows * frequencies, columns * frequencies), -1)
     cos, sin = angles.cos(), angles.sin()
-    gain = yarn_gain(scaling, scale, mscale) / yarn_gain(scaling, scale, mscale_all_dim)
-    if gain != 1:
+    if scaling == "yarn" and scale > 1 and mscale != mscale_all_dim:
+        gain = yarn_gain(scale, mscale) / yarn_gain(scale, mscale_all_dim)
         cos, sin = cos * gain, sin * gain
     return cos.to(like.dtype), sin.to(like.dtype)
-''', '''
-def rotate(x, cos, sin, interleaved=False):
+
+
+def rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False) -> Tensor:
     """Turn feature `i` together with feature `i + width // 2`, or each with its neighbour."""
     if interleaved:
         a, b = x[..., 0::2], x[..., 1::2]
@@ -59,4 +86,3 @@ def rotate(x, cos, sin, interleaved=False):
     halves = x.chunk(2, -1)
     a, b = halves[0], halves[1]
     return torch.cat((a * cos - b * sin, b * cos + a * sin), -1)
-''']

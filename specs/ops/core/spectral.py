@@ -1,0 +1,28 @@
+"""Spectral normalisation by power iteration.
+
+torch's parametrization computes the same numbers, but it renames the weight and cannot be pickled.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def power_step(matrix: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    """Better estimates of the first left and right singular vectors."""
+    u = F.normalize(torch.mv(matrix, v), dim=0)
+    return u, F.normalize(torch.mv(matrix.t(), u), dim=0)
+
+
+def spectral_weight(layer: nn.Linear | nn.modules.conv._ConvNd, output_axis: int) -> Tensor:
+    """The layer's weight over its largest singular value. Training improves the estimate."""
+    matrix = layer.weight.transpose(0, output_axis).flatten(1)
+    stored_u, stored_v = layer.get_buffer("weight_u"), layer.get_buffer("weight_v")
+    if layer.training:
+        u, v = power_step(matrix.detach(), stored_v.to(matrix.dtype))
+        stored_u.copy_(u)
+        stored_v.copy_(v)
+    else:
+        # Copies, since a training call may overwrite the buffers before this call's backward pass.
+        u, v = stored_u.to(matrix.dtype, copy=True), stored_v.to(matrix.dtype, copy=True)
+    return layer.weight / (u * torch.mv(matrix, v)).sum()

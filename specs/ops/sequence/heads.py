@@ -1,0 +1,109 @@
+"""Multi-head attention, on `[B, heads, T, width]` tensors."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def head_norm(head_dim: int, eps: float, zero_centered: bool) -> nn.RMSNorm:
+    norm = nn.RMSNorm(head_dim, eps)
+    if zero_centered:
+        nn.init.zeros_(norm.weight)
+    return norm
+
+
+def split_heads(
+    x: Tensor,
+    head_dim: int,
+    qk_norm: str = "none",
+    rms_norm: nn.RMSNorm | None = None,
+    eps: float = 0.0,
+    zero_centered: bool = False,
+) -> Tensor:
+    """`[B, T, heads * head_dim]` as `[B, heads, T, head_dim]`."""
+    x = torch.unflatten(x, 2, (-1, head_dim))
+    if qk_norm == "rms_norm":
+        assert rms_norm is not None
+        if zero_centered:
+            # The sum is in float32 at least, because bfloat16 would round a small weight away.
+            wide = torch.promote_types(x.dtype, torch.float32)
+            x = F.rms_norm(x.to(wide), (head_dim,), 1 + rms_norm.weight.to(wide), eps).to(x.dtype)
+        else:
+            # Autocast leaves the gain in float32, and the fused kernel wants one dtype.
+            x = rms_norm(x.to(rms_norm.weight.dtype)).to(x.dtype)
+    elif qk_norm == "l2_norm":
+        x = F.normalize(x, dim=-1, eps=eps)
+    return x.transpose(1, 2)
+
+
+def offset_index(grid: tuple[int, int], device: torch.device) -> Tensor:
+    """For each query and key on the grid, the row of the bias table that holds their offset."""
+    rows, columns = grid
+    tokens = torch.arange(rows * columns, device=device)
+    places = tokens // columns * (2 * columns - 1) + tokens % columns
+    return places[:, None] - places + places[-1]
+
+
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    groups: int,
+    dropout: float,
+    scale: float | None,
+    softcap: float,
+    causal: bool = False,
+    window: int | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """The heads' results side by side. Each key and value head serves `groups` query heads."""
+    if not (window or softcap or mask is not None or bias is not None):
+        mixed = F.scaled_dot_product_attention(
+            q, k, v, dropout_p=dropout, is_causal=causal, scale=scale, enable_gqa=groups > 1
+        )
+        return mixed.transpose(1, 2).flatten(2)
+    keep = None
+    if causal or window:
+        keep = within_reach(q, causal, window)
+    if mask is not None:
+        keep = mask[:, None, None] if keep is None else keep & mask[:, None, None]
+        # Not every kernel survives a query with no key: let it see all, then zero its result.
+        blind = ~keep.any(-1, keepdim=True)
+        keep = keep | blind
+    if bias is not None and keep is not None:
+        bias = torch.where(keep, bias, -math.inf)
+    if groups > 1:
+        # The fused GPU kernels that take a mask do not share heads.
+        k, v = k.repeat_interleave(groups, 1), v.repeat_interleave(groups, 1)
+    if softcap:
+        scores = q @ k.transpose(2, 3) * ((scale or q.shape[3] ** -0.5) / softcap)
+        scores = scores.tanh() * softcap
+        if bias is not None:
+            scores = scores + bias
+        elif keep is not None:
+            scores = torch.where(keep, scores, -math.inf)
+        mixed = F.dropout(scores.softmax(-1), dropout, dropout > 0) @ v
+    else:
+        pattern = keep if bias is None else bias
+        mixed = F.scaled_dot_product_attention(q, k, v, pattern, dropout, scale=scale)
+    if mask is not None:
+        mixed = torch.where(blind, 0.0, mixed)
+    mixed = mixed.transpose(1, 2)
+    if bias is not None:
+        # With a learned bias, the layout differs between the ONNX exporter's passes.
+        mixed = mixed.clone(memory_format=torch.contiguous_format)
+    return mixed.flatten(2)
+
+
+def within_reach(q: Tensor, causal: bool, window: int | None) -> Tensor:
+    """`[query, key]`: false where a key is later than a causal query, or outside its window."""
+    positions = torch.arange(q.shape[2], device=q.device)
+    behind = positions[:, None] - positions
+    if not window:
+        return behind >= 0
+    if causal:
+        return (behind >= 0) & (behind < window)
+    return (behind > -window) & (behind < window)

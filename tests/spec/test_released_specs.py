@@ -1,0 +1,116 @@
+"""Users' specs may extend whatever the first release shipped, and call the helpers that it gave."""
+
+import ast
+import math
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+
+import opspec
+from opspec.backend.model.samples import sample_inputs
+from opspec.spec.format.files import RELEASED
+from opspec.spec.format.helpers import definitions
+from opspec.verify.examples import resolve_example
+from opspec.verify.suite import op_tests
+
+with zipfile.ZipFile(Path(__file__).parent / "fixtures" / "released_specs.zip") as archive:
+    TEXTS = {name[:-5]: archive.read(name).decode() for name in archive.namelist()}
+CHANGED = tomllib.loads(RELEASED.read_text(encoding="utf-8"))
+OPS = [name for name in TEXTS if not name.startswith("_")]
+
+
+def listed(value):
+    return value if isinstance(value, list) else [value]
+
+
+def functions_given(name, table):
+    spec = tomllib.loads(TEXTS[name])
+    found = {}
+    for parent in listed(spec.get("extends", [])):
+        found |= functions_given(parent, table)
+    for code in listed(spec.get(table, {}).get("helpers", [])):
+        found |= {n.name: n for n in ast.parse(code).body if isinstance(n, ast.FunctionDef)}
+    return found
+
+
+def is_changed(name):
+    """Whether its parents are no longer the files that they were."""
+    return any(
+        parent in CHANGED for parent in listed(tomllib.loads(TEXTS[name]).get("extends", []))
+    )
+
+
+def registry_with(folder, texts):
+    for name, text in texts.items():
+        (folder / f"{name}.toml").write_text(text, encoding="utf-8")
+    return opspec.Registry(folder)
+
+
+@pytest.fixture(scope="module")
+def copies(tmp_path_factory):
+    """The released ops as a user's, without the fragments that they extend."""
+    return registry_with(tmp_path_factory.mktemp("copies"), {name: TEXTS[name] for name in OPS})
+
+
+@pytest.fixture(scope="module")
+def verbatim(tmp_path_factory):
+    """With the fragments, they use nothing of today's built-in specs."""
+    return registry_with(tmp_path_factory.mktemp("verbatim"), TEXTS)
+
+
+@pytest.fixture(scope="module")
+def children(tmp_path_factory):
+    texts = {f"my_{name}": f'extends = "{name}"' for name in OPS}
+    return registry_with(tmp_path_factory.mktemp("children"), texts)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in OPS if is_changed(name)])
+def test_todays_fragments_give_what_the_released_ones_gave(copies, verbatim, name):
+    for example in copies[name].spec.examples:
+        if example.error is None:
+            plans = [resolve_example(each[name], example) for each in (copies, verbatim)]
+            if sum(math.prod(weight.shape) for weight in plans[0].weights.values()) > 500_000:
+                continue
+            new, old = (plan.build(device="cpu", seed=0).eval() for plan in plans)
+            inputs = sample_inputs(plans[0])
+            assert list(new.state_dict()) == list(old.state_dict())
+            torch.testing.assert_close(new.state_dict(), old.state_dict(), rtol=0, atol=0)
+            torch.testing.assert_close(new(**inputs), old(**inputs), rtol=0, atol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in OPS if functions_given(name, "verify")])
+def test_released_references_run_on_todays_helpers(copies, name):
+    for test in op_tests(copies[name], copies[name].spec.examples, generated=False):
+        assert test.run().failure is None
+
+
+@pytest.mark.parametrize("table", ["torch", "verify"])
+def test_an_op_still_gives_its_helpers_with_their_parameters(children, table):
+    for name in OPS:
+        given = functions_given(name, table)
+        found = definitions(children[f"my_{name}"].spec, given, table)
+        today = {d.names[0]: ast.parse(d.text).body[0] for d in found}
+        for helper, old in given.items():
+            new, count = today[helper].args, len(old.args.args)
+            assert [a.arg for a in new.args[:count]] == [a.arg for a in old.args.args], helper
+            assert len(new.args) - len(new.defaults) <= count - len(old.args.defaults), helper
+
+
+def test_every_released_spec_loads_with_the_arguments_that_it_had(copies, verbatim):
+    for name in OPS:
+        new, old = copies[name].spec, verbatim[name].spec
+        assert [arg for arg in new.args if arg in old.args] == list(old.args)
+        assert (new.version, new.shape) == (old.version, old.shape)
+
+
+def test_extending_an_op_gives_todays_op(children):
+    for name in OPS:
+        child, op = children[f"my_{name}"].spec, children[name].spec
+        assert list(child.args.items()) == list(op.args.items())
+        for key in ("version", "shape", "relations", "let", "weights", "body", "reference"):
+            assert getattr(child, key) == getattr(op, key), (name, key)
