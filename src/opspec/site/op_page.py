@@ -137,5 +137,6 @@ class OpPage:
 
 
 def _shapes(shapes: Mapping[str, PlainShape]) -> Markup:
-    named = len(shapes) > 1
-    return joined(code(f"{name}=" * named + str(list(shape))) for name, shape in shapes.items())
+    if len(shapes) == 1:
+        return joined(code(str(list(shape))) for shape in shapes.values())
+    return joined(code(f"{name}={list(shape)}") for name, shape in shapes.items())
