@@ -127,6 +127,7 @@ def test_a_llama_has_no_branch_and_no_word_of_what_it_does_not_use(source_of):
         ("attention(2, mask=keep, causal=True, window_size=3, logit_softcap=5.0, rope=True)", []),
         ("attention(2, dropout=0.1, qk_norm='rms_norm')", ["self.training"]),
         ("pool_tokens(mask=keep)", []),
+        ("joint_attention(x, x, 2, qk_norm='l2_norm')[0]", []),
     ],
 )
 def test_only_what_changes_between_calls_is_asked(source_of, text, left):
