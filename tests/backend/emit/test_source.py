@@ -74,8 +74,15 @@ def test_blocks_that_differ_in_their_sizes_are_one_class(source_of):
 
 @pytest.mark.parametrize("name", SIGNATURES)
 def test_the_parameters_of_torchs_layers_are_as_listed(name):
-    parameters = inspect.signature(getattr(nn, name.removeprefix("nn."))).parameters.values()
-    actual = [p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in parameters]
+    owner, _, own = name.partition(".")
+    if owner == "nn":
+        parameters = inspect.signature(getattr(nn, own)).parameters.values()
+        actual = [p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in parameters]
+    else:  # a function that is written in C++
+        actual = [
+            f"{p.name}={p.default_value!r}" if p.has_default_value() else p.name
+            for p in getattr(torch.ops.aten, own).default._schema.arguments
+        ]
     assert [text.replace('"', "'") for text in SIGNATURES[name]] == actual[: len(SIGNATURES[name])]
 
 

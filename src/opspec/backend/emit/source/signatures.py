@@ -14,6 +14,9 @@ from opspec.backend.emit.source.values import dotted
 
 _FILTERS = "in_channels out_channels kernel_size stride=1 padding=0"
 _STATISTICS = "num_features eps=1e-05 momentum=0.1"
+_ATTENTION = """
+    query key value attn_mask=None dropout_p=0.0 is_causal=False scale=None enable_gqa=False
+"""
 _BY_RANK = {
     "Conv": f"{_FILTERS} dilation=1 groups=1 bias=True",
     "ConvTranspose": f"{_FILTERS} output_padding=0 groups=1 bias=True dilation=1",
@@ -34,7 +37,8 @@ _TEXTS = {
 }
 # The first parameters of each layer. Those with a default are written `name=default`.
 SIGNATURES = {f"nn.{name}": text.split() for name, text in _TEXTS.items()}
-_CALL = re.compile(r"(?<![\w.])(nn\.\w+)\(")
+SIGNATURES["F.scaled_dot_product_attention"] = _ATTENTION.split()
+_CALL = re.compile(r"(?<![\w.])((?:nn|F)\.\w+)\(")
 
 
 def with_keywords(call: ast.Call) -> ast.Call:
@@ -51,9 +55,9 @@ def with_keywords(call: ast.Call) -> ast.Call:
 
 def without_defaults(text: str) -> str:
     """A line of source, without the arguments of layers that say nothing."""
-    if "nn." not in text:
+    if not (match := _CALL.search(text)):
         return text
-    start = text.index("nn.")
+    start = match.start()
     if text.startswith("self.") and text[:start].endswith(" = ") and '"' not in text[:start]:
         return text[:start] + _shortened(text[start:])  # many layers are the same call
     return _shortened(text)
