@@ -82,7 +82,8 @@ def test_new_refuses_a_name_and_writes_nothing(opspec_, edited, name):
         ("squash()", "squash(3)", ["example 1 does not resolve: E_CONSTRAINT"]),
         ("squash()", "linear()", ["example 1 never calls `squash`"]),
         ("torch.tanh(", "torch.tahn(", ["AttributeError", 'forward = "torch.tahn(proj(x))"']),
-        ("2 * torch.sigmoid", "2 * sigmoid", ["its reference fails: NameError"]),
+        ("2 * torch.sigmoid", "2 * sigmoid", ["`sigmoid` is not defined", "| reference ="]),
+        ("2 * torch.sigmoid", "2 * torch.sigmoud", ["its reference fails: AttributeError"]),
         ("summary =", "sumary =", ["did you mean `summary`?"]),
     ],
 )

@@ -106,7 +106,11 @@ def run(args: argparse.Namespace) -> int:
 def _test(
     report: Report, registry: Registry, args: argparse.Namespace, announce: Callable[[str], None]
 ) -> None:
+    from opspec.verify.checks.code import code_diagnostics
+
     op = registry[report.name]
+    if found := code_diagnostics(op):
+        raise Error(*found)
     examples = op.spec.examples
     if args.update:
         from opspec.verify.update import update

@@ -11,6 +11,7 @@ import pytest
 from opspec.base.diagnostics import Error
 from opspec.spec.folders import project_folders
 from opspec.spec.registry import Registry
+from opspec.verify.checks.code import code_diagnostics
 from opspec.verify.failure import Failure
 from opspec.verify.suite import OpTest, op_tests
 
@@ -44,8 +45,22 @@ class SpecFile(pytest.File):
             op = self.registry[self.path.stem]
         except Error as caught:
             raise self.CollectError(str(caught)) from None
+        if found := code_diagnostics(op):
+            yield CodeItem.from_parent(self, name="code", error=Error(*found))
         for test in op_tests(op, op.spec.examples):
             yield SpecItem.from_parent(self, name=test.name, test=test)
+
+
+class CodeItem(pytest.Item):
+    """Reports the mistakes in a spec's Python."""
+
+    def __init__(self, *, error: Error, **options: Any) -> None:
+        super().__init__(**options)
+        self.error = error
+        self.add_marker("opspec")
+
+    def runtest(self) -> None:
+        pytest.fail(str(self.error), pytrace=False)
 
 
 class SpecItem(pytest.Item):
