@@ -103,8 +103,10 @@ def _typed() -> Source:
 def _assignment(text: str) -> tuple[str, object]:
     """The value is a Python literal, or else a bare word."""
     name, sign, value = (part.strip() for part in text.partition("="))
-    if not (sign and value and name.isidentifier()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE, as in depth=6")
+    if not (sign and value and name.partition("[")[0].isidentifier()):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not NAME=VALUE, as in depth=6 or widths[1]=5"
+        )
     try:
         return name, ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):

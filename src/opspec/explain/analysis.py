@@ -13,11 +13,12 @@ from opspec.base.diagnostics import Diagnostic, Error
 from opspec.explain.blame import blamed
 from opspec.explain.findings import Findings
 from opspec.frontend.draft import Draft
+from opspec.frontend.imports.networks import contract_sizes
 from opspec.frontend.source import Source
 from opspec.frontend.unfold import unfold
-from opspec.frontend.values import RunTime
+from opspec.frontend.values import Reading
 from opspec.infer.composites import solve_body
-from opspec.infer.contract import Contract, run_time_names
+from opspec.infer.contract import Contract
 from opspec.infer.fault import OPEN_CODES, Fault
 from opspec.infer.inference import Outcome, infer
 from opspec.infer.trace import Tracer
@@ -42,13 +43,13 @@ class Question:
     compute: str
     overrides: Mapping[str, object]
     measure: Measure
-    is_stored: bool = False
+    reading: Reading
 
     def draft(self) -> Draft:
         inputs = dict.fromkeys([port.name for port in self.signature.inputs], None)
         outputs = [port.name for port in self.signature.outputs]
-        known = {name: RunTime() for name in run_time_names(self.signature)}
-        return unfold(self.source, self.ops, inputs, outputs, known, self.overrides, self.is_stored)
+        known = contract_sizes(self.signature, {name: n for n, name in enumerate(inputs)})
+        return unfold(self.source, self.ops, inputs, outputs, known, self.overrides, self.reading)
 
     def with_text(self, text: str) -> Question:
         """For an edited text. Ports that were given apart from the text stay as they are."""

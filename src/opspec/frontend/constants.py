@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from opspec.base.limits import MAX_BITS, MAX_DEPTH, MAX_ITEMS, MAX_STEPS
-from opspec.frontend.values import Broken, FollowOnError, LimitError, Tensor, TextError
+from opspec.frontend.values import Broken, FollowOnError, LimitError, Tensor, TextError, whole
 from opspec.spec.format.arguments import brief
 
 
@@ -44,7 +45,13 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     "max": max,
     "abs": abs,
     "int": lambda number: int(+number),
-    "round": lambda number: round(number),
+    "float": lambda number: float(+number),
+    "round": lambda number, digits=None: round(number, digits and max(-40, digits)),
+    "ceil": math.ceil,
+    "floor": math.floor,
+    "sqrt": math.sqrt,
+    "list": tuple,
+    "tuple": tuple,
     "enumerate": enumerate,
     "reversed": reversed,
     "zip": lambda *lists: zip(*lists, strict=True),
@@ -92,7 +99,7 @@ class Constants:
                 raise LimitError(node, f"a constant has more than {MAX_BITS} bits")
         elif kind is ast.Mult:
             for items, times in ((a, b), (b, a)):
-                if not (isinstance(items, tuple | str) and isinstance(times, int)):
+                if not (isinstance(items, tuple | str) and isinstance(times, int | float)):
                     continue
                 if len(items) * times > MAX_ITEMS:
                     raise LimitError(node, f"a constant has more than {MAX_ITEMS:,} items")
@@ -120,7 +127,10 @@ class Constants:
             if isinstance(operand, tuple | str):
                 self.bounded(node, operand)
         try:
-            result = function(*operands)
+            try:
+                result = function(*operands)
+            except TypeError:
+                result = function(*map(whole, operands))
             if isinstance(result, range) and result[MAX_ITEMS : MAX_ITEMS + 1]:
                 raise LimitError(node, f"a range has more than {MAX_ITEMS:,} items")
             if isinstance(result, range | enumerate | zip | reversed):

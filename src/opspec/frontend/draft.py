@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from attrs import define, field
 
 from opspec.base.diagnostics import Diagnostic, Label
 from opspec.frontend.calls.options import Options
+from opspec.frontend.measures import Measured
 from opspec.frontend.source import Source
+from opspec.frontend.values import Callee, Tensor, tensors_in
 from opspec.spec.op import Op
 
 _MOST_CONTEXT = 8
@@ -39,6 +41,15 @@ class DraftCall:
     site: ast.AST
     trail: Trail | None
     options: Options | None = None
+    measured: tuple[int, ...] = ()  # the tensors whose shapes its arguments read
+
+
+class Imported(NamedTuple):
+    """A whole network that is called as a block. `constants` are those that its contract uses."""
+
+    key: str
+    source: Source
+    constants: dict[str, int]
 
 
 @define(eq=False)
@@ -54,6 +65,14 @@ class DraftBlock:
     inputs: dict[str, int] = field(factory=dict)
     outputs: tuple[int, ...] = ()
     variables: dict[int, str] = field(factory=dict)
+    imported: Imported | None = None
+
+    def take_parameters(self, values: Mapping[str, object]) -> None:
+        for name, value in values.items():
+            if isinstance(value, Tensor):
+                self.inputs[name] = value.number
+            elif not tensors_in(value):
+                self.args[name] = _as_data(value)
 
     def walk(self, prefix: str = "") -> Iterator[tuple[str, DraftCall | DraftBlock]]:
         """Every member at any depth with its dotted path; a block comes after its members."""
@@ -76,6 +95,7 @@ class Draft:
     has_options: bool
     # The first whole number assigned to each name outside any block or loop.
     constants: dict[str, int]
+    networks: list[DraftBlock]  # the calls of imported ones
     steps: int = 0  # the work that unfolding took
 
 
@@ -94,15 +114,30 @@ def diagnose(
         span = source.span(trail.site)
         if isinstance(trail.site, ast.For):
             note = f"in iteration {trail.iteration + 1} of the loop on line {span.line}"
+            if site and span.file != source.span(site).file:
+                note += f" of {span.file}"
             target = ast.unparse(trail.site.target)
             if _is_plain(trail.item) and target != "_":
                 note += f", with {target} = {str(trail.item)[:60]}"
             notes.append(note)
+        elif isinstance(trail.site, ast.alias):
+            labels.append(Label(span, "imported here"))
         else:
             labels.append(Label(span, f"in this call of block `{trail.block}`"))
         trail = trail.outer
     place = source.span(site) if site else None
     return Diagnostic(code, message, place, tuple(labels), tuple(notes), helps)
+
+
+def _as_data(value: object) -> object:
+    """A block's argument as the IR keeps it: an op, a block or a size goes by its name."""
+    if isinstance(value, tuple):
+        return tuple(map(_as_data, value))
+    if isinstance(value, dict):
+        return {key: _as_data(item) for key, item in value.items()}
+    if isinstance(value, Measured):
+        return value.text
+    return value.name if isinstance(value, Callee) else value
 
 
 def _is_plain(value: object) -> bool:

@@ -4,39 +4,56 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import closing
+from typing import Protocol
 
-from opspec.base.diagnostics import Error
 from opspec.base.limits import MAX_STEPS
+from opspec.frontend import measures
 from opspec.frontend.calls import operators
-from opspec.frontend.calls.binding import Given
+from opspec.frontend.calls.binding import Given, not_called
 from opspec.frontend.calls.builder import Builder
-from opspec.frontend.calls.options import INITIALIZERS, initializer
-from opspec.frontend.calls.unknown_names import unknown_op, unknown_variable
+from opspec.frontend.calls.dispatch import Dispatcher
+from opspec.frontend.calls.options import INITIALIZERS
+from opspec.frontend.calls.unknown_names import unknown_variable
 from opspec.frontend.constants import FUNCTIONS, Constants
+from opspec.frontend.measures import Axes, Measured
 from opspec.frontend.values import (
+    Block,
     Broken,
+    Callee,
     FollowOnError,
-    RunTime,
+    Network,
+    Operation,
     Tensor,
     TextError,
+    Unusable,
     Variables,
+    whole,
 )
 from opspec.spec.format.arguments import brief
-from opspec.spec.op import Op
 
-BlockCaller = Callable[[object, ast.Call, list[Given], dict[str, Given]], object]
 _PLAIN = frozenset({int, float, str, bool, type(None), type(...)})
 _QUICK = frozenset({int, float, str, bool, Tensor})
 
 
+class Statements(Protocol):
+    """What expressions need of the part that runs statements."""
+
+    def call_block(
+        self, callee: Block | Network, site: ast.Call, values: list[Given], named: dict[str, Given]
+    ) -> object: ...
+
+    def iterations(self, loop: ast.For) -> Generator[None]: ...
+
+
 class Evaluator:
-    def __init__(self, builder: Builder, variables: Variables, call_block: BlockCaller) -> None:
-        self.builder, self.variables, self.call_block = builder, variables, call_block
+    def __init__(self, builder: Builder, variables: Variables, statements: Statements) -> None:
+        self.builder, self.variables, self.statements = builder, variables, statements
         self.constants = Constants()
-        self.blocks: set[str] = set()
-        self._ops: dict[str, Op] = {}
+        self.dispatcher = Dispatcher(builder, self.constants)
         self._refused: set[ast.AST] = set()
+        self._loops: dict[ast.comprehension, ast.For] = {}
 
     def value(self, node: ast.expr) -> object:
         """The expression's value. A mistake is reported, and gives a `Broken`."""
@@ -74,37 +91,65 @@ class Evaluator:
         if isinstance(value, Tensor):
             message = "a condition must be a constant: a tensor has no value until the model runs"
             raise TextError("E_SYNTAX", node, message, "for an optional input, use `is not None`")
+        if isinstance(value, Measured):
+            raise measures.too_early(node, value)
         return bool(value)
 
     def _unsupported(self, node: ast.expr) -> object:
-        helps = []
-        if isinstance(node, ast.Attribute) and node.attr in ("shape", "size"):
-            helps = ["sizes are inferred: leave the argument out, or use a constant"]
-        elif isinstance(node, ast.ListComp | ast.GeneratorExp):
-            helps = ["use a `for` loop with `items = items + [item]`"]
         message = f"`{ast.unparse(node)[:60]}` is not part of the network language"
+        helps = ["write a `def`"] if isinstance(node, ast.Lambda) else []
         raise TextError("E_SYNTAX", node, message, *helps)
 
     def _name(self, node: ast.Name) -> object:
         try:
             value = self.variables[node.id]
         except KeyError:
+            if callee := self.dispatcher.callee(node.id, self.variables):
+                return callee
             if node in self._refused:
                 raise FollowOnError from None
             self._refused.add(node)
-            raise unknown_variable(node, self.variables.visible(), self.builder.registry) from None
-        if type(value) is RunTime and value.formula:
-            message = f"it is built for a fixed `{node.id}`, but that is {value.formula} here, "
-            message += "which is known only at run time"
-            raise TextError("E_CONSTRAINT", node, message, "write a number for it in the contract")
-        if type(value) is RunTime:
-            raise TextError(
-                "E_CONSTRAINT",
-                node,
-                f"`{node.id}` is known only at run time, so it cannot be used as a constant",
-                "leave the argument out, or write None, to have it inferred",
-            )
+            raise unknown_variable(
+                node, self.variables.visible(), self.variables.text.ops
+            ) from None
+        if type(value) is Unusable:
+            raise TextError(value.code, node, value.message, value.help)
+        self.builder.has_measures |= isinstance(value, Measured)
         return value
+
+    def _attribute(self, node: ast.Attribute) -> object:
+        if node.attr != "shape":
+            return self._unsupported(node)
+        tensor = self.value(node.value)
+        if type(tensor) is Broken:
+            raise FollowOnError
+        if not isinstance(tensor, Tensor):
+            raise TextError("E_ARGUMENT", node, f"only a tensor has a shape, not {brief(tensor)}")
+        self.builder.has_measures = True
+        return Axes(node, tensor.number, slice(None))
+
+    def _comprehension(self, node: ast.ListComp | ast.GeneratorExp) -> object:
+        items: list[object] = []
+
+        def collect(generators: list[ast.comprehension]) -> None:
+            if not generators:
+                items.append(self.value(node.elt))
+                return
+            first, *rest = generators
+            if first not in self._loops:
+                self._loops[first] = loop = ast.For(first.target, first.iter, [], [])
+                vars(loop).update({k: v for k, v in vars(node).items() if k not in node._fields})
+            with closing(self.statements.iterations(self._loops[first])) as iterations:
+                for _ in iterations:
+                    if all(map(self.test, first.ifs)):
+                        collect(rest)
+
+        outer, self.variables = self.variables, Variables(self.variables)
+        try:
+            collect(node.generators)
+        finally:
+            self.variables = outer
+        return self.constants.bounded(node, tuple(items))
 
     def _sequence(self, node: ast.List | ast.Tuple) -> object:
         return self.constants.bounded(node, tuple([item for item, _ in self._items(node.elts)]))
@@ -118,6 +163,8 @@ class Evaluator:
             spread = self.value(node.value)
             if type(spread) is Broken:
                 raise FollowOnError
+            if measures.is_run(spread):  # it spreads once its length is known
+                spread = (spread,)
             if not isinstance(spread, tuple):
                 raise TextError("E_ARGUMENT", node, f"`*` needs a list, not {brief(spread)}")
             self.constants.spend(node, len(spread))
@@ -139,12 +186,16 @@ class Evaluator:
     def combine(self, node: ast.AST, sign: ast.operator, a: object, b: object) -> object:
         if isinstance(a, Tensor) or isinstance(b, Tensor):
             return self._on_tensors(node, sign, a, b)
+        if isinstance(a, Measured) or isinstance(b, Measured):
+            return measures.formula(node, sign, a, b)
         return self.constants.arithmetic(node, sign, a, b)
 
     def _on_tensors(self, node: ast.AST, sign: operators.Sign, a: object, b: object) -> object:
         tensors = [side for side in (a, b) if isinstance(side, Tensor)]
         if all(type(tensor) is Broken and not tensor.is_tensor for tensor in tensors):
             raise FollowOnError
+        if callees := [side for side in (a, b) if isinstance(side, Callee)]:
+            raise not_called(node, callees[0])
         return operators.binary(self.builder, node, sign, a, b)
 
     def _unary(self, node: ast.UnaryOp) -> object:
@@ -157,6 +208,8 @@ class Evaluator:
             return operators.unary(self.builder, node, value)
         if isinstance(node.op, ast.Invert):
             raise TextError("E_SYNTAX", node, "`~` is for tensors", "for a flag, write `not`")
+        if isinstance(value, Measured):
+            return measures.formula(node, ast.Mult(), value, -1 if type(node.op) is ast.USub else 1)
         sign = operator.neg if isinstance(node.op, ast.USub) else operator.pos
         return self.constants.apply(node, sign, value)
 
@@ -175,6 +228,11 @@ class Evaluator:
             has_tensor = isinstance(left, Tensor) or isinstance(right, Tensor)
             if has_tensor and len(node.ops) == 1 and not isinstance(sign, ast.Is | ast.IsNot):
                 return self._on_tensors(node, sign, left, right)
+            is_identity = isinstance(sign, ast.Is | ast.IsNot)
+            if self.builder.has_measures and not is_identity:
+                self.constants.bounded(node, (left, right))
+                if measures.measures_in((left, right)):
+                    raise measures.too_early(node, (left, right))
             if not self.constants.compare(node, sign, left, right):
                 return False
             left = right
@@ -191,31 +249,37 @@ class Evaluator:
         value, index = self.value(node.value), self.value(node.slice)
         if type(value) is Broken and value.is_tensor:
             return self.lose_track(node)
+        if isinstance(value, Measured):
+            if type(index) is Broken:
+                raise FollowOnError
+            return measures.subscript(node, value, whole(index))
         if type(value) is not Tensor:
+            if isinstance(index, Measured):
+                raise measures.too_early(node, index)
             return self.constants.apply(node, operator.getitem, value, index)
         if any(type(item) is Broken for item in (index if isinstance(index, tuple) else [index])):
             raise FollowOnError
-        self.builder.current = operators.index(self.builder, node, value, index)
+        self.builder.current = operators.index(self.builder, node, value, whole(index))
         return self.builder.current
 
     def _call(self, node: ast.Call) -> object:
         self.constants.steps += (len(node.args) + len(node.keywords)) // 4
         values = self._items(node.args) if node.args else []
         named = self._keywords(node.keywords) if node.keywords else {}
-        name = node.func.id if type(node.func) is ast.Name else ""
-        if name in self.blocks and (block := self._visible_block(name)):
-            return self.call_block(block, node, values, named)
-        op = self._ops.get(name) or self._load(name)
-        if op is None:
-            return self._call_other(node, name, values, named)
-        tensors = []
-        while values and isinstance(first := values[0][0], Tensor):
-            tensors.append(first)
-            del values[0]
-        for tensor in tensors:
-            if type(tensor) is Broken and not tensor.is_tensor:
-                raise FollowOnError  # it may be an argument, so the others' places are unsure
-        return self.builder.call(op, node, tensors, values, named)
+        called = node.func
+        if type(called) is ast.Name:
+            callee: object = self.dispatcher.callee(called.id, self.variables)
+            if callee is None and (called.id in FUNCTIONS or called.id in INITIALIZERS):
+                return self.dispatcher.call_function(called.id, node, values, named)
+        else:
+            callee = None if isinstance(called, ast.Attribute) else self.value(called)
+        if type(callee) is Operation:
+            return self.dispatcher.call_op(callee.op, node, values, named)
+        if isinstance(callee, Block | Network):
+            return self.statements.call_block(callee, node, values, named)
+        if type(callee) is Broken:
+            raise FollowOnError
+        return self.dispatcher.refuse(node, self.variables, values)
 
     def _keywords(self, keywords: list[ast.keyword]) -> dict[str, Given]:
         named: dict[str, Given] = {}
@@ -235,57 +299,15 @@ class Evaluator:
             named.update({key: (item, keyword) for key, item in entries.items()})
         return named
 
-    def _visible_block(self, name: str) -> object:
-        """Blocks are kept apart from variables, so that a variable may share a block's name."""
-        try:
-            return self.variables[f"def {name}"]
-        except KeyError:
-            return None
-
-    def _load(self, name: str) -> Op | None:
-        try:
-            self._ops[name] = self.builder.registry[name]
-        except KeyError:
-            return None
-        except Error as caught:
-            self.builder.diagnostics[None, name] = caught.diagnostics[0]
-            raise FollowOnError from None
-        return self._ops[name]
-
-    def _call_other(
-        self, node: ast.Call, name: str, values: list[Given], named: dict[str, Given]
-    ) -> object:
-        plain = [value for value, _ in values]
-        if name in FUNCTIONS or name in INITIALIZERS:
-            try:
-                if Broken in map(type, [*plain, *(value for value, _ in named.values())]):
-                    raise FollowOnError
-                if name in INITIALIZERS:
-                    return initializer(node, name, plain, {k: v[0] for k, v in named.items()})
-                if named:
-                    raise TextError("E_ARGUMENT", node, f"{name} takes no keywords")
-                return self.constants.apply(node, FUNCTIONS[name], *plain)
-            except TextError as caught:
-                self.builder.report(caught)
-            except FollowOnError:
-                pass
-            return self.builder.broken(node, [])
-        if node not in self._refused:
-            self._refused.add(node)
-            others = [*self.blocks, *FUNCTIONS, *INITIALIZERS]
-            self.builder.report(unknown_op(node.func, others, self.builder.registry))
-        tensors = [value for value in plain if isinstance(value, Tensor)]
-        if not tensors:
-            return self.lose_track(node)
-        self.builder.current = self.builder.broken(node, tensors)
-        return self.builder.current
-
 
 _HANDLERS: dict[type[ast.AST], Callable[..., object]] = {
     ast.Call: Evaluator._call,
     ast.Name: Evaluator._name,
     ast.List: Evaluator._sequence,
     ast.Tuple: Evaluator._sequence,
+    ast.ListComp: Evaluator._comprehension,
+    ast.GeneratorExp: Evaluator._comprehension,
+    ast.Attribute: Evaluator._attribute,
     ast.Dict: Evaluator._dict,
     ast.BinOp: Evaluator._binary,
     ast.UnaryOp: Evaluator._unary,

@@ -34,7 +34,16 @@ class Source:
         code = self.text if origin else self._take_contract()
         self.statements = self._parse(code)
 
+    def claim_nodes(self) -> None:
+        """Mark its syntax as its own, for the file that imports it."""
+        for statement in self.statements:
+            for node in ast.walk(statement):
+                vars(node)["source"] = self
+
     def span(self, node: ast.AST) -> Span:
+        """Where a node is, in this file or in one that it imports."""
+        if (owner := getattr(node, "source", self)) is not self:
+            return owner.span(node)
         number: int = getattr(node, "lineno", 1)
         start = self._column(number, getattr(node, "col_offset", 0))
         last: int = getattr(node, "end_lineno", None) or number

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from opspec.frontend.source import Source
 from opspec.frontend.unfold import unfold
-from opspec.frontend.values import RunTime
+from opspec.frontend.values import Reading, Unusable
 from opspec.infer.contract import End
 from opspec.infer.inference import Outcome, with_best_ranks
 from opspec.infer.solver import Task
@@ -20,7 +20,7 @@ from opspec.symbolic.size import Size, leaves
 
 def solve_body(instance: Instance, parts: Parts) -> Outcome:
     op, (source, names) = instance.op, _body(instance.op)
-    known = {name: _constant(instance.values[name]) for name in names if name in instance.values}
+    known = {n: _constant(n, instance.values[n]) for n in names if n in instance.values}
     given = {
         port.name: instance.ports.count(port.name) if port.variadic else None
         for port in op.spec.shape.inputs
@@ -28,7 +28,7 @@ def solve_body(instance: Instance, parts: Parts) -> Outcome:
     }
     known |= dict.fromkeys(op.input_names - given.keys())
     ports = instance.output_ports
-    draft = unfold(source, op.parts, given, ports, known, {})
+    draft = unfold(source, op.parts, given, ports, known, {}, Reading())
     inputs = [
         End(name, *kind) for name, kind in zip(draft.root.inputs, instance.inputs, strict=True)
     ]
@@ -45,7 +45,9 @@ def _body(op: Op) -> tuple[Source, frozenset[str]]:
     return Source(text, origin.file, origin), (python.names(text)[0] & op.value_names) - ports
 
 
-def _constant(value: object) -> object:
+def _constant(name: str, value: object) -> object:
     if leaves(value):
-        return RunTime(show(value))
+        message = f"it is built for a fixed `{name}`, but that is {show(value)} here, "
+        message += "which is known only at run time"
+        return Unusable("E_CONSTRAINT", message, "write a number for it in the contract")
     return plain(value) if type(value) in (Size, Pack) else value

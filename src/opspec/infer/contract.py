@@ -95,7 +95,7 @@ class Contract:
                 env[axis.value.name] = hole(end, position, False, axis.value.name)
         end.shape = tuple(
             [
-                hole(end, position, is_input) if axis.kind == "hole" else _size(end, axis, env)
+                hole(end, position, is_input) if axis.kind == "hole" else axis_size(end, axis, env)
                 for position, axis in enumerate(port.axes)
             ]
         )
@@ -103,7 +103,7 @@ class Contract:
         return end
 
 
-def _size(end: End, axis: Axis, env: dict[str, object]) -> Dim:
+def axis_size(end: End, axis: Axis, env: dict[str, object]) -> Dim:
     tree = axis.value.tree
     if axis.kind != "size":
         raise _refuse(end, f"a contract lists every axis, so it cannot have `{axis}`")

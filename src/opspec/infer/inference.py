@@ -15,6 +15,7 @@ from opspec.infer.fault import OPEN_CODES, Cause, Fault, Site
 from opspec.infer.lowering import lower
 from opspec.infer.passes import first_pass, second_pass
 from opspec.infer.sizes.conditions import EntryCondition, entry_conditions, refine
+from opspec.infer.sizes.imported import default_imported_inputs
 from opspec.infer.sizes.open_sizes import search_open_sizes
 from opspec.infer.sizes.ties import constrain_ties
 from opspec.infer.solver import Solver, Task
@@ -108,6 +109,7 @@ def _after_passes(solver: Solver) -> Solver:
     if solver.system.rank:
         if solver.draft.has_options:
             constrain_ties(solver)
+        default_imported_inputs(solver)
         if len(solver.system.values) < len(solver.system.rank):
             search_open_sizes(solver)
     if solver.pending or solver.system.rank:

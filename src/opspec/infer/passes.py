@@ -10,12 +10,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from types import MappingProxyType
 
+from opspec.base.diagnostics import Error
 from opspec.frontend.draft import DraftCall
 from opspec.infer.contract import Hole
 from opspec.infer.dtypes import infer_inputs, output_dtypes
 from opspec.infer.fault import Fault
 from opspec.infer.instances import UnbuildableError, buildable_needs
 from opspec.infer.recovery import go_past, lose
+from opspec.infer.sizes.arguments import measure, needs_number
+from opspec.infer.sizes.imported import check_imported_outputs
 from opspec.infer.sizes.stretching import Stretching
 from opspec.infer.solver import Pending, Solver
 from opspec.ir.graph import Instance, TensorType, Values
@@ -23,7 +26,7 @@ from opspec.spec.evaluate.evaluation import NOTHING_GIVEN, Evaluation, OpenRankE
 from opspec.spec.evaluate.evaluator import evaluator_of
 from opspec.spec.op import Op
 from opspec.symbolic.scope import Need
-from opspec.symbolic.size import Atom, Dim, Size, Unknown, has_unknown, substitute, unknowns
+from opspec.symbolic.size import Atom, Dim, Size, Unknown, has_unknown, leaves, substitute, unknowns
 
 _MAX_FAULTS = 2000  # most are repeats from loops, which are reported once
 _BODY_EFFORT = 20  # about the calls in a body
@@ -41,10 +44,11 @@ def first_pass(solver: Solver) -> None:
         if solver.system.rank and call.op and call.op.spec.stretch and solver.is_typed(call):
             stretching.constrain(call)
         given = tuple([types[tensor] for tensor in call.inputs if tensor in types])
-        if known := _instances.get(_key(call, given, compute)):
+        if not call.measured and (known := _instances.get(_key(call, call.args, given, compute))):
             _accept(solver, call, *known)
         elif len(solver.faults) < _MAX_FAULTS:
             _visit(solver, call, given)
+    check_imported_outputs(solver)
     solver.check_outputs()
 
 
@@ -68,6 +72,7 @@ def second_pass(solver: Solver) -> None:
             if all(dtype for _, dtype in given) and not unknowns((given, *inferred.values())):
                 _visit(solver, call, given, inferred)
     if solver.pending and not solver.faults:
+        check_imported_outputs(solver)
         solver.check_outputs()
 
 
@@ -77,6 +82,8 @@ def objections(solver: Solver, call: DraftCall, values: Mapping[Atom, Dim]) -> l
     inferred = {name: substitute(resolve(value), values) for name, value in waiting.own.items()}
     scratch = Solver(solver.task, solver.lengths)
     types = substitute(resolve(waiting.inputs), values)
+    for tensor in call.measured:
+        scratch.types[tensor] = substitute(resolve(solver.types[tensor]), values)
     scratch.types.update(zip(call.inputs, types, strict=True))
     _visit(scratch, call, types, inferred)
     solver.effort += _BODY_EFFORT
@@ -104,10 +111,10 @@ def _type_inputs(solver: Solver) -> None:
             solver.require(need, end)
 
 
-def _key(call: DraftCall, types: tuple[TensorType, ...], compute: str) -> tuple[object, ...]:
-    key = call.op, call.args, call.ports, types, compute
+def _key(call: DraftCall, args: tuple[object, ...], types: tuple[TensorType, ...], compute: str) -> tuple[object, ...]:
+    key = call.op, args, call.ports, types, compute
     if call.op and call.op.numbers:  # 2 equals 2.0, but integers take only the one
-        return *key, *[repr(call.args[index]) for index in call.op.numbers]
+        return *key, *[repr(args[index]) for index in call.op.numbers]
     return key
 
 
@@ -129,12 +136,26 @@ def _visit(
     if bound and min(bound) != len(solver.system.values):
         types = solver.system.resolve(types)
     is_open = bool(bound) and has_unknown(types)
-    key = (*_key(call, types, compute), *inferred.items())
-    if solver.pending and not is_open and (known := _instances.get(key)):
+    args, needs = call.args, []
+    if call.measured:
+        if not (measured := measure(solver, call)):
+            lose(solver, call)
+            return
+        args, needs, is_open = measured.args, measured.needs, is_open or measured.is_open
+    key = (*_key(call, args, types, compute), *inferred.items())
+    if solver.pending and not (is_open or needs) and (known := _instances.get(key)):
         _accept(solver, call, *known)
         return
 
-    ev = _evaluate(solver, call, op, types, inferred)
+    try:
+        ev = _evaluate(solver, call, args, types, inferred)
+    except Error:
+        if not leaves(args):
+            raise
+        solver.faults.append(needs_number(call, args))
+        del solver.arguments[call.index]
+        lose(solver, call)
+        return
     dtypes = [dtype for _, dtype in types]
     results, refused = output_dtypes(op, call, dtypes, compute)
     if refused:
@@ -145,14 +166,12 @@ def _visit(
         return
     outputs = tuple(zip(ev.outputs, results, strict=True))
     if is_open or ev.fresh or refused or "" in dtypes:
-        _defer(solver, call, op, Pending(types, outputs, ev.env, ev.fresh), ev.scope.needs)
+        _defer(solver, call, op, Pending(types, outputs, ev.env, ev.fresh), needs + ev.scope.needs)
         return
     sizes = MappingProxyType(ev.env), MappingProxyType(inferred)
-    instance = Instance(
-        op, call.args, call.ports, types, outputs, compute, *sizes, solver.task.parts
-    )
+    instance = Instance(op, args, call.ports, types, outputs, compute, *sizes, solver.task.parts)
     try:
-        needs = ev.scope.needs + buildable_needs(instance)
+        own = ev.scope.needs + buildable_needs(instance)
     except UnbuildableError as caught:
         inner = caught.diagnostic
         solver.faults.append(
@@ -162,24 +181,29 @@ def _visit(
         return
     if len(_instances) >= _MOST_INSTANCES:
         _instances.clear()
-    _instances[key] = instance, needs
-    _accept(solver, call, instance, needs)
+    _instances[key] = instance, own
+    _accept(solver, call, instance, needs + own)
 
 
 def _evaluate(
-    solver: Solver, call: DraftCall, op: Op, types: tuple[TensorType, ...], inferred: Values
+    solver: Solver,
+    call: DraftCall,
+    args: tuple[object, ...],
+    types: tuple[TensorType, ...],
+    inferred: Values,
 ) -> Evaluation:
     """Where the op leaves a rank open, the calls that follow choose it."""
-    evaluate, index = evaluator_of(op).evaluate, call.index
+    assert call.op
+    evaluate, index = evaluator_of(call.op).evaluate, call.index
     shapes = [shape for shape, _ in types]
     try:
-        return evaluate(call.args, call.ports, shapes, index, inferred, solver.lengths.get(index))
+        return evaluate(args, call.ports, shapes, index, inferred, solver.lengths.get(index))
     except OpenRankError:
-        lengths = solver.lookahead.extensions(call, tuple(map(len, shapes)))
+        lengths = solver.lookahead.extensions(call, args, tuple(map(len, shapes)))
     solver.lengths[index] = lengths[0]
     if len(lengths) > 1:
         solver.choices[index] = lengths
-    return evaluate(call.args, call.ports, shapes, index, inferred, lengths[0])
+    return evaluate(args, call.ports, shapes, index, inferred, lengths[0])
 
 
 def _defer(solver: Solver, call: DraftCall, op: Op, waiting: Pending, needs: list[Need]) -> None:

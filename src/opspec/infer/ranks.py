@@ -10,7 +10,7 @@ from opspec.frontend.draft import Draft, DraftCall
 from opspec.ir.graph import TensorType
 from opspec.ir.liveness import dead_after
 from opspec.spec.evaluate.evaluation import OpenRankError
-from opspec.spec.evaluate.probe import probe
+from opspec.spec.evaluate.probe import masked, probe
 from opspec.spec.op import Op
 from opspec.symbolic.pack import Pack
 
@@ -42,9 +42,11 @@ class Lookahead:
         self.calls, self.wanted, self.types = draft.calls, wanted, types
         self.dead = dead_after(draft.calls)
 
-    def extensions(self, call: DraftCall, ranks: tuple[int, ...]) -> list[int]:
+    def extensions(
+        self, call: DraftCall, args: tuple[object, ...], ranks: tuple[int, ...]
+    ) -> list[int]:
         """The lengths that the call's open pack may have, shortest first."""
-        states, form = {}, _form(call)
+        states, form = {}, _form(call, masked(args) if call.measured else args)
         for extension in EXTENSIONS:
             if results := _result_ranks(form, ranks, extension):
                 states[extension] = dict(zip(call.outputs, map(_only, results), strict=True))
@@ -79,7 +81,7 @@ class Lookahead:
         self, call: DraftCall, states: dict[int, State], adds_axes: bool
     ) -> dict[int, State]:
         """The states that get past a call, moved on by it. Stretching `adds_axes`, or not."""
-        form, advanced = _form(call) if call.op else None, {}
+        form, advanced = _form(call, call.args) if call.op and not call.measured else None, {}
         for candidate, state in states.items():
             options = tuple([state.get(tensor) or self._known(tensor) for tensor in call.inputs])
             if results := _possible_ranks(form, options, adds_axes) if form else (ANY_RANK,):
@@ -94,9 +96,9 @@ class Lookahead:
         return _only(len(self.types[tensor][0])) if tensor in self.types else ANY_RANK
 
 
-def _form(call: DraftCall) -> Form:
+def _form(call: DraftCall, given: tuple[object, ...]) -> Form:
     assert call.op
-    args = list(call.args)
+    args = list(given)
     for position in call.op.widths:
         value = args[position]
         args[position] = Pack([None] * len(value)) if isinstance(value, tuple) else None

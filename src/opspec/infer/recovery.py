@@ -20,7 +20,7 @@ def go_past(
     dtypes: list[str],
 ) -> None:
     """Record the call's first broken need, and give its outputs sizes that cause no others."""
-    solver.tainted.update(unknowns(types))
+    solver.tainted.update(unknowns((types, solver.arguments.get(call.index))))
     broken = [need for need in ev.broken if solver.lost.isdisjoint(unknowns(need.values))]
     if not ev.broken:
         message, tensors = str(ev.rank_error), list(call.inputs)

@@ -13,7 +13,7 @@ from opspec.infer.fault import Cause, Fault, Site, TensorAxis, worded
 from opspec.infer.ranks import Lookahead
 from opspec.ir.graph import Instance, Parts, TensorType, Values
 from opspec.spec.evaluate.evaluation import Evaluation
-from opspec.spec.evaluate.probe import culprits, probe
+from opspec.spec.evaluate.probe import culprits, masked, probe
 from opspec.symbolic.condition import Truth, conjuncts, equal
 from opspec.symbolic.scope import Need, Rule
 from opspec.symbolic.show import show
@@ -75,25 +75,31 @@ class Solver:
         self.facing_a_one: dict[CallAxis, Dim] = {}
         self.unstretched = unstretched
         self.effort: float = len(self.draft.calls) + 20  # searches add theirs
+        self.inner_ends: dict[End, int] = {}  # the ports of imported networks, with their tensors
+        self.arguments: dict[int, tuple[object, ...]] = {}  # of the calls that read shapes
         self._probes: dict[object, Evaluation] = {}
 
     def span_of(self, site: Site) -> Span | None:
         return site.span if isinstance(site, End) else self.draft.source.span(site.site)
 
     def tensor_of(self, end: End) -> int:
+        if end in self.inner_ends:
+            return self.inner_ends[end]
         tensors = [*self.draft.root.inputs.values(), *self.draft.outputs]
         tensor = tensors[[*self.inputs, *self.outputs].index(end)]
         assert tensor is not None
         return tensor
 
     def is_typed(self, call: DraftCall) -> bool:
-        """Whether the ranks of all its inputs are known."""
-        return all(tensor in self.types for tensor in call.inputs)
+        """Whether the ranks of all its inputs are known, and its arguments."""
+        has_arguments = not call.measured or call.index in self.arguments
+        return has_arguments and all(tensor in self.types for tensor in call.inputs)
 
     def probe(self, call: DraftCall) -> Evaluation:
         assert call.op
         ranks = tuple([len(self.types[tensor][0]) for tensor in call.inputs])
-        key = call.op, call.args, call.ports, ranks, self.lengths.get(call.index)
+        args = masked(self.arguments[call.index]) if call.measured else call.args
+        key = call.op, args, call.ports, ranks, self.lengths.get(call.index)
         if key not in self._probes:
             self._probes[key] = probe(*key)
         return self._probes[key]
@@ -144,29 +150,36 @@ class Solver:
 
     def check_outputs(self) -> None:
         for end, tensor in zip(self.outputs, self.draft.outputs, strict=True):
-            if tensor is None or tensor not in self.types:
-                self.tainted.update(unknowns(end.shape))
-                continue
-            shape, dtype = self.types[tensor]
-            if end.dtype and dtype and end.dtype != dtype:
-                message = f"the output `{end.name}` is {dtype}, but should be {end.dtype}"
-                self.faults.append(Fault("E_DTYPE", end, message, tensors=[tensor]))
-            if end.shape is None or end.shape == shape:
-                continue
-            wanted = self.system.resolve(end.shape)
-            if len(shape) != len(wanted):
-                self.tainted.update(unknowns((shape, wanted)))
-                axes = counted(len(shape), "axis", "axes")
-                has = f"{show(self.system.resolve(shape))} has {axes}"
-                message = f"the output `{end.name}` should be {show(wanted)}, but {has}"
-                self.faults.append(Fault("E_CONSTRAINT", end, message, tensors=[tensor]))
-                continue
-            template = f"axis {{2}} of the output `{end.name}` is {{0}}, but should be {{1}}"
-            for axis, (got, size) in enumerate(zip(shape, wanted, strict=True)):
-                self.require(Need(equal(got, size), CONTRACT, template, (got, size, axis)), end)
+            self.check_output(end, tensor)
+
+    def check_output(self, end: End, tensor: int | None) -> None:
+        if tensor is None or tensor not in self.types:
+            self.tainted.update(unknowns(end.shape))
+            return
+        shape, dtype = self.types[tensor]
+        if end.dtype and dtype and end.dtype != dtype:
+            message = f"the output `{end.name}` is {dtype}, but should be {end.dtype}"
+            self.faults.append(Fault("E_DTYPE", end, message, tensors=[tensor]))
+        if end.shape is None or end.shape == shape:
+            return
+        wanted = self.system.resolve(end.shape)
+        if len(shape) != len(wanted):
+            self.tainted.update(unknowns((shape, wanted)))
+            axes = counted(len(shape), "axis", "axes")
+            has = f"{show(self.system.resolve(shape))} has {axes}"
+            message = f"the output `{end.name}` should be {show(wanted)}, but {has}"
+            self.faults.append(Fault("E_CONSTRAINT", end, message, tensors=[tensor]))
+            return
+        template = f"axis {{2}} of the output `{end.name}` is {{0}}, but should be {{1}}"
+        for axis, (got, size) in enumerate(zip(shape, wanted, strict=True)):
+            self.require(Need(equal(got, size), CONTRACT, template, (got, size, axis)), end)
 
     @lazy
     def lookahead(self) -> Lookahead:
         pairs = zip(self.outputs, self.draft.outputs, strict=True)
         wanted = {t: len(end.shape) for end, t in pairs if t is not None and end.shape is not None}
+        for block in self.draft.networks:
+            assert block.imported and block.imported.source.contract
+            ports = zip(block.imported.source.contract.outputs, block.outputs, strict=True)
+            wanted |= {tensor: len(port.axes) for port, tensor in ports if port.axes is not None}
         return Lookahead(self.draft, wanted, self.types)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Protocol
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from opspec.base.diagnostics import Error, error
 from opspec.explain.analysis import Question, analyze
+from opspec.frontend.imports.library import Library
 from opspec.frontend.source import Source
+from opspec.frontend.values import Reading
 from opspec.ir.graph import Instance
 from opspec.ir.network import ResolvedNetwork
 from opspec.ir.weights import Weights
@@ -52,6 +55,11 @@ class Plan(ResolvedNetwork):
     def zoo(self) -> str | None:
         """The name of the zoo network that it is."""
         return self.request.zoo
+
+    @property
+    def imports(self) -> Mapping[str, str]:
+        """The text of each file that it imports, by a path such as `parts` or `zoo/unet`."""
+        return MappingProxyType(self.request.imports or {})
 
     def at(self, /, **sizes: int) -> Plan:
         """The same network with some run-time sizes fixed, as in `plan.at(T=128)`."""
@@ -125,7 +133,11 @@ def question(
         request.dtype,
         {**request.constants, **request.fixed},
         lambda instance: backend().measure(instance),
-        request.stored is not None,
+        Reading(
+            Library(request.file, request.imports),
+            request.stored is not None,
+            request.is_first_language,
+        ),
     )
 
 
@@ -136,9 +148,12 @@ def resolved(
     source: Source | None = None,
 ) -> Plan:
     """The plan, or an `Error` with every diagnostic."""
-    found = analyze(question(request, registry, backend, source))
+    asked = question(request, registry, backend, source)
+    found = analyze(asked)
     if found.diagnostics:
         raise Error(*found.diagnostics)
+    assert asked.reading.library
+    request = evolve(request, imports=asked.reading.library.texts)
     ports, constants = found.ports, found.constants
     network = found.graph, found.dtype, ports, found.sizes, found.requirements, constants
     return Plan(*network, request, registry, backend)

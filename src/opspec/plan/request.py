@@ -30,7 +30,10 @@ _NO_CONTRACT = Signature((Port("x", None),), (Port("out", None),))
 
 @frozen
 class Request:
-    """`shape` is the contract in force; `fixed` gives values to its run-time sizes."""
+    """`shape` is the contract in force; `fixed` gives values to its run-time sizes.
+
+    `imports` has the text of each imported file, once they have been read.
+    """
 
     text: str
     file: str
@@ -40,6 +43,8 @@ class Request:
     fixed: Mapping[str, int] = field(factory=dict)
     zoo: str | None = None
     stored: StoredOps | None = None
+    imports: Mapping[str, str] | None = None
+    is_first_language: bool = False
 
     @property
     def sizes(self) -> tuple[str, ...]:

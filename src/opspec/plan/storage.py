@@ -45,6 +45,8 @@ class Stored:
     calls: Mapping[str, Mapping[str, CallForm]] | None = key(
         TableOf(TableOf(Record(CallForm))), "It holds what each text's calls meant.", None
     )
+    imports: Mapping[str, str] = key(TableOf(TEXT), "It holds each imported file's text.", EMPTY)
+    language: int | None = key(WHOLE, "It is 1 for a text that format 1 held.", None)
 
     @property
     def stored_ops(self) -> StoredOps:
@@ -66,6 +68,8 @@ def to_json(request: Request, graph: Graph) -> str:
             caller: {name: _stated(form) for name, form in forms.items()}
             for caller, forms in (ops.calls or {}).items()
         },
+        **({"imports": dict(request.imports)} if request.imports else {}),
+        **({"language": 1} if request.is_first_language else {}),
         **({"zoo": request.zoo} if request.zoo else {}),
     }
     return _within_limit(json.dumps(stored, indent=2))
@@ -82,6 +86,8 @@ def read_request(text: str) -> tuple[Request, Source]:
     )
     request = make_request(source, shape, dtype=stored.dtype, constants=stored.constants)
     zoo = stored.zoo or first_release()["networks"].get(digest(stored.network))
+    is_first = 1 in (stored.format, stored.language)
+    request = evolve(request, imports=stored.imports, is_first_language=is_first)
     return evolve(fix_sizes(request, stored.sizes), zoo=zoo, stored=stored.stored_ops), source
 
 

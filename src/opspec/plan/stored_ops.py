@@ -8,6 +8,7 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from functools import cache
+from typing import TypeVar
 
 from attrs import evolve, frozen
 
@@ -28,6 +29,7 @@ _UNRECORDED = "not built in"  # all that format 1 tells of such an op
 _SHADOWED = "opspec."  # before a built-in's name, in a plan that uses another op of that name too
 _NETWORK = "network"
 _MAX_REPORTED = 20
+_T = TypeVar("_T")
 
 
 @frozen
@@ -175,6 +177,14 @@ class _AsStored(Catalog):
 
     def __len__(self) -> int:
         return len(self._available)
+
+    def built_in(self) -> Catalog:
+        def built_ins(table: Mapping[str, _T]) -> dict[str, _T]:
+            names = [name for name in table if self._stored.origin(name).source == BUILT_IN]
+            return {name.removeprefix(_SHADOWED): table[name] for name in names}
+
+        found, forms = built_ins(self._found), built_ins(self._forms)
+        return _AsStored(self._stored, found, builtin_registry(), forms)
 
     def _as_written(self, op: Op) -> Op:
         form, spec, parts = self._forms.get(op.name), op.spec, op.parts

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
@@ -30,6 +31,10 @@ class Catalog(Mapping[str, "Op"]):
 
     # Why some installed packages offer none.
     broken_packages: tuple[str, ...] = ()
+
+    @abstractmethod
+    def built_in(self) -> Catalog:
+        """What the names mean in the zoo, where no other op takes a built-in's place."""
 
     def wrapping(self, layer: str) -> str | None:
         """The op to suggest for `nn.<layer>`."""
@@ -137,6 +142,11 @@ class Op:
             names |= names_in(spec.torch.forward.when)
         behind = [order.depends[action.subject] for action in order.late if action.subject in names]
         return tuple(sorted(names.union(*behind) & self.value_names))
+
+    @cached_property
+    def port_deciders(self) -> frozenset[str]:
+        """The arguments that decide how many tensors a call gives."""
+        return frozenset().union(*[names_in(p.when, p.count) for p in self.spec.ports.values()])
 
     def tensor_names(self, ports: Iterable[str]) -> list[str]:
         """A name for each of a call's tensors: those of a variadic port are numbered."""

@@ -100,6 +100,9 @@ class Registry(Catalog):
     def replaces_builtin(self, name: str) -> bool:
         return name in _builtin_paths() and name in self.offers
 
+    def built_in(self) -> Registry:
+        return builtin_registry()
+
     def is_current(self) -> bool:
         """Whether no spec has been added, removed or edited since it was read."""
         try:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeAlias
 
 from opspec.base.diagnostics import counted, did_you_mean, listing
-from opspec.frontend.values import Broken, Tensor, TextError
+from opspec.frontend.measures import measures_in
+from opspec.frontend.values import Broken, Callee, Operation, Tensor, TextError, whole
 from opspec.spec.format.arguments import CALL_OPTIONS, PRESET_KEYWORD, ArgumentError, brief
 from opspec.spec.op import Op
 from opspec.spec.upgrades import CallForm, UpgradeError, upgraded_call
 
 _TENSORS_FIRST = "tensors come before the other arguments"
+_NUMBERS = ("int", "ints", "float", "sizes")
 # A value, and the text that gave it.
 Given: TypeAlias = tuple[object, ast.AST]
 Report: TypeAlias = Callable[[TextError | None], None]
@@ -67,8 +70,8 @@ def bind_arguments(
         elif any(type(value) is Broken for value, _ in rest):
             errors.append(None)
         else:
-            whole = len(rest) == 1 and isinstance(rest[0][0], tuple)
-            given[op.variadic] = rest[0] if whole else (tuple([v for v, _ in rest]), site)
+            is_list = len(rest) == 1 and isinstance(rest[0][0], tuple)
+            given[op.variadic] = rest[0] if is_list else (tuple([v for v, _ in rest]), site)
     if op.collector is not None:
         others = {key: named.pop(key)[0] for key in list(named) if key not in op.index}
         if Broken in map(type, others.values()):
@@ -101,14 +104,38 @@ def bind_arguments(
             continue
         try:
             args[index] = op.validators[index](value)
-        except ArgumentError as caught:
-            message = f"{op.name}: `{op.names[index]}` {caught}"
-            helps = [_TENSORS_FIRST] if isinstance(value, Tensor) else []
-            invalid = TextError("E_ARGUMENT", node, message, *caught.helps, *helps)
-            errors.append(None if type(value) is Broken else invalid)
+        except ArgumentError:
+            try:
+                args[index] = _converted(op, index, value)
+            except ArgumentError as caught:
+                errors.append(_invalid(op, index, value, node, caught))
     for found in errors:
         report(found)
     return None if errors else tuple(args)
+
+
+def _converted(op: Op, index: int, value: object) -> object:
+    """A value that the argument does not take as it is. One with a shape in it is checked later."""
+    if measures_in(value):
+        name = op.names[index]
+        if op.spec.args[name].type not in _NUMBERS or name in op.port_deciders:
+            raise ArgumentError("must be known before any shape is, so it cannot depend on one")
+        return value
+    if isinstance(value, Operation) and value.op.is_builtin:
+        with suppress(ArgumentError):
+            return op.validators[index](value.name)
+    return op.validators[index](whole(value))
+
+
+def _invalid(
+    op: Op, index: int, value: object, node: ast.AST, cause: ArgumentError
+) -> TextError | None:
+    if Broken in map(type, value if isinstance(value, tuple) else [value]):
+        return None
+    helps = [_TENSORS_FIRST] if isinstance(value, Tensor) else []
+    helps += [f"call it: `{value.name}()`"] if isinstance(value, Callee) else []
+    message = f"{op.name}: `{op.names[index]}` {cause}"
+    return TextError("E_ARGUMENT", node, message, *cause.helps, *helps)
 
 
 def as_now_written(
@@ -122,6 +149,10 @@ def as_now_written(
         message = f"{op.name} has changed since this call was stored: {caught}"
         fix = "raise the spec's `version`, and say under `[[upgrades]]` what such a call becomes"
         raise TextError("E_SPEC", site, message, fix) from None
+
+
+def not_called(node: ast.AST, value: Callee) -> TextError:
+    return TextError("E_NAME", node, f"{value!r} is not called", f"call it: `{value.name}()`")
 
 
 def usage(op: Op) -> str:
@@ -166,6 +197,8 @@ def _wrong_count(op: Op, site: ast.AST, count: int) -> TextError:
 def _too_many(op: Op, extra: Given) -> TextError | None:
     if type(extra[0]) is Broken:
         return None
+    if isinstance(extra[0], Callee):
+        return not_called(extra[1], extra[0])
     keywords = [name for index, name in enumerate(op.names) if index not in op.positional]
     helps = [f"the call is {usage(op)}"]
     if isinstance(extra[0], Tensor):

@@ -38,22 +38,26 @@ def define_block(
     return Block(node, defaults, outer)
 
 
+def lacks_tensor(block: Block, values: list[Given], named: dict[str, Given]) -> bool:
+    """Whether the call gives the first parameter neither a tensor nor a keyword."""
+    first = block.positional[:1]
+    return bool(first) and first[0] not in named and not (values and tensors_in(values[0][0]))
+
+
 def bind_parameters(
     block: Block,
     site: ast.Call,
     values: list[Given],
     named: dict[str, Given],
-    current: Callable[[ast.AST], Tensor],
+    current: Callable[[ast.AST], Tensor] | None,
 ) -> Variables:
-    """The block's variables at its start, in the order of its parameters."""
+    """The block's variables at its start, in order. A function of constants has no `current`."""
     name, positional, parameters = block.node.name, block.positional, block.parameters
     given = [value for value, _ in values]
     if given and type(given[0]) is Broken and not given[0].is_tensor:
         raise FollowOnError
-    implicit = (
-        bool(positional) and positional[0] not in named and not (given and tensors_in(given[0]))
-    )
-    if implicit:
+    implicit = current is not None and lacks_tensor(block, values, named)
+    if current and implicit:
         given.insert(0, current(site))
 
     def call_error(node: ast.AST, message: str, *helps: str) -> TextError:

@@ -3,36 +3,65 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from attrs import evolve
 
 from opspec.base.diagnostics import Diagnostic
-from opspec.base.limits import MAX_DIAGNOSTICS, MAX_NODES
+from opspec.base.limits import MAX_DEPTH, MAX_DIAGNOSTICS, MAX_NODES
 from opspec.frontend.calls.binding import Given, as_now_written, bind_arguments, bind_ports
+from opspec.frontend.calls.chains import Takers
 from opspec.frontend.calls.options import Options, node_name, weight_options
 from opspec.frontend.draft import DraftBlock, DraftCall, Trail, diagnose
+from opspec.frontend.measures import measured_tensors
 from opspec.frontend.source import Source
 from opspec.frontend.values import Broken, FollowOnError, LimitError, Tensor, TextError
 from opspec.spec.format.arguments import CALL_OPTIONS
-from opspec.spec.op import Catalog, Op
+from opspec.spec.op import Op
 
 _MAX_TENSORS = 2 * MAX_NODES
 _OPTIONS = frozenset(CALL_OPTIONS)
 
 
 class Builder:
-    def __init__(self, source: Source, registry: Catalog) -> None:
-        self.source, self.registry = source, registry
+    def __init__(self, source: Source) -> None:
+        self.source = source
         self.calls: list[DraftCall] = []
         self.block = self.root = DraftBlock("", ast.Pass())
         self.tensors = 0
         self.current: Tensor | None = None
         self.trail: Trail | None = None
         self.iterations: tuple[int, ...] = ()
-        self.has_options = False
+        self.has_options = self.has_measures = False
+        self.networks: list[DraftBlock] = []
+        self.dropped: set[int] = set()  # the tensors of files that were run for their blocks
+        self.depth = 0
+        self.takers = Takers(None)
+        self.last_site: ast.AST | None = None  # of the call that set the current tensor
         self.diagnostics: dict[tuple[ast.AST | None, str], Diagnostic] = {}
 
     def new_tensor(self) -> Tensor:
         self.tensors += 1
         return Tensor(self.tensors - 1)
+
+    @contextmanager
+    def scratch(self) -> Iterator[None]:
+        """Drop the calls that are made inside. Mistakes are kept."""
+        kept, first = (self.calls, self.current, self.has_options, self.networks), self.tensors
+        self.calls, self.networks = [], []
+        yield
+        stand_ins = [call for call in self.calls if call.op is None]
+        self.calls, self.current, self.has_options, self.networks = kept
+        self.dropped.update(range(first, self.tensors))
+        for call in stand_ins:  # the variables that hold them live on
+            self.dropped.difference_update(call.outputs)
+            self.calls.append(evolve(call, index=len(self.calls), inputs=()))
+
+    def descend(self, node: ast.AST) -> None:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise LimitError(node, f"blocks and loops are nested more than {MAX_DEPTH} deep")
 
     def report(self, error: TextError | None) -> None:
         """Keep a mistake, once for its place however often a loop or a block comes by."""
@@ -54,6 +83,12 @@ class Builder:
         return result
 
     def take_current(self, site: ast.AST) -> Tensor:
+        """The input of a call that is given none."""
+        tensor = self.last_result(site)
+        self.takers.note(site, tensor, self.last_site)
+        return tensor
+
+    def last_result(self, site: ast.AST) -> Tensor:
         if self.current is None:
             raise TextError(
                 "E_ARGUMENT",
@@ -111,6 +146,7 @@ class Builder:
         if op.written_as:
             values, named = [], as_now_written(op, op.written_as, site, values, named)
         args = bind_arguments(op, site, values, named, self.report)
+        self.last_site = site
         if args is None:
             self.current = self.broken(site, tensors)
             return self.current
@@ -122,6 +158,12 @@ class Builder:
         call = DraftCall(
             len(self.calls), op, args, ports, inputs, outputs, site, self.trail, options
         )
+        if self.has_measures:
+            call.measured = measured_tensors(args)
+        if self.dropped and not self.dropped.isdisjoint(call.inputs + call.measured):
+            message = f"{op.name} is given a tensor, or a size, of the network in another file"
+            fix = "make it a parameter of the block, or import the whole network"
+            raise TextError("E_NAME", site, message, fix)
         self.add_member(site, name, call)
         self.calls.append(call)
         if op.gives_one or (len(outputs) == 1 and not op.spec.shape.outputs[0].variadic):

@@ -16,13 +16,6 @@ _ALL_OPS = "`opspec ops` lists the ops; `--specs FOLDER` adds your own"
 
 def unknown_variable(node: ast.Name, visible: Collection[str], ops: Catalog) -> TextError:
     name = node.id
-    if f"def {name}" in visible:
-        helps = guess(name, {f"{name}()": f"call it: `{name}()`"}, "call it, with its arguments")
-        return TextError("E_NAME", node, f"`{name}` is a block, not a value", *helps)
-    if name in ops:
-        uses = {f"{name}()": f"call it: `{name}()`", **_quoted(name)}
-        helps = guess(name, uses, f"`opspec ops {name}` shows how to call it")
-        return TextError("E_NAME", node, f"`{name}` is an op, not a value", *helps)
     variables = [other for other in visible if other.isidentifier()]
     near = spellings(name, [*variables, "True", "False", "None"])
     helps = guess(name, near | _quoted(name), "assign it on an earlier line")

@@ -10,9 +10,10 @@ from opspec.spec.evaluate.evaluator import evaluator_of
 from opspec.spec.op import Op
 from opspec.symbolic.condition import conjuncts
 from opspec.symbolic.scope import Rule
-from opspec.symbolic.size import Atom, Dim, Shape, Unknown, leaves, substitute, unknowns
+from opspec.symbolic.size import Atom, Dim, Shape, Size, Unknown, leaves, substitute, unknowns
 
 _PROBE = -1
+ANY_SIZE = Unknown("argument", "?").size
 
 
 class InputAxis(Unknown):
@@ -31,6 +32,12 @@ def probe(
 ) -> Evaluation:
     shapes = [tuple([_axis(p, axis).size for axis in range(n)]) for p, n in enumerate(ranks)]
     return evaluator_of(op).evaluate(args, ports, shapes, _PROBE, extension=extension)
+
+
+def masked(args: tuple[object, ...]) -> tuple[object, ...]:
+    """Arguments with `ANY_SIZE` for every size that is not a number."""
+    inner = [masked(item) if isinstance(item, tuple) else item for item in args]
+    return type(args)([ANY_SIZE if isinstance(item, Size) else item for item in inner])
 
 
 def axes_in(value: object) -> list[tuple[int, int]]:

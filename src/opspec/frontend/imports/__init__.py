@@ -1,0 +1,1 @@
+"""Brings blocks, constants and whole networks in from other files."""
