@@ -265,7 +265,7 @@ class Adviser:
 def _identities(outcome: Outcome) -> set[tuple[Span | None, str]]:
     """Each mistake by its place and its words."""
     found = {(outcome.solver.span_of(fault.site), fault.message) for fault in outcome.faults}
-    return found | {(other.span, other.message) for other in outcome.option_diagnostics}
+    return found | {(other.span, other.message) for other in outcome.late_diagnostics}
 
 
 def _allowed(

@@ -111,7 +111,7 @@ def _expand(instance: Instance, measure: Measure) -> Graph:
     if not outcome.is_resolved:
         tracer = Tracer(outcome.solver)
         found = [blamed(fault, tracer) for fault in outcome.faults]
-        raise Error(*outcome.solver.draft.diagnostics, *found, *outcome.option_diagnostics)
+        raise Error(*outcome.solver.draft.diagnostics, *found, *outcome.late_diagnostics)
     return outcome.graph
 
 
@@ -127,7 +127,7 @@ def _findings(question: Question) -> Findings:
         if outcome.faults:
             tracer = Tracer(outcome.solver)
             faults = {blamed(fault, tracer): fault for fault in outcome.faults}
-        found = _in_order(draft, [*faults, *outcome.option_diagnostics])
+        found = _in_order(draft, [*faults, *outcome.late_diagnostics])
     except Error as caught:
         return Findings(_in_order(draft, list(caught.diagnostics)), effort + len(draft.calls))
     except RecursionError:

@@ -10,6 +10,7 @@ from opspec.base.diagnostics import Diagnostic
 from opspec.frontend.calls.binding import Given
 from opspec.frontend.calls.blocks import bind_parameters, lacks_tensor
 from opspec.frontend.calls.functions import computes_constant
+from opspec.frontend.calls.repeats import check_constants, first_constants, pair_members
 from opspec.frontend.draft import DraftBlock, Imported, Trail
 from opspec.frontend.expressions import Evaluator
 from opspec.frontend.imports.importer import Importer
@@ -44,13 +45,16 @@ class Bodies:
     ) -> object:
         builder = self.builder
         self.evaluator.constants.spend(site, _BLOCK_STEPS)
-        name, options = builder.take_options(site, named)
-        drafted = DraftBlock(callee.name, site, builder.trail, options)
+        name, options, tie = builder.take_options(site, named)
+        drafted = DraftBlock(callee.name, site, builder.trail, options, tie=tie)
+        drafted.callee = callee.source if isinstance(callee, Network) else callee.node
         if isinstance(callee, Network):
             result = self._call_network(callee, drafted, site, values, named)
         else:
             result = self._call_def(callee, drafted, site, values, named)
         drafted.outputs = tuple([tensor.number for tensor in tensors_in(result)])
+        if isinstance(tie, DraftBlock):
+            pair_members(drafted, tie)
         if drafted.members:
             builder.add_member(site, name, drafted)
         if drafted.outputs:
@@ -72,8 +76,9 @@ class Bodies:
             is_statement = site is self.lone_expression
             is_function = computes_constant(block, values, named, is_statement, spend)
         current = None if is_function else self.builder.take_current
-        variables = bind_parameters(block, site, values, named, current)
+        variables = bind_parameters(block, site, values, named, current, first_constants(drafted))
         drafted.take_parameters(variables)
+        check_constants(drafted)
         result = self._inside(drafted, variables, block.node.body)
         if result is KEEP_GOING and is_function:
             message = f"`{block.name}` is given no tensor, so it must `return` a constant"
@@ -93,15 +98,18 @@ class Bodies:
         assert source.contract
         self.importer.check_acyclic(site, network.key)
         tensors = bind_inputs(network, site, values, named, builder.take_current)
-        constants = {name: value for name, (value, _) in named.items()}
+        constants = first_constants(drafted) | {name: value for name, (value, _) in named.items()}
         variables = network_variables(network, tensors, constants)
         drafted.take_parameters({**tensors, **constants})
+        check_constants(drafted)
         self.importer.open.append(network.key)
         self._inside(drafted, variables, source.statements)
         self.importer.open.pop()
         for name, found in zip(variables.text.overrides, unused_overrides(variables), strict=True):
             message = f"{network!r} has no constant `{name}`"
-            builder.report(TextError("E_ARGUMENT", named[name][1], message, *found.helps))
+            builder.report(
+                TextError("E_ARGUMENT", named.get(name, (None, site))[1], message, *found.helps)
+            )
         names, missing = [port.name for port in source.contract.outputs], list[Diagnostic]()
         numbers = [output_tensor(name, names, variables, builder, missing) for name in names]
         builder.diagnostics.update({(None, f"{network.key} {d.span}"): d for d in missing})
@@ -117,11 +125,13 @@ class Bodies:
             builder.current = first
         outer = builder.block, builder.trail, builder.iterations, builder.takers
         around, evaluator.variables = evaluator.variables, variables
+        builder.around.append(builder.block)
         builder.block, builder.trail = drafted, Trail(builder.trail, drafted.site, drafted.name)
         builder.iterations = ()
         builder.descend(drafted.site)
         result = self.run(body)
         builder.depth -= 1
+        builder.around.pop()
         builder.block, builder.trail, builder.iterations, builder.takers = outer
         evaluator.variables = around
         return result

@@ -42,6 +42,8 @@ class DraftCall:
     trail: Trail | None
     options: Options | None = None
     measured: tuple[int, ...] = ()  # the tensors whose shapes its arguments read
+    tie: Member | None = None  # the call whose module `tie=` names
+    same_as: Member | None = None  # that, or its like inside a block that is called again
 
 
 class Imported(NamedTuple):
@@ -61,25 +63,32 @@ class DraftBlock:
     trail: Trail | None = None
     options: Options | None = None
     args: dict[str, object] = field(factory=dict)
-    members: dict[str, DraftCall | DraftBlock] = field(factory=dict)
+    members: dict[str, Member] = field(factory=dict)
     inputs: dict[str, int] = field(factory=dict)
     outputs: tuple[int, ...] = ()
     variables: dict[int, str] = field(factory=dict)
     imported: Imported | None = None
+    tie: Member | None = None
+    same_as: Member | None = None
+    callee: object = None
+    given: dict[str, object] = field(factory=dict)  # `args`, as the text has them
 
     def take_parameters(self, values: Mapping[str, object]) -> None:
         for name, value in values.items():
             if isinstance(value, Tensor):
                 self.inputs[name] = value.number
             elif not tensors_in(value):
-                self.args[name] = _as_data(value)
+                self.args[name], self.given[name] = _as_data(value), value
 
-    def walk(self, prefix: str = "") -> Iterator[tuple[str, DraftCall | DraftBlock]]:
+    def walk(self, prefix: str = "") -> Iterator[tuple[str, Member]]:
         """Every member at any depth with its dotted path; a block comes after its members."""
         for name, member in self.members.items():
             if isinstance(member, DraftBlock):
                 yield from member.walk(f"{prefix}{name}.")
             yield prefix + name, member
+
+
+Member = DraftCall | DraftBlock
 
 
 @define(eq=False)

@@ -12,7 +12,7 @@ from opspec.base.limits import MAX_DIAGNOSTICS
 from opspec.frontend.draft import Draft, DraftCall, diagnose
 from opspec.infer.contract import End
 from opspec.infer.fault import OPEN_CODES, Cause, Fault, Site
-from opspec.infer.lowering import lower
+from opspec.infer.lowering import Lowered, lower
 from opspec.infer.passes import first_pass, second_pass
 from opspec.infer.sizes.conditions import EntryCondition, entry_conditions, refine
 from opspec.infer.sizes.imported import default_imported_inputs
@@ -46,25 +46,36 @@ class Outcome:
         return list(distinct.values())[:MAX_DIAGNOSTICS]
 
     @lazy
-    def graph(self) -> Graph:
+    def _lowered(self) -> Lowered:
         return lower(self.solver)
 
+    @property
+    def graph(self) -> Graph:
+        return self._lowered.graph
+
     @lazy
-    def option_diagnostics(self) -> list[Diagnostic]:
-        """Mistakes in `init=`, `trainable=` and `tie=`, which show once all else is resolved."""
+    def late_diagnostics(self) -> list[Diagnostic]:
+        """Mistakes that show once all else is resolved, as in `init=`, `trainable=` and `tie=`."""
         draft = self.solver.draft
-        if not draft.has_options or self.solver.faults or draft.diagnostics:
+        if (
+            self.solver.faults
+            or draft.diagnostics
+            or not (draft.has_options or draft.source.origin)
+        ):
             return []
-        members, distinct = dict(draft.root.walk()), dict[object, Diagnostic]()
-        for path, found in self.graph.weight_table.diagnostics:
-            site, trail = members[path].site, members[path].trail
-            located = diagnose(draft.source, site, trail, found.code, found.message, found.helps)
-            distinct.setdefault((located.span, found.code), located)
+        found, distinct = self._lowered.diagnostics, dict[object, Diagnostic]()
+        if draft.has_options and not found:
+            members = dict(draft.root.walk())
+            found = [(members[path], each) for path, each in self.graph.weight_table.diagnostics]
+        for member, each in found:
+            site, trail = member.site, member.trail
+            located = diagnose(draft.source, site, trail, each.code, each.message, each.helps)
+            distinct.setdefault((located.span, each.code), located)
         return list(distinct.values())[:MAX_DIAGNOSTICS]
 
     @property
     def is_resolved(self) -> bool:
-        return not (self.option_diagnostics or self.solver.faults or self.solver.draft.diagnostics)
+        return not (self.late_diagnostics or self.solver.faults or self.solver.draft.diagnostics)
 
 
 def infer(draft: Draft, ends: Ends, compute: str, parts: Parts) -> Outcome:

@@ -4,32 +4,53 @@ from __future__ import annotations
 
 import ast
 from types import MappingProxyType
+from typing import NamedTuple
 
-from opspec.base.diagnostics import Span
-from opspec.frontend.draft import DraftBlock, DraftCall, Trail
+from opspec.base.diagnostics import Diagnostic, Span
+from opspec.frontend.draft import DraftBlock, DraftCall, Member, Trail
+from opspec.infer.sizes.outer import OuterSizes
 from opspec.infer.solver import Solver
-from opspec.ir.graph import Block, Call, Graph, Iteration, Module, TensorType
+from opspec.ir.graph import Block, Call, Graph, Instance, Iteration, Module, TensorType
+from opspec.ir.sharing import UnsharableError, check_wiring, shared
+from opspec.symbolic.show import show
 from opspec.symbolic.size import has_unknown
 
 
-def lower(solver: Solver) -> Graph:
+class Lowered(NamedTuple):
+    """`diagnostics` are the mistakes that show only now, each with the member that it is at."""
+
+    graph: Graph
+    diagnostics: list[tuple[Member, Diagnostic]]
+
+
+def lower(solver: Solver) -> Lowered:
     """The network keeps the draft's numbers for its tensors, and each block counts from 0."""
     root, lowering = solver.draft.root, _Lowering(solver)
     pairs = zip(solver.outputs, solver.draft.outputs, strict=True)
     outputs = {end.name: tensor for end, tensor in pairs if tensor is not None}
     needs = [cause.need._replace(truth=truth) for truth, cause in solver.conditions.items()]
     calls = lowering.calls(root)
-    return Graph.of(root.inputs, outputs, calls, lowering.types, root.variables, needs)
+    graph = Graph.of(root.inputs, outputs, calls, lowering.types, root.variables, needs)
+    return Lowered(graph, lowering.diagnostics)
 
 
 class _Lowering:
     def __init__(self, solver: Solver) -> None:
-        self.instances, self.source = solver.instances, solver.draft.source
+        draft = solver.draft
+        self.instances, self.source = solver.instances, draft.source
         self.types: dict[int, TensorType] = solver.types
-        if solver.faults or solver.draft.diagnostics:
+        self.is_whole = not (solver.faults or draft.diagnostics)
+        if not self.is_whole:
             resolved = {t: solver.system.resolve(kind) for t, kind in solver.types.items()}
             self.types = {t: kind for t, kind in resolved.items() if _is_known(kind)}
+        self.diagnostics: list[tuple[Member, Diagnostic]] = []
+        self._outer = OuterSizes(draft.root, self.types)
         self._spans: dict[ast.AST, Span] = {}
+        self._graphs: dict[Member, Graph] = {}
+        self._paths: dict[Member, str] = {}
+        self._shared: dict[Member, Instance] = {}
+        if draft.has_options:
+            self._share(draft.root)
 
     def calls(self, block: DraftBlock) -> list[Call]:
         calls = []
@@ -38,18 +59,61 @@ class _Lowering:
             if isinstance(member, DraftBlock):
                 callee, inputs, outputs = self._block(member)
                 module = Module(name, member.name, span, member.options)
-                calls.append(Call(module, callee, inputs, outputs, span, loops))
+                call = Call(module, callee, inputs, outputs, span, loops)
             elif instance := self.instances.get(member.index):
                 module = Module(name, instance.op.name, span, member.options)
-                calls.append(Call(module, instance, member.inputs, member.outputs, span, loops))
+                used = self._shared.get(member, instance)
+                call = Call(module, used, member.inputs, member.outputs, span, loops)
+                if instance.outer_sizes:
+                    call = self._with_sizes(call, instance, member, block)
+            else:
+                continue
+            calls.append(self._again(call, member.tie) if member.tie else call)
         return calls
+
+    def _share(self, root: DraftBlock) -> None:
+        """Give each module that has several calls an instance that suits them all."""
+        self._paths = {member: path for path, member in root.walk()}
+        uses: dict[Member, list[DraftCall]] = {}
+        for member in self._paths:
+            if member.same_as and isinstance(member, DraftCall):
+                uses.setdefault(member.same_as, []).append(member)
+        for first, later in uses.items() if self.is_whole else ():
+            assert isinstance(first, DraftCall)
+            try:
+                self._shared[first] = shared([self.instances[c.index] for c in (first, *later)])
+            except UnsharableError as caught:
+                self._refuse_tie(later[-1], first, caught)
+
+    def _again(self, call: Call, first: Member) -> Call:
+        path = self._paths[first]
+        name, span = path.rpartition(".")[2], self._span(first.site)
+        return call._replace(module=Module(name, call.module.kind, span, first.options), tie=path)
+
+    def _refuse_tie(self, member: Member, first: Member, cause: UnsharableError) -> None:
+        message = f"`{self._paths[first]}` cannot be called again here: the calls {cause}"
+        helps = ('to share some weights alone, name them: tie={"weight": "other.weight"}',)
+        self.diagnostics.append((member, Diagnostic("E_CONSTRAINT", message, helps=helps)))
+
+    def _with_sizes(
+        self, call: Call, instance: Instance, member: DraftCall, block: DraftBlock
+    ) -> Call:
+        wanted = tuple(instance.outer_sizes.values())
+        if found := self._outer.find(wanted, member, block):
+            return call._replace(measured=found[0], sizes=found[1])
+        message = f"{instance.op.name} needs the sizes {show(wanted)}, which no tensor here tells"
+        helps = ("fix one of those sizes",)
+        self.diagnostics.append((member, Diagnostic("E_CONSTRAINT", message, helps=helps)))
+        return call
 
     def _block(self, block: DraftBlock) -> tuple[Block, tuple[int, ...], tuple[int, ...]]:
         """The block, with the outer numbers of what it reads from outside and what it gives."""
+        inner = self.calls(block)
         members = [member for _, member in block.walk() if isinstance(member, DraftCall)]
         made = {tensor for member in members for tensor in member.outputs}
-        read = {t: None for member in members for t in member.inputs if t not in made}
-        inputs = _named_inputs(block, read)
+        read = [t for member in members for t in member.inputs]
+        read += [tensor for call in inner for tensor in (*call.inputs, *call.measured)]
+        inputs = _named_inputs(block, {t: None for t in read if t not in made})
         results = [tensor for tensor in dict.fromkeys(block.outputs) if tensor in made]
         names = ["out"] if len(results) == 1 else [f"out{index}" for index in range(len(results))]
 
@@ -60,17 +124,28 @@ class _Lowering:
 
         own_inputs = dict(zip(inputs, renumbered(tuple(inputs.values())), strict=True))
         calls = [
-            call._replace(inputs=renumbered(call.inputs), outputs=renumbered(call.outputs))
-            for call in self.calls(block)
+            call._replace(
+                inputs=renumbered(call.inputs),
+                measured=renumbered(call.measured),
+                outputs=renumbered(call.outputs),
+            )
+            for call in inner
         ]
-        graph = Graph.of(
+        self._graphs[block] = graph = Graph.of(
             own_inputs,
             dict(zip(names, renumbered(tuple(results)), strict=True)),
             calls,
             {new: self.types[old] for old, new in numbers.items() if old in self.types},
             {numbers[old]: name for old, name in block.variables.items() if old in numbers},
         )
-        return Block(graph, MappingProxyType(block.args)), tuple(inputs.values()), tuple(results)
+        if block.same_as and self.is_whole:
+            try:
+                check_wiring(self._graphs[block.same_as], graph)
+            except UnsharableError as caught:
+                self._refuse_tie(block, block.same_as, caught)
+        network = block.imported.key if block.imported else ""
+        callee = Block(graph, MappingProxyType(block.args), network)
+        return callee, tuple(inputs.values()), tuple(results)
 
     def _span(self, site: ast.AST) -> Span:
         if site not in self._spans:

@@ -16,11 +16,12 @@ from opspec.base.lazy import lazy
 from opspec.frontend.calls.options import Options
 from opspec.ir.weights import Holder, Weights, WeightTable, declared_weights, with_former_keys
 from opspec.spec.evaluate.evaluator import computing, evaluator_of
-from opspec.spec.evaluate.input_formulas import input_formulas
+from opspec.spec.evaluate.input_formulas import InputFormulas, input_formulas
+from opspec.spec.format import python
 from opspec.spec.op import Op
 from opspec.symbolic.expression import Expression, applies, namespace
 from opspec.symbolic.scope import Need
-from opspec.symbolic.size import Dim, Shape, Size
+from opspec.symbolic.size import Dim, Shape, Size, leaves
 
 # A tensor's shape and dtype.
 TensorType: TypeAlias = tuple[Shape, str]
@@ -51,6 +52,7 @@ class Instance:
     sizes: MappingProxyType[str, object]  # only what shapes need: see `values`
     inferred: MappingProxyType[str, object]
     _parts: Parts
+    _shared_formulas: InputFormulas | None = None  # where its module serves other shapes too
 
     @property
     def is_composite(self) -> bool:
@@ -71,11 +73,58 @@ class Instance:
         return MappingProxyType(evaluator_of(self.op).with_late_values(self.sizes))
 
     @lazy
+    def _formulas(self) -> InputFormulas:
+        shapes = [shape for shape, _ in self.inputs]
+        return self._shared_formulas or input_formulas(
+            self.op, self.given_args, self.ports, shapes, self.inferred
+        )
+
+    @property
     def values_from_inputs(self) -> Values:
         """The same, with run-time sizes in terms of symbols such as `x.shape[1]`."""
-        shapes = [shape for shape, _ in self.inputs]
-        found = input_formulas(self.op, self.given_args, self.ports, shapes, self.inferred)
-        return MappingProxyType(found)
+        return MappingProxyType(self._formulas.values)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether a size that is fixed here may be another in another call of its module."""
+        return self._shared_formulas is not None
+
+    @property
+    def run_names(self) -> frozenset[str]:
+        """The values that its `forward` reads."""
+        forward = self.op.spec.torch and self.op.spec.torch.forward
+        if not (forward and self.applies(forward.when)):
+            return frozenset()
+        return python.names(forward.code)[0] & self.op.value_names
+
+    @lazy
+    def outer_sizes(self) -> Mapping[str, Size]:
+        """What `forward` takes after its tensors: run-time sizes that their shapes do not tell."""
+        if not (self.is_shared or leaves((self.given_args, *self.inferred.values()))):
+            return {}
+        read = leaves(tuple(map(self._formulas.values.get, self.run_names)))
+        return {s.name: size for s, size in self._formulas.outer.items() if s in read}
+
+    def build_time_values(self) -> Iterator[tuple[str, object]]:
+        """Each value that building its module depends on, after words for that."""
+        op, values = self.op, self.values
+        assert op.spec.torch
+        snippets, env = list(python.snippets(op.spec.torch)), namespace(values)
+        whens = {f"weight `{key}`": entry.when for key, entry in (op.spec.weights or {}).items()}
+        whens |= {f"`{key[-1]}`": code.when for key, code in snippets}
+        whens["`forward`"] = op.spec.torch.forward.when if op.spec.torch.forward else None
+        for what, when in whens.items():
+            if when:
+                read = tuple([values.get(name) for name in sorted(when.names)])
+                is_computable = when.names <= values.keys()  # one may read a name of `each`
+                decider = applies(when, env) if is_computable else read
+                yield f"whether its {what} applies would depend on", decider
+        for key, weight in declared_weights(op, values, self.compute).items():
+            yield f"its weight `{key}` would have the shape", weight.shape
+        for _, code in snippets:
+            if self.applies(code.when):
+                for name in sorted(python.names(code.code)[0] & set(op.fixed_names)):
+                    yield f"`{name}`, which its module is built with, would be", values.get(name)
 
     def applies(self, when: Expression | None) -> bool:
         """Whether an entry of the spec holds for it. Inference refuses one that it cannot tell."""
@@ -128,14 +177,22 @@ class Iteration(NamedTuple):
 
 
 class Block(NamedTuple):
-    """What one call of a `def` block unfolds to, and the constants that it was given."""
+    """What one call of a `def` block unfolds to, and the constants that it was given.
+
+    For a whole network that was imported, `network` is its key, such as `zoo/unet`.
+    """
 
     graph: Graph
     args: Values
+    network: str = ""
 
 
 class Call(NamedTuple):
-    """One use of a module. Tensors are numbers in its graph; `loops` is outermost first."""
+    """One use of a module. Tensors are numbers in its graph; `loops` is outermost first.
+
+    `tie` is for a module that an earlier call made: its path in the network, or in the composite.
+    `sizes` are the callee's `outer_sizes`, over axes of the `measured` tensors, as in `0.shape[2]`.
+    """
 
     module: Module
     callee: Instance | Block
@@ -143,6 +200,9 @@ class Call(NamedTuple):
     outputs: tuple[int, ...]
     span: Span
     loops: tuple[Iteration, ...]
+    tie: str = ""
+    measured: tuple[int, ...] = ()
+    sizes: tuple[Dim, ...] = ()
 
 
 @frozen(slots=False, eq=False, repr=False)
@@ -175,7 +235,7 @@ class Graph:
 
     @property
     def modules(self) -> dict[str, Module]:
-        return {call.module.name: call.module for call in self.calls}
+        return {call.module.name: call.module for call in self.calls if not call.tie}
 
     def instances(self) -> Iterator[Instance]:
         """That of each op call, through blocks but not into composites."""
@@ -195,7 +255,7 @@ class Graph:
         return MappingProxyType(self.weight_table.weights)
 
     def _holders(self, prefix: str) -> Iterator[Holder]:
-        for name, call in {call.module.name: call for call in self.calls}.items():
+        for name, call in [(call.module.name, call) for call in self.calls if not call.tie]:
             if isinstance(call.callee, Block):
                 yield from call.callee.graph._holders(f"{prefix}{name}.")
                 yield Holder(prefix + name, call.module.options, {})

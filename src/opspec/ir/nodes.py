@@ -18,11 +18,16 @@ PlainShape = tuple[int | str, ...]
 
 @frozen(slots=False, eq=False, repr=False)
 class Node:
-    """A call in `graph`. `children` holds a block's nodes, or a composite's parts."""
+    """A call in `graph`. `children` holds a block's nodes, or a composite's parts.
+
+    `path` is that of its module. `is_repeat` says that an earlier node has the same one.
+    """
 
     call: Call
     graph: Graph
     path: str
+    is_repeat: bool = False
+    _base: str = ""  # the path of the composite that it is in, from which ties count
 
     @property
     def name(self) -> str:
@@ -91,14 +96,17 @@ class Node:
 
     @lazy
     def children(self) -> tuple[Node, ...]:
-        return nodes_of(self.body, f"{self.path}.") if self.body else ()
+        prefix = f"{self.path}."
+        base = self._base if self.is_block else prefix
+        return nodes_of(self.body, prefix, self.is_repeat, base) if self.body else ()
 
     @lazy
     def weight_keys(self) -> tuple[str, ...]:
         """Its keys in `plan.weights`, those of its children included."""
         if self.instance:
             return tuple([f"{self.path}.{key}" for key in self.instance.weights])
-        return tuple([key for child in self.children for key in child.weight_keys])
+        own = [child for child in self.children if not child.call.tie]
+        return tuple([key for child in own for key in child.weight_keys])
 
     @property
     def instances(self) -> list[Instance]:
@@ -119,8 +127,14 @@ class Node:
         return f"<node {self.path}: {self.op} {self.inputs} -> {self.outputs}>"
 
 
-def nodes_of(graph: Graph, prefix: str = "") -> tuple[Node, ...]:
-    return tuple([Node(call, graph, prefix + call.module.name) for call in graph.calls])
+def nodes_of(
+    graph: Graph, prefix: str = "", in_repeat: bool = False, base: str = ""
+) -> tuple[Node, ...]:
+    nodes = []
+    for call in graph.calls:
+        path = base + call.tie if call.tie else prefix + call.module.name
+        nodes.append(Node(call, graph, path, in_repeat or bool(call.tie), base))
+    return tuple(nodes)
 
 
 def walk(nodes: tuple[Node, ...]) -> Iterator[Node]:

@@ -89,6 +89,7 @@ class Outline:
 
 def _title(run: Sequence[Node]) -> str:
     node = run[0]
-    named = node.name != node.op and not re.fullmatch(r"n\d+", node.name)
+    named = node.call.tie or (node.name != node.op and not re.fullmatch(r"n\d+", node.name))
     title = f"{run_name(run)}: {node.op}" if named else node.op
+    title += " again" if node.call.tie else ""
     return f"{title} \N{MULTIPLICATION SIGN}{len(run)}" if len(run) > 1 else title

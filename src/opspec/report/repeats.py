@@ -28,7 +28,7 @@ def runs(
 
 
 def run_name(run: Sequence[Node]) -> str:
-    return run[0].name if len(run) == 1 else f"{run[0].name}..{run[-1].name}"
+    return run[0].name if run[0].name == run[-1].name else f"{run[0].name}..{run[-1].name}"
 
 
 def _feeds(first: Node, second: Node, readers: Counter[int]) -> bool:
@@ -45,4 +45,5 @@ def _feeds(first: Node, second: Node, readers: Counter[int]) -> bool:
 def _form(node: Node, weights: Mapping[str, Weight]) -> Hashable:
     calls = [(i.op.spec.path, repr(i.args), i.inputs, i.outputs) for i in node.instances]
     own = [weights[key] for key in node.weight_keys]
-    return tuple(calls), tuple([(weight.trainable, bool(weight.tied_to)) for weight in own])
+    module = node.path if node.call.tie else None
+    return tuple(calls), module, tuple([(weight.trainable, bool(weight.tied_to)) for weight in own])

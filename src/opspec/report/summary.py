@@ -149,6 +149,8 @@ class Summary:
             own = [weights[key] for key in node.weight_keys]
             inside = set(node.weight_keys)
             borrowed = {w.tied_to for w in own if w.tied_to and w.tied_to not in inside}
+            if node.is_repeat:
+                own, borrowed = [], {weights[key].tied_to or key for key in inside}
             yield Row(
                 node.path,
                 run_name(run),

@@ -71,11 +71,23 @@ def _fitted(text: str, shapes: Shapes) -> list[Operand]:
     return fitted
 
 
-def _solve(scope: Scope, text: str, shapes: Shapes, given: GivenSizes) -> dict[str, Dim]:
-    """The size of each name, in the order of first use."""
+def open_names(equation: str, shapes: Shapes, given: GivenSizes = None) -> Pack:
+    """The names whose sizes the shapes and `given` leave open: in a bracket, all but the last."""
+    known, names = {name for name, _ in given or ()}, []
+    for axis in [axis for operand in _fitted(equation, shapes)[:-1] for axis in operand]:
+        names += [name for name in dict.fromkeys(axis) if name not in known][:-1]
+        known.update(axis)
+    return Pack(names)
+
+
+def _solve(
+    scope: Scope, text: str, shapes: Shapes, given: GivenSizes, more: Shape
+) -> dict[str, Dim]:
+    """The size of each name, in the order of first use. `more` are those of the `open_names`."""
     *inputs, _ = _fitted(text, shapes)
     names = [name for operand in inputs for name in _flat(operand)]
     sizes: dict[str, Dim] = dict(given or ())
+    sizes.update(zip(open_names(text, shapes, given) if more else (), more, strict=False))
     if strangers := sizes.keys() - set(names):
         raise RankError(f"a size is given for `{min(strangers)}`, which is not in '{text}'")
     for operand, shape in zip(inputs, [s for s in shapes if s is not None], strict=True):
@@ -94,9 +106,11 @@ def _solve(scope: Scope, text: str, shapes: Shapes, given: GivenSizes) -> dict[s
     return {name: sizes[name] for name in names}
 
 
-def axis_sizes(scope: Scope, equation: str, shapes: Shapes, given: GivenSizes = None) -> Pack:
+def axis_sizes(
+    scope: Scope, equation: str, shapes: Shapes, given: GivenSizes = None, more: Shape = ()
+) -> Pack:
     """The size of each name in an equation, in the order of first use."""
-    return Pack(_solve(scope, equation, shapes, given).values())
+    return Pack(_solve(scope, equation, shapes, given, more).values())
 
 
 def axis_numbers(equation: str, shapes: Shapes) -> Pack:
@@ -106,9 +120,11 @@ def axis_numbers(equation: str, shapes: Shapes) -> Pack:
     return Pack([Pack(map(order.index, operand)) for operand in operands])
 
 
-def regrouped(scope: Scope, equation: str, shapes: Shapes, given: GivenSizes = None) -> Pack:
+def regrouped(
+    scope: Scope, equation: str, shapes: Shapes, given: GivenSizes = None, more: Shape = ()
+) -> Pack:
     """The shape on the right of an equation."""
-    sizes = _solve(scope, equation, shapes, given)
+    sizes = _solve(scope, equation, shapes, given, more)
     return Pack([math.prod([sizes[n] for n in axis]) for axis in _fitted(equation, shapes)[-1]])
 
 

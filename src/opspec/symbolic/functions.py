@@ -8,10 +8,10 @@ from functools import reduce
 from typing import Any
 
 from opspec.symbolic.condition import Truth, above, all_of, any_of, at_least, equal, negate
-from opspec.symbolic.equation import among, axis_numbers, axis_sizes, regrouped
+from opspec.symbolic.equation import among, axis_numbers, axis_sizes, open_names, regrouped
 from opspec.symbolic.pack import Pack, each
 from opspec.symbolic.scope import Scope
-from opspec.symbolic.size import Dim, Size, maximum, minimum, unknowns
+from opspec.symbolic.size import Dim, Size, leaves, maximum, minimum, unknowns
 
 
 def window(
@@ -129,6 +129,8 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     "sorted": lambda pack: Pack(sorted(pack)),
     "repeat": lambda value, count: Pack((value,) * count),
     "axis_numbers": axis_numbers,
+    "open_names": open_names,
+    "fixed": lambda value: not leaves(value),
 }
 
 # These add needs or branches of their own, so they take the scope first.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeAlias
 
-from opspec.base.diagnostics import counted, did_you_mean, listing
+from opspec.base.diagnostics import counted, did_you_mean, guess, listing
 from opspec.frontend.measures import measures_in
 from opspec.frontend.values import Broken, Callee, Operation, Tensor, TextError, whole
 from opspec.spec.format.arguments import CALL_OPTIONS, PRESET_KEYWORD, ArgumentError, brief
@@ -58,9 +58,17 @@ def bind_ports(
 
 
 def bind_arguments(
-    op: Op, site: ast.AST, values: list[Given], named: dict[str, Given], report: Report
+    op: Op,
+    site: ast.AST,
+    values: list[Given],
+    named: dict[str, Given],
+    report: Report,
+    earlier: tuple[object, ...] | None = None,
 ) -> tuple[object, ...] | None:
-    """The call's arguments in the op's order, or `None` after reporting every mistake."""
+    """The call's arguments in the op's order, or `None` after reporting every mistake.
+
+    Those of an `earlier` call of the same module take the place of the defaults.
+    """
     errors: list[TextError | None] = []
     given = dict(zip(op.positional, values, strict=False)) if values else {}
     if len(values) > len(op.positional):
@@ -88,13 +96,14 @@ def bind_arguments(
             errors.append(TextError("E_ARGUMENT", item[1], message))
         else:
             given[index] = item
-    args = list(op.defaults)
+    args = list(op.defaults if earlier is None else earlier)
     preset: dict[int, object] = {}
     if PRESET_KEYWORD in named and op.spec.presets:
         preset = _preset(op, named[PRESET_KEYWORD], given, errors)
         for index, value in preset.items():
             args[index] = value
-    if op.required and not errors:  # an unknown keyword is most often the missing one, misspelt
+    # An unknown keyword is most often the missing one, misspelt.
+    if op.required and earlier is None and not errors:
         missing = [op.names[i] for i in op.required if i not in given and i not in preset]
         if missing:
             message = f"{op.name} needs {listing(f'`{name}`' for name in missing)}"
@@ -133,7 +142,7 @@ def _invalid(
     if Broken in map(type, value if isinstance(value, tuple) else [value]):
         return None
     helps = [_TENSORS_FIRST] if isinstance(value, Tensor) else []
-    helps += [f"call it: `{value.name}()`"] if isinstance(value, Callee) else []
+    helps += not_called(node, value).helps if isinstance(value, Callee) else ()
     message = f"{op.name}: `{op.names[index]}` {cause}"
     return TextError("E_ARGUMENT", node, message, *cause.helps, *helps)
 
@@ -152,7 +161,10 @@ def as_now_written(
 
 
 def not_called(node: ast.AST, value: Callee) -> TextError:
-    return TextError("E_NAME", node, f"{value!r} is not called", f"call it: `{value.name}()`")
+    name = value.name
+    uses = {f"{name}()": f"call it: `{name}()`", f'"{name}"': f'for a string, write `"{name}"`'}
+    helps = guess(name, uses, "a call has brackets, with its arguments in them")
+    return TextError("E_NAME", node, f"{value!r} is not called", *helps)
 
 
 def usage(op: Op) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from opspec.base.diagnostics import counted, did_you_mean, listing
 from opspec.frontend.calls.binding import Given
@@ -50,8 +50,13 @@ def bind_parameters(
     values: list[Given],
     named: dict[str, Given],
     current: Callable[[ast.AST], Tensor] | None,
+    earlier: Mapping[str, object],
 ) -> Variables:
-    """The block's variables at its start, in order. A function of constants has no `current`."""
+    """The block's variables at its start, in order. A function of constants has no `current`.
+
+    The constants of an `earlier` call of the same module take the place of the defaults.
+    """
+    defaults = {**block.defaults, **earlier} if earlier else block.defaults
     name, positional, parameters = block.node.name, block.positional, block.parameters
     given = [value for value, _ in values]
     if given and type(given[0]) is Broken and not given[0].is_tensor:
@@ -77,9 +82,7 @@ def bind_parameters(
             helps = did_you_mean(keyword, [*parameters, *CALL_OPTIONS], has)
             raise call_error(node, f"has no parameter `{keyword}`", *helps)
     for parameter in parameters[len(given) :]:
-        if parameter not in named and parameter not in block.defaults:
+        if parameter not in named and parameter not in defaults:
             raise call_error(site, f"needs `{parameter}`")
-        variables[parameter] = (
-            named[parameter][0] if parameter in named else block.defaults[parameter]
-        )
+        variables[parameter] = named[parameter][0] if parameter in named else defaults[parameter]
     return variables

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from attrs import evolve
 
@@ -13,7 +14,8 @@ from opspec.base.limits import MAX_DEPTH, MAX_DIAGNOSTICS, MAX_NODES
 from opspec.frontend.calls.binding import Given, as_now_written, bind_arguments, bind_ports
 from opspec.frontend.calls.chains import Takers
 from opspec.frontend.calls.options import Options, node_name, weight_options
-from opspec.frontend.draft import DraftBlock, DraftCall, Trail, diagnose
+from opspec.frontend.calls.repeats import check_arguments, find_module, first_arguments
+from opspec.frontend.draft import DraftBlock, DraftCall, Member, Trail, diagnose
 from opspec.frontend.measures import measured_tensors
 from opspec.frontend.source import Source
 from opspec.frontend.values import Broken, FollowOnError, LimitError, Tensor, TextError
@@ -24,11 +26,23 @@ _MAX_TENSORS = 2 * MAX_NODES
 _OPTIONS = frozenset(CALL_OPTIONS)
 
 
+class Taken(NamedTuple):
+    """A node's own name, its weight options, and the earlier call whose module it uses."""
+
+    name: str = ""
+    options: Options | None = None
+    tie: Member | None = None
+
+
+_NOTHING_TAKEN = Taken()
+
+
 class Builder:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.calls: list[DraftCall] = []
         self.block = self.root = DraftBlock("", ast.Pass())
+        self.around: list[DraftBlock] = []  # those that hold `block`, outermost first
         self.tensors = 0
         self.current: Tensor | None = None
         self.trail: Trail | None = None
@@ -98,27 +112,37 @@ class Builder:
             )
         return self.current
 
-    def take_options(self, site: ast.AST, named: dict[str, Given]) -> tuple[str, Options | None]:
-        """The node's own name, or "", and its weight options. Takes them out of `named`."""
+    def take_options(self, site: ast.AST, named: dict[str, Given]) -> Taken:
+        """Takes the keywords that every call has out of `named`."""
         given = {key: named.pop(key) for key in _OPTIONS.intersection(named)}
         for value, _ in given.values():
             if type(value) is Broken:
                 raise FollowOnError
-        name, options = "", None
+        name, options, tie = "", None, None
+        if "tie" in given and isinstance(target := given["tie"][0], str | None):
+            node = given.pop("tie")[1]
+            if target is not None:
+                tie = find_module(node, target, [*self.around, self.block])
+                self.has_options = True
         try:
             if "name" in given:
                 value, node = given.pop("name")
                 name = node_name(node, value)
                 if self.iterations:
                     name += "_".join(map(str, self.iterations))
+            if given and tie:
+                message = (
+                    f"`{min(given)}` belongs to the first call of a module, not to a later one"
+                )
+                raise TextError("E_ARGUMENT", site, message)
             if given:
                 options = weight_options(site, {key: item[0] for key, item in given.items()})
                 self.has_options = True
         except TextError as error:
             self.report(error)
-        return name, options
+        return Taken(name, options, tie)
 
-    def add_member(self, site: ast.AST, name: str, member: DraftCall | DraftBlock) -> None:
+    def add_member(self, site: ast.AST, name: str, member: Member) -> None:
         members = self.block.members
         if name in members:
             line = self.source.span(members[name].site).line
@@ -141,11 +165,12 @@ class Builder:
     ) -> Tensor | tuple[Tensor, ...]:
         """Add a call of `op`, and give its result: one tensor, or a tuple of them."""
         plain = not named or _OPTIONS.isdisjoint(named)
-        name, options = ("", None) if plain else self.take_options(site, named)
+        name, options, tie = _NOTHING_TAKEN if plain else self.take_options(site, named)
         ports, tensors = bind_ports(op, site, tensors, named, self.take_current)
         if op.written_as:
             values, named = [], as_now_written(op, op.written_as, site, values, named)
-        args = bind_arguments(op, site, values, named, self.report)
+        first_args = first_arguments(op, site, tie) if tie else None
+        args = bind_arguments(op, site, values, named, self.report, first_args)
         self.last_site = site
         if args is None:
             self.current = self.broken(site, tensors)
@@ -158,6 +183,12 @@ class Builder:
         call = DraftCall(
             len(self.calls), op, args, ports, inputs, outputs, site, self.trail, options
         )
+        if tie:
+            assert first_args is not None
+            inferred = [index for index in op.widths if first_args[index] is None]
+            rows = enumerate(zip(op.names, first_args, args, strict=True))
+            check_arguments(site, [row for index, row in rows if index not in inferred])
+            call.tie = call.same_as = tie
         if self.has_measures:
             call.measured = measured_tensors(args)
         if self.dropped and not self.dropped.isdisjoint(call.inputs + call.measured):

@@ -129,7 +129,7 @@ def weight_options(node: ast.AST, given: Mapping[str, object]) -> Options | None
     )
     tie = table(
         "tie",
-        'a dict such as {"weight": "table.weight"}',
+        'the name of an earlier node, or a dict such as {"weight": "table.weight"}',
         lambda value: value if isinstance(value, str) else None,
     )
     if not (init or trainable or tie):

@@ -27,6 +27,8 @@ def constrain_ties(solver: Solver) -> None:
         return None
 
     for path, member in members.items():
+        if isinstance(member, DraftCall) and isinstance(member.same_as, DraftCall):
+            _equate_widths(solver, member.same_as.index, member.index)
         for key, target in member.options.tie.items() if member.options else ():
             mine = lookup(f"{path}.{key}")
             theirs = next(filter(None, map(lookup, tie_targets(path, target))), None)
@@ -37,6 +39,21 @@ def constrain_ties(solver: Solver) -> None:
                 other = f"`{escape(target)}`, which is {{1}}"
                 template = f"`{escape(key)}` is {{0}}, but is tied to {other}"
                 solver.require(Need(same(*shapes), TIE, template, shapes), mine[0])
+
+
+def _equate_widths(solver: Solver, first: int, again: int) -> None:
+    """Two calls of one module have the sizes that it is built with in common."""
+    call = solver.draft.calls[again]
+    both = [solver.instances.get(index) or solver.pending.get(index) for index in (first, again)]
+    if not (call.op and both[0] and both[1]):
+        return
+    op = call.op
+    for name in [name for name, arg in op.spec.args.items() if arg.binds]:
+        sizes = both[0].sizes[name], both[1].sizes[name]
+        is_fixed = op.spec.body or not {name, op.spec.args[name].binds}.isdisjoint(op.fixed_names)
+        if is_fixed and unknowns(sizes):
+            template = f"`{name}` is {{1}}, but was {{0}} in the first call of this module"
+            solver.require(Need(same(*sizes), TIE, template, sizes), call)
 
 
 def _weights(solver: Solver, call: DraftCall) -> Weights:

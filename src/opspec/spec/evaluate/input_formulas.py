@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from opspec.spec.evaluate.evaluation import Evaluation
 from opspec.spec.evaluate.evaluator import evaluator_of
@@ -12,42 +13,82 @@ from opspec.symbolic.size import Atom, Dim, Shape, Size, Symbol, leaves, substit
 from opspec.symbolic.system import System
 
 
+class InputFormulas(NamedTuple):
+    """`outer` has the sizes that the inputs do not tell, by the symbols that stand for them."""
+
+    values: dict[str, object]
+    outer: dict[Symbol, Size]
+
+
+class ShapeReader:
+    """Writes sizes over symbols for the axes of some tensors, such as `x.shape[1]`."""
+
+    def __init__(self) -> None:
+        self.axes: dict[Dim, Size] = {}
+        self._leaves: dict[Atom, Dim] = {}
+
+    def add(self, tensor: str, shape: Shape) -> None:
+        for axis, size in enumerate(shape):
+            if isinstance(size, Size) and size not in self.axes:
+                self.axes[size] = symbol = Symbol(f"{tensor}.shape[{axis}]").size
+                leaf, *others = size.leaves
+                factor, offset = size.terms.get((leaf,), 0), size.terms.get((), 0)
+                if factor and not others and size == factor * leaf.size + offset:
+                    self._leaves.setdefault(leaf, (symbol - offset) // factor)
+
+    def read(self, size: Dim) -> Dim | None:
+        if size in self.axes:
+            return self.axes[size]
+        return substitute(size, self._leaves) if leaves(size) <= self._leaves.keys() else None
+
+
 def input_formulas(
     op: Op,
     args: tuple[object, ...],
     ports: tuple[str, ...],
     shapes: Sequence[Shape],
     inferred: Mapping[str, object],
-) -> dict[str, object]:
-    """The op's names, over symbols named like `x.shape[1]`. One out of reach stays unknown."""
-    symbols: dict[Dim, Size] = {}
+) -> InputFormulas:
+    """The op's names, over symbols for its inputs' axes and for the `outer` sizes."""
+    reader = ShapeReader()
     for position, (port, shape) in enumerate(zip(ports, shapes, strict=True)):
-        if op.spec.shape.inputs[-1].variadic and port == ports[-1]:
-            port = f"{port}[{position - ports.index(port)}]"
-        for axis, size in enumerate(shape):
-            if isinstance(size, Size):
-                symbols.setdefault(size, Symbol(f"{port}.shape[{axis}]").size)
-    readable: dict[Atom, Dim] = {}
-    for size, symbol in symbols.items():
-        if isinstance(size, Size) and len(size.leaves) == 1:
-            (leaf,) = size.leaves
-            factor, offset = size.terms.get((leaf,), 0), size.terms.get((), 0)
-            if factor and size == factor * leaf.size + offset:
-                readable.setdefault(leaf, (symbol - offset) // factor)
-
+        is_variadic = op.spec.shape.inputs[-1].variadic and port == ports[-1]
+        reader.add(f"{port}[{position - ports.index(port)}]" if is_variadic else port, shape)
     system, maker = System[None](), Evaluation(op.name, 0, {}, None)
+    outer: dict[Size, Symbol] = {}
+    sought: dict[Atom, Size] = {}
 
-    def from_inputs(size: Dim) -> Dim:
-        if size in symbols or leaves(size) <= readable.keys():
-            return symbols.get(size) or substitute(size, readable)
-        unknown = maker.unknown("size", len(system.rank))
-        system.declare(unknowns(unknown)[0], False)
-        return unknown
+    def passed(size: Size) -> Size:
+        return outer.setdefault(size, Symbol(f"size{len(outer)}")).size
 
-    evaluator = evaluator_of(op)
-    given = {name: each(from_inputs, value) for name, value in inferred.items()}
-    renamed = [tuple([symbols.get(size, size) for size in shape]) for shape in shapes]
-    ev = evaluator.evaluate(args, ports, renamed, given=given)
+    def argument(value: object) -> object:
+        if isinstance(value, tuple):
+            return type(value)(map(argument, value))
+        if not isinstance(value, Size):
+            return value
+        return found if (found := reader.read(value)) is not None else passed(value)
+
+    def inferred_size(size: Dim) -> Dim:
+        """The op's relations may yet tell it, as they do the one open size of a reshape."""
+        if (found := reader.read(size)) is not None:
+            return found
+        assert isinstance(size, Size)
+        (unknown,) = unknowns(maker.unknown("size", len(sought)))
+        system.declare(unknown, False)
+        sought[unknown] = size
+        return unknown.size
+
+    evaluator, own_args = evaluator_of(op), tuple(map(argument, args))
+    given = {name: each(inferred_size, value) for name, value in inferred.items()}
+    renamed = [tuple([reader.axes.get(size, size) for size in shape]) for shape in shapes]
+    ev = evaluator.evaluate(own_args, ports, renamed, given=given)
     for need in ev.scope.needs:
         system.add(need, None)
-    return {name: system.resolve(v) for name, v in evaluator.with_late_values(ev.env).items()}
+    rest: dict[Atom, Dim] = {
+        u: passed(size) for u, size in sought.items() if u not in system.values
+    }
+    values = evaluator.with_late_values(ev.env)
+    return InputFormulas(
+        {name: substitute(system.resolve(value), rest) for name, value in values.items()},
+        {symbol: size for size, symbol in outer.items()},
+    )
