@@ -30,7 +30,9 @@ def everywhere(tmp_path):
         for form in (model, copy.deepcopy(model), loaded, exported, onnx, frozen):
             for inputs in samples:
                 with torch.no_grad():
-                    torch.testing.assert_close(form(*inputs), expected(*inputs), atol=1e-4, rtol=1e-4)
+                    torch.testing.assert_close(
+                        form(*inputs), expected(*inputs), atol=1e-4, rtol=1e-4
+                    )
         for depth in (1, 4):
             assert str(model.plan.summary(depth, fold=True))
             assert opspec.plan.diagram.mermaid(model.plan, depth)

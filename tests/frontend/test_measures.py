@@ -45,7 +45,10 @@ def test_sizes_reach_the_model(text, expected, everywhere):
     [
         ("x[B, T, 8] -> out\nlinear(4 * x.shape[-1])", [(32, 8)]),
         ("x[B, 6] -> out\nlinear(int(x.shape[1] * 0.75))", [(4, 6)]),
-        ("x[B, 3] -> out[B, 12]\nh = linear()\nconcat(h, linear(h, 2 * h.shape[1]))", [(4, 3), (8, 4)]),
+        (
+            "x[B, 3] -> out[B, 12]\nh = linear()\nconcat(h, linear(h, 2 * h.shape[1]))",
+            [(4, 3), (8, 4)],
+        ),
         ("x[B, ?] -> out[B, 10]\nlinear(x.shape[1] + 3)", [(10, 7)]),
         ("x[B, 3] -> out[B, 9]\nh = linear()\nscale(h.shape[1] ** -0.5)", [(9, 3)]),
     ],
@@ -80,7 +83,7 @@ def test_a_fixed_size_takes_its_place():
 @pytest.mark.parametrize(
     ("line", "code", "words"),
     [
-        ("linear(H)", "E_CONSTRAINT", "H is known only at run time"),
+        ("linear(H)", "E_CONSTRAINT", "are known only at run time"),
         ("scale(H ** 0.5)", "E_CONSTRAINT", "needs a fixed number"),
         ("linear(x.shape[4])", "E_CONSTRAINT", "there is no `x.shape[4]`"),
         ("a, b = x.shape\nlinear(b)", "E_CONSTRAINT", "as if the tensor had 2 axes"),
@@ -93,7 +96,7 @@ def test_a_fixed_size_takes_its_place():
         ("if x.shape[1] == 4:\n    relu()", "E_CONSTRAINT", "`x.shape[1]` is a size"),
         ("if (H, W) == (4, 4):\n    relu()", "E_CONSTRAINT", "`H` is a size"),
         ("n = H\nfor _ in range(99):\n    n = n * n\nlinear(n)", "E_LIMIT", "200 parts"),
-        ("flatten()\nreshape(4)", "E_AMBIGUOUS", ""),
+        ("flatten()\nreshape(4, None, None)", "E_AMBIGUOUS", "nothing determines"),
     ],
 )
 def test_what_a_size_cannot_do(line, code, words, refused):

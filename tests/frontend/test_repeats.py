@@ -89,7 +89,9 @@ def test_a_block_may_call_a_module_from_outside_it(everywhere):
     torch.testing.assert_close(model[1:](model[:1](x)), model(x))
 
 
-@pytest.mark.parametrize(("text", "inputs"), [(OUTWARD, (torch.randn(6, 4),)), (SIAMESE, pairs()[0])])
+@pytest.mark.parametrize(
+    ("text", "inputs"), [(OUTWARD, (torch.randn(6, 4),)), (SIAMESE, pairs()[0])]
+)
 def test_checkpoints_change_neither_gradients_nor_buffers(text, inputs):
     plain, other = opspec.network(text, seed=1), opspec.network(text, seed=1).checkpoint_blocks()
     for model in (plain, other):

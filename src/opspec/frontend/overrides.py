@@ -98,7 +98,11 @@ def _check_kind(target: ast.Name, key: str, old: object, new: object, text: Text
         wanted, given = clash
         what = f"`{key}`" if given is new else f"an item of `{key}`"
         message = f"{what} is {_KINDS[type(wanted)]}, so it cannot be set to {brief(given)}"
-        helps = [f"put it in quotes: '{given}'"] if isinstance(wanted, str) else []
+        helps = (
+            [f"put it in quotes, and in a shell in two pairs: \"'{given}'\""]
+            if isinstance(wanted, str)
+            else []
+        )
         raise TextError("E_ARGUMENT", target, message, *helps)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from opspec.base.diagnostics import listing
 from opspec.base.dtypes import COMPUTE, FAMILIES
-from opspec.frontend.draft import Draft, DraftCall
+from opspec.frontend.draft import Draft
 from opspec.spec.format.arguments import misfit
 from opspec.spec.op import Op
 
@@ -19,15 +19,15 @@ def declared(op: Op, args: tuple[object, ...], word: str | None, compute: str) -
 
 
 def output_dtypes(
-    op: Op, call: DraftCall, dtypes: Sequence[str], compute: str
+    op: Op, args: tuple[object, ...], ports: tuple[str, ...], dtypes: Sequence[str], compute: str
 ) -> tuple[list[str], list[tuple[int, str]]]:
     """The outputs' dtypes; and the position of each input that is refused, with why."""
     wrong: list[tuple[int, str]] = []
     families: dict[str, tuple[str, str]] = {}
     for position, dtype in enumerate(dtypes):
-        port = call.ports[position]
+        port = ports[position]
         word = op.input_dtypes[port]
-        wanted = compute if word is None else declared(op, call.args, word, compute)
+        wanted = compute if word is None else declared(op, args, word, compute)
         if dtype == wanted or not dtype:
             continue
         if dtype not in FAMILIES.get(wanted, ()):
@@ -40,13 +40,13 @@ def output_dtypes(
     for index in op.numbers:
         name = op.names[index]
         argument = op.spec.args[name]
-        for position, port in enumerate(call.ports):
+        for position, port in enumerate(ports):
             dtype = dtypes[position]
-            if port == argument.meets and (why := misfit(argument, call.args[index], dtype)):
+            if port == argument.meets and (why := misfit(argument, args[index], dtype)):
                 wrong.append((position, f"`{port}` is {dtype}, so `{name}` {why}"))
     outputs: list[str] = []
-    for port in op.output_ports(call.args):
-        wanted = declared(op, call.args, op.output_dtypes[port], compute)
+    for port in op.output_ports(args):
+        wanted = declared(op, args, op.output_dtypes[port], compute)
         if wanted in FAMILIES:
             outputs.append(families[wanted][1] if wanted in families and not wrong else "")
         else:

@@ -70,6 +70,6 @@ def _check_fixed(instance: Instance) -> None:
             derived = [n for n, arg in op.spec.args.items() if arg.default_from and n in varying]
             verb = "are" if len(symbols) > 1 else "is"
             message = f"{what} {show(value)}, but {listing(symbols)} {verb} known only at run time"
-            fix = f"write numbers for {listing(symbols)} in the contract, or pool those axes first"
+            fix = f"write numbers for {listing(symbols)} in the contract"
             helps = (f"give `{derived[0]}` a value" if derived else fix,)
             raise UnbuildableError(Diagnostic("E_CONSTRAINT", message, helps=helps), varying)

@@ -111,7 +111,9 @@ def _type_inputs(solver: Solver) -> None:
             solver.require(need, end)
 
 
-def _key(call: DraftCall, args: tuple[object, ...], types: tuple[TensorType, ...], compute: str) -> tuple[object, ...]:
+def _key(
+    call: DraftCall, args: tuple[object, ...], types: tuple[TensorType, ...], compute: str
+) -> tuple[object, ...]:
     key = call.op, args, call.ports, types, compute
     if call.op and call.op.numbers:  # 2 equals 2.0, but integers take only the one
         return *key, *[repr(args[index]) for index in call.op.numbers]
@@ -157,7 +159,7 @@ def _visit(
         lose(solver, call)
         return
     dtypes = [dtype for _, dtype in types]
-    results, refused = output_dtypes(op, call, dtypes, compute)
+    results, refused = output_dtypes(op, args, call.ports, dtypes, compute)
     if refused:
         position, message = refused[0]
         solver.faults.append(Fault("E_DTYPE", call, message, tensors=[call.inputs[position]]))

@@ -15,7 +15,7 @@ from opspec.spec.op import Op
 from opspec.spec.upgrades import CallForm, UpgradeError, upgraded_call
 
 _TENSORS_FIRST = "tensors come before the other arguments"
-_NUMBERS = ("int", "ints", "float", "sizes")
+_NUMBERS = ("int", "ints", "float", "number", "sizes")
 # A value, and the text that gave it.
 Given: TypeAlias = tuple[object, ast.AST]
 Report: TypeAlias = Callable[[TextError | None], None]
@@ -203,7 +203,9 @@ def _wrong_count(op: Op, site: ast.AST, count: int) -> TextError:
     else:
         wanted = listing(f"`{p.name}` (optional)" if p.optional else f"`{p.name}`" for p in inputs)
     message = f"{op.name} takes {wanted}, but got {counted(count, 'tensor')}"
-    return TextError("E_ARGUMENT", site, message, "pass every input tensor, before the arguments")
+    is_short = count < sum(not port.optional for port in inputs) or inputs[-1].variadic
+    helps = ["pass every input tensor, before the arguments"] if is_short else []
+    return TextError("E_ARGUMENT", site, message, *helps)
 
 
 def _too_many(op: Op, extra: Given) -> TextError | None:

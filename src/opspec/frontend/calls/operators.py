@@ -6,6 +6,7 @@ import ast
 from typing import TypeAlias
 
 from opspec.frontend.calls.builder import Builder
+from opspec.frontend.measures import Measured, formula
 from opspec.frontend.values import Tensor, TextError
 from opspec.spec.format.arguments import brief
 from opspec.spec.registry import builtin
@@ -80,22 +81,26 @@ def _binary_op(node: ast.AST, sign: Sign, a: object, b: object) -> Spelling:
         return _BETWEEN_TENSORS[type(sign)], {}
     is_first = isinstance(b, Tensor)
     other = a if is_first else b
-    is_number = isinstance(other, int | float) and not isinstance(other, bool)
+    is_number = isinstance(other, int | float | Measured) and not isinstance(other, bool)
     if is_number and not isinstance(sign, ast.MatMult | ast.BitAnd | ast.BitOr | ast.BitXor):
-        assert isinstance(other, int | float)
+        assert isinstance(other, int | float | Measured)
         return _with_number(node, sign, other, is_first)
     message = f"this operator cannot combine a tensor with {brief(other)}"
     raise TextError("E_ARGUMENT", node, message, _instead(sign, other))
 
 
-def _with_number(node: ast.AST, sign: Sign, number: float, is_first: bool) -> Spelling:
+def _with_number(node: ast.AST, sign: Sign, number: float | Measured, is_first: bool) -> Spelling:
     kind = type(sign)
     match sign:
         case ast.Add():
             return _PLUS_NUMBER, {"offset": number}
         case ast.Sub() if is_first:
             return _NUMBER_MINUS, {"other": number}
-        case ast.Sub():
+        case ast.Sub() if isinstance(number, Measured):
+            return _PLUS_NUMBER, {"offset": formula(node, ast.Mult(), number, -1)}
+        case ast.Div() if isinstance(number, Measured):
+            return _NUMBER_OVER, {"other": number, "reverse": not is_first}
+        case ast.Sub() if not isinstance(number, Measured):
             return _PLUS_NUMBER, {"offset": -number}
         case ast.Mult():
             return _TIMES_NUMBER, {"factor": number}
@@ -103,7 +108,7 @@ def _with_number(node: ast.AST, sign: Sign, number: float, is_first: bool) -> Sp
             return _NUMBER_OVER, {"other": number}
         case ast.Div() | ast.FloorDiv() | ast.Mod() if number == 0 and not is_first:
             raise TextError("E_ARGUMENT", node, "a tensor cannot be divided by 0")
-        case ast.Div():
+        case ast.Div() if not isinstance(number, Measured):
             return _TIMES_NUMBER, {"factor": 1 / number}
         case ast.FloorDiv() | ast.Mod():
             return _BETWEEN_TENSORS[kind], {"other": number, "reverse": is_first}
@@ -134,7 +139,7 @@ def _indexing(node: ast.AST, index: object) -> list[Spelling]:
     spellings: list[Spelling] = []
     for run, axis, step in ((entries[:split], 0, 1), (entries[:split:-1], -1, -1)):
         for entry in run:
-            if type(entry) is int:
+            if type(entry) is int or isinstance(entry, Measured):
                 spellings.append((_PICK_ONE, {"dim": axis, "index": entry}))
                 continue
             if entry is None:

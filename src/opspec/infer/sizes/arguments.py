@@ -17,6 +17,8 @@ from opspec.symbolic.scope import Need, Rule, Scope
 from opspec.symbolic.show import show
 from opspec.symbolic.size import Size, leaves, unknowns
 
+_REAL = ("float", "number")
+
 
 class Arguments(NamedTuple):
     """`is_open` says that some wait for sizes which are still to be inferred."""
@@ -45,8 +47,8 @@ def measure(solver: Solver, call: DraftCall) -> Arguments | None:
         except ValueError as caught:
             fault = Fault("E_CONSTRAINT", call, str(caught))
         except OpenSizeError as caught:
-            if unknowns(caught.sizes) and op.spec.args[name].type == "float":
-                args[index], waits = 1.0, True  # no shape depends on it
+            if unknowns(caught.sizes) and op.spec.args[name].type in _REAL:
+                args[index], waits = 1, True  # no shape depends on it
             elif solver.tainted.isdisjoint(unknowns(caught.sizes)):
                 fault = _too_open(call, caught)
             else:
@@ -85,7 +87,7 @@ def _validated(op: Op, index: int, value: object, scope: Scope) -> object:
 
     def stand_in(item: object) -> object:
         if not isinstance(item, Size):
-            return item if argument.type == "float" else whole(item)
+            return item if argument.type in _REAL else whole(item)
         numbers = [choice for choice in argument.choices or () if not isinstance(choice, str)]
         if numbers or argument.below is not None or (argument.max and not argument.binds):
             raise ArgumentError(f"must be a fixed number, but is {show(item)}")

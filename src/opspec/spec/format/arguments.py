@@ -15,6 +15,7 @@ from opspec.base.dtypes import BYTES, COMPUTE, INTEGER_RANGES, dtype_advice
 from opspec.spec.format.model import INT_MAX, Argument
 from opspec.symbolic.equation import parse_equation
 from opspec.symbolic.pack import Pack
+from opspec.symbolic.size import Size, bounds
 
 PRESET_KEYWORD = "policy"
 CALL_OPTIONS = ("name", "init", "trainable", "tie")
@@ -148,6 +149,9 @@ def misfit(argument: Argument, value: object, dtype: str) -> str | None:
         return None
     low, high = INTEGER_RANGES[dtype]
     low = low if argument.integer_min is None else max(low, argument.integer_min)
+    if isinstance(value, Size):
+        is_safe = high >= INT_MAX and bounds(value)[0] >= low
+        return None if is_safe else "must be a fixed number"
     if type(value) is not int:
         return f"must be an int, not {brief(value)}"
     return None if low <= value <= high else f"must be from {low} to {high}, not {value}"
