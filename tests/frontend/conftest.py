@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import opspec
+from opspec.plan.diagram import mermaid
 
 
 @pytest.fixture
@@ -35,6 +36,6 @@ def everywhere(tmp_path):
                     )
         for depth in (1, 4):
             assert str(model.plan.summary(depth, fold=True))
-            assert opspec.plan.diagram.mermaid(model.plan, depth)
+            assert mermaid(model.plan, depth)
 
     return check

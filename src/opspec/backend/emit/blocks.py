@@ -75,16 +75,17 @@ class Containers:
         later = [layer.after_init for layer in self.layers.values() if layer.after_init]
         self.library = {unit.mark: (unit,) for use in later for unit in use.units}
         self._by_path: dict[str, Layer] = {}
+        self._parts: dict[str, Layer | Container] = {}
         self._shared: dict[object, Container] = {}
         self._levels: dict[int, list[Container]] = {}
-        self.root = self._container("", network.graph, {}, network.nodes, False, False)
+        self.root = self._container("", network.graph, {}, network.nodes, False, False, "")
         for height in sorted(self._levels):
             groups: dict[object, list[Container]] = {}
             for container in self._levels[height]:
                 self._fill(container)
                 steps = [*container.construction, Step(""), *container.forward]
                 form = tuple([(step.depth, step.text) for step in steps])
-                key = container.kind, tuple(container.wiring.parameters), form
+                key = container.kind, _signature(container.wiring), form
                 groups.setdefault(key, []).append(container)
             for group in groups.values():
                 if group[0] is not self.root:
@@ -99,17 +100,24 @@ class Containers:
         nodes: Sequence[Node],
         as_tuple: bool,
         is_frozen: bool,
+        prefix: str,
     ) -> Container:
-        parts = [self._part(node) for node in nodes]
+        """`prefix` starts the paths of its modules, counted as their ties count them."""
+        parts = []
+        for node in nodes:
+            if not node.call.tie:
+                self._parts[node.path] = self._part(node, prefix)
+            parts.append(self._parts[node.path])
         inner = [part for part in parts if isinstance(part, Container)]
         makes = any(p.follows_dtype if isinstance(p, Layer) else p.makes_tensors for p in parts)
         height = 1 + max([part.height for part in inner], default=0)
-        wiring = Wiring.of(graph, as_tuple)
+        wirings = [part.wiring if isinstance(part, Container) else None for part in parts]
+        wiring = Wiring.of(graph, as_tuple, prefix, wirings)
         made = Container(kind, graph, wiring, args, nodes, parts, is_frozen, height, makes)
         self._levels.setdefault(height, []).append(made)
         return made
 
-    def _part(self, node: Node) -> Layer | Container:
+    def _part(self, node: Node, prefix: str) -> Layer | Container:
         if node.leaf:
             self._by_path[node.path] = self.layers[node.leaf]
             return self.layers[node.leaf]
@@ -119,8 +127,9 @@ class Containers:
         if key not in self._shared:
             args = callee.args if isinstance(callee, Block) else {**callee.args, **callee.values}
             is_frozen = self.first_values.is_frozen(node)
+            inner = f"{prefix}{node.name}." if node.is_block else ""
             self._shared[key] = self._container(
-                node.op, graph, args, node.children, unpacks(node.call), is_frozen
+                node.op, graph, args, node.children, unpacks(node.call), is_frozen, inner
             )
         return self._shared[key]
 
@@ -128,7 +137,7 @@ class Containers:
         made, tied = {}, {}
         links = container.wiring.links
         for node, part, link in zip(container.nodes, container.parts, links, strict=True):
-            if node.name in made:
+            if node.call.tie:
                 continue
             layer = part if isinstance(part, Layer) else None
             use = part.constructor
@@ -191,9 +200,13 @@ def forward_method(
         if any(call.search(line.text) for line in lines):
             aliases.append(alias)
             lines = [line._replace(text=call.sub(f"{alias.mark}(", line.text)) for line in lines]
-    head = Line(1, f"def forward({', '.join(['self', *parameters])}):")
+    head = Line(1, f"def forward({_signature(wiring)}):")
     follow = [Line(2, "self._follow_weights()")] if follows_weights else []
     return [head, *first, *follow, *lines], sorted(aliases, key=lambda alias: alias.mark)
+
+
+def _signature(wiring: Wiring) -> str:
+    return ", ".join(["self", *wiring.parameters, *[name for _, name in wiring.borrows]])
 
 
 class _Parameters:
@@ -286,10 +299,12 @@ def _factor(column: Column, base: Column) -> int | None:
 
 
 def _leaves(graph: Graph, seen: set[object]) -> Iterator[Instance]:
-    for instance in graph.instances():
-        if instance not in seen:
-            seen.add(instance)
-            yield from _leaves(instance.body, seen) if instance.body else [instance]
+    for callee in [call.callee for call in graph.calls if not call.tie]:
+        if isinstance(callee, Block):
+            yield from _leaves(callee.graph, seen)
+        elif callee not in seen:
+            seen.add(callee)
+            yield from _leaves(callee.body, seen) if callee.body else [callee]
 
 
 @lru_cache(maxsize=1024)

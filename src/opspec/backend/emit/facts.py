@@ -13,7 +13,7 @@ from opspec.spec.format import python
 from opspec.spec.format.model import Code, Torch
 from opspec.spec.op import Op
 from opspec.symbolic.show import as_python, plain
-from opspec.symbolic.size import Symbol, leaves, unknowns
+from opspec.symbolic.size import Symbol, leaves
 
 
 @frozen(cache_hash=True)
@@ -26,6 +26,7 @@ class Facts:
     applying: frozenset[Code]
     texts: tuple[tuple[str, str], ...]
     formulas: tuple[tuple[str, str], ...]  # the run-time sizes that `forward` reads
+    sizes: tuple[str, ...]  # those that it is given
     values: Mapping[str, object] = field(eq=False)
 
 
@@ -53,19 +54,21 @@ def facts_of(instance: Instance) -> Facts:
     read = built | run if codes[-1] in applying else built
     values = {name: value for name, value in instance.values.items() if name in read}
     formulas = []
-    for name in sorted(run & values.keys()):
-        if leaves(values[name]):
+    for name in sorted(instance.run_names & values.keys()):
+        if leaves(values[name]) or instance.is_shared:
             size = instance.values_from_inputs[name]
-            if unknowns(size):
-                raise cannot_build(op, f"`forward` cannot work out `{name}` from its inputs")
             symbols = {s.name: s.name for s in leaves(size) if isinstance(s, Symbol)}
-            formulas.append((name, as_python(size, symbols)))
+            if symbols or leaves(values[name]):
+                formulas.append((name, as_python(size, symbols)))
+    varying = {name for name, _ in formulas}
     values = {
-        name: plain(value) for name, value in values.items() if name in built or not leaves(value)
+        name: plain(value)
+        for name, value in values.items()
+        if name in built or not (leaves(value) or name in varying)
     }
     texts = tuple([(name, repr(value)) for name, value in values.items()])
-    ports = frozenset(instance.ports)
-    return Facts(op, ports, instance.compute, applying, texts, tuple(formulas), values)
+    ports, sizes = frozenset(instance.ports), tuple(instance.outer_sizes)
+    return Facts(op, ports, instance.compute, applying, texts, tuple(formulas), sizes, values)
 
 
 def cannot_build(op: Op, reason: str) -> Error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opspec.backend.emit.loops import HOLE, Hole, Step, attribute, place
+from opspec.backend.emit.loops import HOLE, Hole, Step, attribute, place, reach
 from opspec.backend.emit.ops import Layer
 from opspec.backend.emit.source.values import literal_source
 from opspec.frontend.calls.options import INITIALIZERS
@@ -72,8 +72,8 @@ class FirstValues:
             if target.startswith(f"{node.path}.") and not node.leaf:
                 continue
             path, _, name = key[len(prefix) :].rpartition(".")
-            owner, holes = _reached(path, in_loop)
-            source, others = _reached(target[len(prefix) :], in_loop)
+            owner, holes = reach(path, in_loop)
+            source, others = reach(target[len(prefix) :], in_loop)
             text = f"{attribute(owner, name)} = {source}"
             if text.startswith(f"getattr({owner}, "):
                 text = f"{owner}.register_parameter({literal_source(name)}, {source})"
@@ -83,14 +83,8 @@ class FirstValues:
                 leaf = leaf.rpartition(".")[0]
             changed[leaf] = layers[leaf]
         for leaf, layer in changed.items():
-            steps += _after_init(layer, *_reached(leaf[len(prefix) :], in_loop))
+            steps += _after_init(layer, *reach(leaf[len(prefix) :], in_loop))
         return steps
-
-
-def _reached(path: str, in_loop: bool) -> tuple[str, tuple[Hole, ...]]:
-    first, _, rest = path.partition(".")
-    owner, holes = place(first, in_loop)
-    return attribute(owner, rest) if rest else owner, holes
 
 
 def _after_init(layer: Layer, owner: str, holes: tuple[Hole, ...]) -> Iterator[Step]:

@@ -75,6 +75,13 @@ def place(name: str, in_loop: bool) -> tuple[str, tuple[Hole, ...]]:
     return f"{_OPEN}{_NUMBER.sub(f'{{{HOLE}}}', name)}{_CLOSE}", holes
 
 
+def reach(path: str, in_loop: bool) -> tuple[str, tuple[Hole, ...]]:
+    """A layer of `self`, at any depth."""
+    first, _, rest = path.partition(".")
+    owner, holes = place(first, in_loop)
+    return attribute(owner, rest) if rest else owner, holes
+
+
 def counters(taken: Collection[str]) -> Iterator[str]:
     names = (name for n in count() for name in ("ijk" if n == 0 else [f"i{n}"]))
     return (name for name in names if name not in taken)

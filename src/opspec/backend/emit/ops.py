@@ -353,6 +353,7 @@ class Writer:
                 scope[port.name] = variable(
                     port.name, Kind.NOT_NONE if port.variadic else Kind.TENSOR
                 )
+        signature += self.facts.sizes
         run = pruned(body, scope, self.helpers, named | _unstable(body, scope))[0]
         return signature, run or [placed(ast.Pass(), origin_of(body[0]))]
 

@@ -10,18 +10,27 @@ from typing import NamedTuple, Self
 
 from attrs import frozen
 
-from opspec.backend.emit.loops import HOLE, Entry, Hole, Pass, Shapes, Step, place, rolled
+from opspec.backend.emit.loops import HOLE, Entry, Hole, Pass, Shapes, Step, reach, rolled
 from opspec.base.diagnostics import Span
 from opspec.ir.graph import Call, Graph, Instance
 from opspec.ir.liveness import dead_after
+from opspec.symbolic.show import as_python
+from opspec.symbolic.size import Symbol, leaves
 
 BUILTINS = ("range", "enumerate", "getattr")
-_NOT_A_VARIABLE = re.compile(rf"self|{'|'.join(BUILTINS)}|[ijklIO]|i\d+|_.*|skips\d*|.*_[ijk]\d*")
+_NOT_A_VARIABLE = re.compile(
+    rf"self|{'|'.join(BUILTINS)}|[ijklIO]|i\d+|_.*|tied_.*|skips\d*|.*_[ijk]\d*"
+)
 _FEWEST_LISTED = 3
+BORROWED = "*"  # before the name of a parameter that holds a module
 
 
 class Link(NamedTuple):
-    """A submodule's call. Tensors are numbers."""
+    """A submodule's call. Tensors are numbers, and `name` is a path for a module called again.
+
+    The last `measured` inputs are read only by `sizes`, where `{0}` stands for the first of them.
+    `lends` has the keyword and the name of each module that the callee borrows.
+    """
 
     name: str
     inputs: tuple[int, ...]
@@ -29,34 +38,56 @@ class Link(NamedTuple):
     unpacks: bool = False
     passes: tuple[Pass, ...] = ()
     checkpointed: bool = False
+    measured: int = 0
+    sizes: tuple[str, ...] = ()
+    lends: tuple[tuple[str, str], ...] = ()
 
 
 @frozen(cache_hash=True)
 class Wiring:
-    """A container's calls. `names` has the variables that the text gives its tensors."""
+    """A container's calls. `names` has the variables that the text gives its tensors.
+
+    `borrows` has the modules from outside that it calls: each one's path, and its parameter.
+    """
 
     inputs: tuple[tuple[str, int], ...]
     links: tuple[Link, ...]
     outputs: tuple[int, ...]
     as_tuple: bool
     names: tuple[tuple[int, str], ...]
+    borrows: tuple[tuple[str, str], ...] = ()
 
     @staticmethod
-    def of(graph: Graph, as_tuple: bool = False) -> Wiring:
+    def of(graph: Graph, as_tuple: bool, prefix: str, inner: Sequence[Wiring | None]) -> Wiring:
+        """`prefix` starts the paths of its modules, and `inner` has each callee's own wiring."""
         loops: dict[Span, int] = {}
+        borrows: dict[str, str] = {}
+
+        def reached(path: str) -> str:
+            if path.startswith(prefix):
+                return path.removeprefix(prefix)
+            name = f"tied_{path.rpartition('.')[2]}"
+            while path not in borrows and (name in borrows.values() or name in graph.inputs):
+                name += "_"
+            return BORROWED + borrows.setdefault(path, name)
+
         links = [
             Link(
-                call.module.name,
-                call.inputs,
+                reached(call.tie) if call.tie else call.module.name,
+                call.inputs + call.measured,
                 call.outputs,
                 unpacks(call),
                 tuple([Pass(loops.setdefault(loop, len(loops)), n) for loop, n in call.loops]),
+                measured=len(call.measured),
+                sizes=_sizes(call),
+                lends=tuple([(word, reached(path)) for path, word in own.borrows] if own else ()),
             )
-            for call in graph.calls
+            for call, own in zip(graph.calls, inner, strict=True)
         ]
         outputs = tuple(graph.outputs.values())
         inputs, names = tuple(graph.inputs.items()), tuple(graph.names.items())
-        return Wiring(inputs, tuple(links), outputs, as_tuple or len(outputs) != 1, names)
+        as_tuple = as_tuple or len(outputs) != 1
+        return Wiring(inputs, tuple(links), outputs, as_tuple, names, tuple(borrows.items()))
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -68,11 +99,20 @@ class Wiring:
         return [spare if name == "self" else name for name in names]
 
     @property
+    def submodules(self) -> list[str]:
+        """Those that it calls or lends, or a part of which it does."""
+        paths = [p for link in self.links for p in (link.name, *dict(link.lends).values())]
+        return list({p.partition(".")[0]: None for p in paths if not p.startswith(BORROWED)})
+
+    @property
     def behaviour(self) -> object:
         """What it computes, for comparison: without variables, loops and checkpoints."""
         order = [*(t for _, t in self.inputs), *(t for link in self.links for t in link.outputs)]
         new = {tensor: number for number, tensor in enumerate(order)}
-        calls = [(link.name, [new[tensor] for tensor in link.inputs]) for link in self.links]
+        calls = [
+            (link.name, [new[tensor] for tensor in link.inputs], link.sizes, link.lends)
+            for link in self.links
+        ]
         return calls, [new[tensor] for tensor in self.outputs]
 
     def part(self, start: int, stop: int) -> Wiring:
@@ -86,7 +126,20 @@ class Wiring:
         results = tuple([tensor for tensor in made if tensor in later])
         if sorted(results) == sorted(self.outputs):
             results = self.outputs
-        return Wiring(inputs, links, results, len(results) != 1, self.names)
+        return Wiring(inputs, links, results, len(results) != 1, self.names, self.borrows)
+
+
+def _sizes(call: Call) -> tuple[str, ...]:
+    if not (call.sizes and isinstance(call.callee, Instance)):
+        return ()
+    symbols = [leaf.name for leaf in leaves(call.sizes) if isinstance(leaf, Symbol)]
+    axes = {name: "{" + name.replace(".", "}.", 1) for name in symbols}
+    pairs = zip(call.callee.outer_sizes, call.sizes, strict=True)
+    return tuple([f"{name}={as_python(size, axes)}" for name, size in pairs])
+
+
+def _module(name: str, in_loop: bool) -> tuple[str, tuple[Hole, ...]]:
+    return (name[1:], ()) if name.startswith(BORROWED) else reach(name, in_loop)
 
 
 def unpacks(call: Call) -> bool:
@@ -144,11 +197,13 @@ class _Forward:
     def _listed(self) -> dict[int, tuple[str, int]]:
         """What passes make for use after their loop: each one's list, and that loop's end."""
         last_read = {t: index for index, link in enumerate(self.links) for t in link.inputs}
+        measured = {t for link in self.links for t in link.inputs[::-1][: link.measured]}
+        kept = {*self.wiring.outputs, *measured}
         families: dict[tuple[int, str, int], list[int]] = {}
         for index, end in sorted(self.ends.items()):
             link = self.links[index]
             for position, tensor in enumerate(link.outputs):
-                if last_read.get(tensor, 0) > end and tensor not in self.wiring.outputs:
+                if last_read.get(tensor, 0) > end and tensor not in kept:
                     key = end, re.sub(r"\d+", "", link.name), position
                     families.setdefault(key, []).append(tensor)
         names = (name for n in count(1) if (name := f"skips{n if n > 1 else ''}") not in self.live)
@@ -193,7 +248,7 @@ class _Forward:
                 yield Entry((), self._deletion([t for t in done if t not in self.given]))
 
     def _call(self, index: int, link: Link, dead: list[int], last_use: list[int]) -> list[Step]:
-        layer, holes = place(link.name, bool(link.passes))
+        layer, holes = _module(link.name, bool(link.passes))
         arguments, later = [], Counter(link.inputs)
         for tensor in link.inputs:
             later[tensor] -= 1
@@ -203,6 +258,13 @@ class _Forward:
                 holes += own
             else:
                 arguments.append(self.variables[tensor])
+        if link.measured:
+            arguments, measured = arguments[: -link.measured], arguments[-link.measured :]
+            arguments += [size.format(*measured) for size in link.sizes]
+        for word, name in link.lends:
+            text, own = _module(name, bool(link.passes))
+            arguments.append(f"{word}={text}")
+            holes += own
         given = ", ".join(arguments)
         call = f"_checkpointed({layer}, {given})" if link.checkpointed else f"{layer}({given})"
 

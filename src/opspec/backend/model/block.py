@@ -41,10 +41,10 @@ class Block(Holder):
         if start >= stop:
             return nn.Identity()
         part = self._wiring.part(start, stop)
-        layers = nn.ModuleList([self[link.name] for link in part.links])
+        layers = nn.ModuleList([self[name] for name in part.submodules])
         makers = makers_in(layers)
         shared = loaded(programs.rewired("Slice", part, None, bool(makers)), hosts).main()
-        shared._modules.update(zip([link.name for link in part.links], layers, strict=True))
+        shared._modules.update(zip(part.submodules, layers, strict=True))
         vars(shared).update(_wiring=part, _makers=makers)
         shared.training = self.training
         return shared
@@ -159,7 +159,7 @@ def network_in(model: object, action: str) -> Network:
 
 
 def _matching(nodes: tuple[Node, ...], patterns: tuple[str, ...]) -> Iterator[Node]:
-    for node in nodes:
+    for node in [node for node in nodes if not node.is_repeat]:
         named = any(fnmatchcase(text, p) for p in patterns for text in (node.path, node.op))
         if named or (not patterns and node.children):
             yield node

@@ -64,7 +64,7 @@ def constructed(
     program, root = programs.hosted(plan, with_first_values)
     ties = {k: w.tied_to for k, w in plan.weights.items() if w.tied_to and with_first_values}
     shared = {*ties, *ties.values()}
-    leaves = list({node.path: node for node in plan.walk() if node.leaf}.values())
+    leaves = [node for node in plan.walk() if node.leaf and not node.is_repeat]
     made: list[nn.Module] = []
     held: list[int] = []
 
@@ -105,9 +105,9 @@ def _wire(block: nn.Module, container: Container) -> None:
     vars(block)["_wiring"] = container.wiring
     if container.makes_tensors:
         vars(block)["_makers"] = makers_in(block)
-    for link, part in zip(container.wiring.links, container.parts, strict=True):
-        if isinstance(part, Container):
-            _wire(block.get_submodule(link.name), part)
+    for node, part in zip(container.nodes, container.parts, strict=True):
+        if isinstance(part, Container) and not node.call.tie:
+            _wire(block.get_submodule(node.name), part)
 
 
 def makers_in(block: nn.Module) -> tuple[FollowsDtype, ...]:

@@ -10,20 +10,24 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 
-def checkpointed(layer: nn.Module, *inputs: Any) -> Any:
+def checkpointed(layer: nn.Module, *inputs: Tensor, **named: Any) -> Any:
+    """`named` are sizes, and modules from outside that the layer calls."""
+    borrowed = [value for value in named.values() if isinstance(value, nn.Module)]
     if not torch.is_grad_enabled() or torch.compiler.is_exporting():
-        return layer(*inputs)
+        return layer(*inputs, **named)
     if torch.compiler.is_compiling():
-        return _traceable(layer, inputs)
-    contexts = nullcontext(), _Rewound(layer)
-    return checkpoint(layer, *inputs, use_reentrant=False, context_fn=lambda: contexts)
+        # Only the layer's own buffers can go in as values, and another's would be updated twice.
+        is_safe = not any(True for module in borrowed for _ in module.buffers())
+        return _traceable(layer, inputs, named) if is_safe else layer(*inputs, **named)
+    contexts = nullcontext(), _Rewound([layer, *borrowed])
+    return checkpoint(layer, *inputs, use_reentrant=False, context_fn=lambda: contexts, **named)
 
 
 class _Rewound:
     """Inside it a layer has the mode and buffers of when this was made, and updates are dropped."""
 
-    def __init__(self, layer: nn.Module) -> None:
-        self._modules = list(layer.modules())
+    def __init__(self, layers: list[nn.Module]) -> None:
+        self._modules = list({module: None for layer in layers for module in layer.modules()})
         self._first = _copied(self._state())
 
     def __enter__(self) -> None:
@@ -64,18 +68,18 @@ def _snapshot(tensor: Tensor) -> Tensor:
 _snapshot.register_fake(torch.empty_like)
 
 
-def _traceable(layer: nn.Module, inputs: tuple[Any, ...]) -> Any:
+def _traceable(layer: nn.Module, inputs: tuple[Tensor, ...], named: dict[str, Any]) -> Any:
     """The compiler cannot follow `_Rewound`, so here buffers go in and come out as values."""
     before: dict[str, Any] = {name: _snapshot(t.detach()) for name, t in layer.named_buffers()}
     for path, module in layer.named_modules():
         unset = [name for name, buffer in module._buffers.items() if buffer is None]
         before |= {f"{path}.{name}" if path else name: None for name in unset}
     if not before:
-        return checkpoint(layer, *inputs, use_reentrant=False)
+        return checkpoint(layer, *inputs, use_reentrant=False, **named)
 
     def run(*inputs: Any) -> Any:
         after: Any = {name: t if t is None else t.clone() for name, t in before.items()}
-        result = torch.func.functional_call(layer, after, inputs)
+        result = torch.func.functional_call(layer, after, inputs, named)
         return result, {name: t for name, t in after.items() if t is not None}
 
     result, after = checkpoint(run, *inputs, use_reentrant=False)

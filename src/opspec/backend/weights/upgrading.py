@@ -24,6 +24,7 @@ class Upgrader:
         self.layers: list[tuple[Node, list[Upgrade]]] = [
             (node, upgrades)
             for node in plan.walk()
+            if not node.is_repeat
             if stored and node.instance and (upgrades := stored.weight_upgrades(node.instance.op))
             if not f"{node.path}.".startswith(prefixes)
         ]
