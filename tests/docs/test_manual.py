@@ -61,7 +61,9 @@ def write_file(example, title, fails):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(example.parsed, encoding="utf-8")
     try:
-        if path.suffix == ".opnet":
+        if path.suffix == ".opnet" and "->" not in example.parsed:  # one to import from
+            opspec.resolve(path, shape="x[B, 4] -> out", registry=registry())
+        elif path.suffix == ".opnet":
             opspec.resolve(path, registry=registry())
         elif path.suffix == ".toml" and path.parts[0] == SPEC_FOLDER:
             registry().get(path.stem)

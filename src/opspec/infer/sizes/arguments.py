@@ -107,5 +107,7 @@ def _validated(op: Op, index: int, value: object, scope: Scope) -> object:
             return checked
         return Pack([value]) if isinstance(checked, tuple) else value
     checked = validate(tuple(map(stand_in, value)))
-    pairs = zip(value, checked or (), strict=False)
-    return checked and Pack([item if isinstance(item, Size) else seen for item, seen in pairs])
+    if not isinstance(checked, tuple):
+        return checked
+    pairs = zip(value, checked, strict=True)
+    return Pack([item if isinstance(item, Size) else seen for item, seen in pairs])
