@@ -49,7 +49,9 @@ class Question:
         inputs = dict.fromkeys([port.name for port in self.signature.inputs], None)
         outputs = [port.name for port in self.signature.outputs]
         known = contract_sizes(self.signature, {name: n for n, name in enumerate(inputs)})
-        return unfold(self.source, self.ops, inputs, outputs, known, self.overrides, self.reading)
+        optional = [port.name for port in self.signature.inputs if port.optional]
+        ports = inputs, outputs
+        return unfold(self.source, self.ops, *ports, known, self.overrides, self.reading, optional)
 
     def with_text(self, text: str) -> Question:
         """For an edited text. Ports that were given apart from the text stay as they are."""

@@ -42,6 +42,7 @@ class DraftCall:
     trail: Trail | None
     options: Options | None = None
     measured: tuple[int, ...] = ()  # the tensors whose shapes its arguments read
+    maybe: frozenset[str] = frozenset()  # its optional ports that are given optional tensors
     tie: Member | None = None  # the call whose module `tie=` names
     same_as: Member | None = None  # that, or its like inside a block that is called again
 
@@ -106,6 +107,7 @@ class Draft:
     constants: dict[str, int]
     networks: list[DraftBlock]  # the calls of imported ones
     steps: int = 0  # the work that unfolding took
+    optional: frozenset[int] = frozenset()  # the tensors that may be `None` at run time
 
 
 def diagnose(

@@ -19,6 +19,7 @@ from opspec.frontend.calls.unknown_names import unknown_variable
 from opspec.frontend.constants import FUNCTIONS, Constants
 from opspec.frontend.measures import Axes, Measured
 from opspec.frontend.values import (
+    OPTIONAL_HELP,
     Block,
     Broken,
     Callee,
@@ -29,6 +30,7 @@ from opspec.frontend.values import (
     TextError,
     Unusable,
     Variables,
+    tensors_in,
     whole,
 )
 from opspec.spec.format.arguments import brief
@@ -90,7 +92,7 @@ class Evaluator:
             raise FollowOnError
         if isinstance(value, Tensor):
             message = "a condition must be a constant: a tensor has no value until the model runs"
-            raise TextError("E_SYNTAX", node, message, "for an optional input, use `is not None`")
+            raise TextError("E_SYNTAX", node, message, "to choose by value, use `where`")
         if isinstance(value, Measured):
             raise measures.too_early(node, value)
         return bool(value)
@@ -229,6 +231,13 @@ class Evaluator:
             if has_tensor and len(node.ops) == 1 and not isinstance(sign, ast.Is | ast.IsNot):
                 return self._on_tensors(node, sign, left, right)
             is_identity = isinstance(sign, ast.Is | ast.IsNot)
+            if is_identity and any(
+                t.number in self.builder.optional for t in tensors_in((left, right))
+            ):
+                message = (
+                    "a condition cannot ask for an optional input: that shows only at run time"
+                )
+                raise TextError("E_SYNTAX", node, message, OPTIONAL_HELP)
             if self.builder.has_measures and not is_identity:
                 self.constants.bounded(node, (left, right))
                 if measures.measures_in((left, right)):

@@ -15,7 +15,9 @@ from opspec.symbolic.expression import NotationError
 from opspec.symbolic.pattern import Signature
 
 _FIRST_CODE = re.compile(r"^([ \t\f]*)[^\s#]", re.M)
-_LOOKS_LIKE_CONTRACT = re.compile(r"\s*(?!def\b)\w+\s*(\[[^=()]*$|\[[^='\"]*->|[:,][^=(]*->|->)")
+_LOOKS_LIKE_CONTRACT = re.compile(
+    r"\s*(?!def\b)\w+\s*\??\s*(\[[^=()]*$|\[[^='\"]*->|[:,][^=(]*->|->)"
+)
 
 
 class Source:

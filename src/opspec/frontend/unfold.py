@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from opspec.base.diagnostics import Error
 from opspec.frontend import measures
@@ -29,12 +29,13 @@ def unfold(
     known: Mapping[str, object],
     overrides: Mapping[str, object],
     reading: Reading,
+    optional: Collection[str] = (),
 ) -> Draft:
     """The calls of `source`, with its mistakes.
 
     `inputs` maps each input's name to `None`, or to a count where it is a list of tensors.
     `known` holds values that the text may use; `overrides` replace the constants that it assigns,
-    or fix a run-time size.
+    or fix a run-time size. The `optional` inputs may be `None` when the model runs.
     """
     text = Text(source, ops, overrides=dict(overrides))
     variables = Variables(text)
@@ -46,6 +47,7 @@ def unfold(
         variables[name] = tensors if count else tensors[0]
         for index, tensor in enumerate(tensors):
             builder.root.inputs[f"{name}{index}" if count else name] = tensor.number
+    builder.optional.update(builder.root.inputs[name] for name in optional)
     builder.current = Tensor(0)
     try:
         runner.run(source.statements)
@@ -74,6 +76,7 @@ def unfold(
         text.first_values,
         builder.networks,
         runner.evaluator.constants.steps,
+        frozenset(builder.optional),
     )
     if not diagnostics:
         diagnostics += unused(draft) + uncalled(variables)

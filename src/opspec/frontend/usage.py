@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from opspec.base.diagnostics import Diagnostic, did_you_mean
 from opspec.frontend.calls.builder import Builder
 from opspec.frontend.draft import Draft, diagnose
-from opspec.frontend.values import Operation, Tensor, Variables
+from opspec.frontend.values import OPTIONAL_HELP, Operation, Tensor, Variables
 from opspec.spec.format.arguments import brief
 
 
@@ -68,11 +68,17 @@ def output_tensor(
     """The tensor of one of a file's outputs, after its last statement."""
     value = variables.get(name, builder.current if len(names) == 1 else None)
     is_foreign = type(value) is Tensor and value.number in builder.dropped
-    if isinstance(value, Tensor) and not is_foreign:
+    is_optional = type(value) is Tensor and value.number in builder.optional
+    is_optional = is_optional and not variables.text.key  # the importer decides what it is for
+    if isinstance(value, Tensor) and not (is_foreign or is_optional):
         return value.number
     source = variables.text.source
     ports = source.contract.outputs if source.contract else ()
     span = source.contract_span(next((p.extent for p in ports if p.name == name), None))
+    if is_optional:
+        message = f"the output `{name}` cannot be computed without an optional input"
+        found.append(Diagnostic("E_ARGUMENT", message, span, helps=(OPTIONAL_HELP,)))
+        return None
     if is_foreign:
         message = f"the output `{name}` is a tensor of the network in another file"
     elif name in variables:

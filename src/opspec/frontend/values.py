@@ -11,6 +11,8 @@ from opspec.frontend.imports.library import Library
 from opspec.frontend.source import Source
 from opspec.spec.op import Catalog, Op
 
+OPTIONAL_HELP = "pass it, or what is made of it, to an optional input of an op, as in `mask=keep`"
+
 
 class Tensor:
     """A tensor, by its number in the graph."""

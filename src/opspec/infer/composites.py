@@ -28,7 +28,7 @@ def solve_body(instance: Instance, parts: Parts) -> Outcome:
     }
     known |= dict.fromkeys(op.input_names - given.keys())
     ports = instance.output_ports
-    draft = unfold(source, op.parts, given, ports, known, {}, Reading())
+    draft = unfold(source, op.parts, given, ports, known, {}, Reading(), instance.maybe)
     inputs = [
         End(name, *kind) for name, kind in zip(draft.root.inputs, instance.inputs, strict=True)
     ]

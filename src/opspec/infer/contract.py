@@ -83,8 +83,11 @@ class Contract:
             raise _refuse(end, f"`{dtype}` is not a dtype", *helps, code="E_DTYPE")
         if port.name in self.names:
             raise _refuse(end, f"`{port.name}` names both a tensor and a size")
-        if port.variadic or port.optional:
-            raise _refuse(end, "only a spec has optional and variadic ports")
+        if port.variadic or (port.optional and not is_input):
+            raise _refuse(end, "only a spec has variadic ports, and optional outputs")
+        later = self.signature.inputs[self.signature.inputs.index(port) :] if port.optional else ()
+        if len(later) == len(self.signature.inputs) or not all(each.optional for each in later):
+            raise _refuse(end, "optional inputs come last, after at least one that is not")
         if port.axes is None:
             if is_input:
                 example = f"as in `{port.name}[B, 3, 32, 32]`, with `?` for a size to infer"

@@ -57,11 +57,8 @@ class Outcome:
     def late_diagnostics(self) -> list[Diagnostic]:
         """Mistakes that show once all else is resolved, as in `init=`, `trainable=` and `tie=`."""
         draft = self.solver.draft
-        if (
-            self.solver.faults
-            or draft.diagnostics
-            or not (draft.has_options or draft.source.origin)
-        ):
+        may_have_any = draft.has_options or draft.source.origin or draft.optional
+        if self.solver.faults or draft.diagnostics or not may_have_any:
             return []
         found, distinct = self._lowered.diagnostics, dict[object, Diagnostic]()
         if draft.has_options and not found:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from itertools import combinations
+from types import MappingProxyType
+
 from attrs import evolve
 
 from opspec.base.diagnostics import Diagnostic, Error, Label, listing
 from opspec.ir.graph import Instance
+from opspec.spec.evaluate.evaluator import evaluator_of
+from opspec.spec.format import python
 from opspec.symbolic.scope import Need
 from opspec.symbolic.show import show
 from opspec.symbolic.size import Symbol, leaves
@@ -23,6 +28,8 @@ class UnbuildableError(Exception):
 
 def buildable_needs(instance: Instance) -> list[Need]:
     """What a composite's parts require of run-time sizes. Raises `UnbuildableError`."""
+    if instance.maybe:
+        _check_without(instance)
     if instance.is_composite:
         return [] if _relations_say_all(instance) else _needs_of_parts(instance)
     for name in instance.op.fixed_names:
@@ -38,7 +45,7 @@ def _relations_say_all(instance: Instance) -> bool:
     The tests hold a built-in's relations to restate all that its parts need of fixed sizes. Only
     the parts can tell what they need of a run-time size other than the batch.
     """
-    if not instance.op.is_builtin:
+    if not instance.op.is_builtin or instance.maybe:
         return False
     shapes = [shape for shape, _ in instance.inputs]
     sizes = [size for shape in shapes for size in shape[1:]]
@@ -58,6 +65,35 @@ def _needs_of_parts(instance: Instance) -> list[Need]:
     code = "E_SPEC" if inner.code in ("E_SYNTAX", "E_NAME", "E_AMBIGUOUS") else inner.code
     outer = evolve(inner, code=code, span=None, labels=tuple(labels))
     raise UnbuildableError(outer, frozenset(op.names))
+
+
+def _check_without(instance: Instance) -> None:
+    """One module serves with and without an optional tensor, so nothing else may differ."""
+    evaluator = evaluator_of(instance.op)
+    for count in range(1, len(instance.maybe) + 1):
+        for absent in combinations(sorted(instance.maybe), count):
+            kept = [
+                (p, k)
+                for p, k in zip(instance.ports, instance.inputs, strict=True)
+                if p not in absent
+            ]
+            ports, inputs = tuple([port for port, _ in kept]), tuple([kind for _, kind in kept])
+            shapes = [shape for shape, _ in inputs]
+            ev = evaluator.evaluate(instance.given_args, ports, shapes, given=instance.inferred)
+            is_same = not ev.broken and ev.outputs == [shape for shape, _ in instance.outputs]
+            other = evolve(instance, ports=ports, inputs=inputs, sizes=MappingProxyType(ev.env))
+            if not (is_same and _what_code_reads(other) == _what_code_reads(instance)):
+                names = listing(f"`{port}`" for port in absent)
+                message = f"it is another layer without {names}, so that cannot be optional"
+                raise UnbuildableError(Diagnostic("E_ARGUMENT", message))
+
+
+def _what_code_reads(instance: Instance) -> object:
+    if body := instance.op.spec.body:
+        names = python.names(body.strip("\n"))[0] & instance.op.value_names
+        return {name: instance.values.get(name) for name in names}
+    read = {name: instance.values_from_inputs.get(name) for name in instance.run_names}
+    return read, list(instance.build_time_values())
 
 
 def _check_fixed(instance: Instance) -> None:

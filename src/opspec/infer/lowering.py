@@ -30,7 +30,9 @@ def lower(solver: Solver) -> Lowered:
     outputs = {end.name: tensor for end, tensor in pairs if tensor is not None}
     needs = [cause.need._replace(truth=truth) for truth, cause in solver.conditions.items()]
     calls = lowering.calls(root)
-    graph = Graph.of(root.inputs, outputs, calls, lowering.types, root.variables, needs)
+    graph = Graph.of(
+        root.inputs, outputs, calls, lowering.types, root.variables, needs, lowering.optional
+    )
     return Lowered(graph, lowering.diagnostics)
 
 
@@ -39,12 +41,13 @@ class _Lowering:
         draft = solver.draft
         self.instances, self.source = solver.instances, draft.source
         self.types: dict[int, TensorType] = solver.types
+        self.optional = draft.optional
         self.is_whole = not (solver.faults or draft.diagnostics)
         if not self.is_whole:
             resolved = {t: solver.system.resolve(kind) for t, kind in solver.types.items()}
             self.types = {t: kind for t, kind in resolved.items() if _is_known(kind)}
         self.diagnostics: list[tuple[Member, Diagnostic]] = []
-        self._outer = OuterSizes(draft.root, self.types)
+        self._outer = OuterSizes(draft, self.types)
         self._spans: dict[ast.AST, Span] = {}
         self._graphs: dict[Member, Graph] = {}
         self._paths: dict[Member, str] = {}
@@ -137,6 +140,7 @@ class _Lowering:
             calls,
             {new: self.types[old] for old, new in numbers.items() if old in self.types},
             {numbers[old]: name for old, name in block.variables.items() if old in numbers},
+            optional=[new for old, new in numbers.items() if old in self.optional],
         )
         if block.same_as and self.is_whole:
             try:

@@ -114,7 +114,7 @@ def _type_inputs(solver: Solver) -> None:
 def _key(
     call: DraftCall, args: tuple[object, ...], types: tuple[TensorType, ...], compute: str
 ) -> tuple[object, ...]:
-    key = call.op, args, call.ports, types, compute
+    key = call.op, args, call.ports, types, compute, call.maybe
     if call.op and call.op.numbers:  # 2 equals 2.0, but integers take only the one
         return *key, *[repr(args[index]) for index in call.op.numbers]
     return key
@@ -171,7 +171,9 @@ def _visit(
         _defer(solver, call, op, Pending(types, outputs, ev.env, ev.fresh), needs + ev.scope.needs)
         return
     sizes = MappingProxyType(ev.env), MappingProxyType(inferred)
-    instance = Instance(op, args, call.ports, types, outputs, compute, *sizes, solver.task.parts)
+    instance = Instance(
+        op, args, call.ports, types, outputs, compute, *sizes, solver.task.parts, call.maybe
+    )
     try:
         own = ev.scope.needs + buildable_needs(instance)
     except UnbuildableError as caught:

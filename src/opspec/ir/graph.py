@@ -52,6 +52,7 @@ class Instance:
     sizes: MappingProxyType[str, object]  # only what shapes need: see `values`
     inferred: MappingProxyType[str, object]
     _parts: Parts
+    maybe: frozenset[str] = frozenset()  # the ports that may be given `None` at run time
     _shared_formulas: InputFormulas | None = None  # where its module serves other shapes too
 
     @property
@@ -211,6 +212,7 @@ class Graph:
 
     `names` has the variables that the text gives them. `needs` are what the calls require of
     run-time sizes. Beside diagnostics, calls and tensors that were not resolved are left out.
+    The `optional` tensors may be `None` at run time.
     """
 
     inputs: MappingProxyType[str, int]
@@ -219,6 +221,7 @@ class Graph:
     types: MappingProxyType[int, TensorType]
     names: MappingProxyType[int, str]
     needs: tuple[Need, ...]
+    optional: frozenset[int]
 
     @staticmethod
     def of(
@@ -228,14 +231,23 @@ class Graph:
         types: Mapping[int, TensorType],
         names: Mapping[int, str],
         needs: Iterable[Need] = (),
+        optional: Iterable[int] = (),
     ) -> Graph:
         ports = MappingProxyType(inputs), MappingProxyType(outputs)
         tensors = MappingProxyType(types), MappingProxyType(names)
-        return Graph(*ports, tuple(calls), *tensors, tuple(needs))
+        return Graph(*ports, tuple(calls), *tensors, tuple(needs), frozenset(optional))
 
     @property
     def modules(self) -> dict[str, Module]:
         return {call.module.name: call.module for call in self.calls if not call.tie}
+
+    def skipped_without(self, call: Call) -> list[int]:
+        """The optional tensors that an op's call needs. It gives `None` if one of them is."""
+        if not (self.optional and isinstance(call.callee, Instance)):
+            return []
+        pairs = zip(call.callee.ports, call.inputs, strict=True)
+        needed = [tensor for port, tensor in pairs if port not in call.callee.maybe]
+        return [t for t in dict.fromkeys([*needed, *call.measured]) if t in self.optional]
 
     def instances(self) -> Iterator[Instance]:
         """That of each op call, through blocks but not into composites."""

@@ -62,6 +62,11 @@ class ResolvedNetwork:
         return self._types(self.graph.inputs)
 
     @property
+    def optional_inputs(self) -> list[str]:
+        """The inputs that a call of the model may leave out."""
+        return [name for name, tensor in self.graph.inputs.items() if tensor in self.graph.optional]
+
+    @property
     def output_types(self) -> dict[str, TensorType]:
         return self._types(self.graph.outputs)
 

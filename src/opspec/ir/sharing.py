@@ -73,7 +73,7 @@ def check_wiring(first: Graph, other: Graph) -> None:
             )
             for call in graph.calls
         ]
-        return calls, list(graph.inputs.values()), list(graph.outputs.values())
+        return calls, list(graph.inputs.values()), list(graph.outputs.values()), graph.optional
 
     if wiring(first) != wiring(other):
         raise UnsharableError("connect their layers in different ways")
@@ -96,7 +96,10 @@ def _shared_graph(graphs: Sequence[Graph]) -> Graph:
 
 def _compare(first: Instance, other: Instance) -> None:
     name = first.op.name
-    if first.op.spec is not other.op.spec or first.ports != other.ports:
+    if first.op.spec is not other.op.spec or (first.ports, first.maybe) != (
+        other.ports,
+        other.maybe,
+    ):
         raise UnsharableError(f"give {name} different inputs")
     if not first.is_composite:
         pairs = zip(first.build_time_values(), other.build_time_values(), strict=False)

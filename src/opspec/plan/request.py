@@ -125,11 +125,15 @@ def _zoo_name(source: Source) -> str | None:
 def _override(signature: Signature, shape: str) -> Signature:
     """`shape` is a whole contract, or its left side, or the axes of a lone input."""
     left, arrow, right = shape.partition("->")
-    if not re.match(r"\s*\w+\s*\[", left):
+    if not re.match(r"\s*\w+\s*\??\s*\[", left):
         left = f"{signature.inputs[0].name}[{left.strip().strip('[]()')}]"
     given = Signature.parse(f"{left}->{right if arrow else 'out'}")
     dtypes = {port.name: port.dtype for port in signature.inputs}
-    inputs = [evolve(p, extent=None, dtype=p.dtype or dtypes.get(p.name)) for p in given.inputs]
+    optional = {port.name for port in signature.inputs + given.inputs if port.optional}
+    inputs = [
+        evolve(p, extent=None, dtype=p.dtype or dtypes.get(p.name), optional=p.name in optional)
+        for p in given.inputs
+    ]
     if arrow:
         return Signature(tuple(inputs), tuple(evolve(port, extent=None) for port in given.outputs))
     return Signature(_merged(signature.inputs, inputs), signature.outputs)
@@ -147,13 +151,14 @@ def _reshaped(ports: tuple[Port, ...], shapes: object, keyword: str) -> tuple[Po
     if shapes is None:
         return ports
     dtypes = {port.name: port.dtype for port in ports}
+    optional = {port.name for port in ports if port.optional}
     given = []
     for name, shape in _by_name(ports, shapes, keyword).items():
         if not (isinstance(name, str) and name.isidentifier()):
             raise NotationError(f"{brief(name)} cannot name a port")
         Signature.parse(f"{name} -> out")
         axes = None if shape is None else parse_axes(", ".join(_axes(shape, keyword)))
-        given.append(Port(name, axes, dtypes.get(name)))
+        given.append(Port(name, axes, dtypes.get(name), optional=name in optional))
     return _merged(ports, given)
 
 

@@ -13,6 +13,7 @@ from functools import lru_cache
 
 from attrs import define, evolve, field
 
+from opspec.backend.emit.entry import with_defaults
 from opspec.backend.emit.first_values import FirstValues
 from opspec.backend.emit.loops import HOLE, Entry, Hole, Shapes, Step, line_of, place, rolled
 from opspec.backend.emit.ops import Layer, Use
@@ -79,6 +80,7 @@ class Containers:
         self._shared: dict[object, Container] = {}
         self._levels: dict[int, list[Container]] = {}
         self.root = self._container("", network.graph, {}, network.nodes, False, False, "")
+        self.root.wiring = evolve(self.root.wiring, optional=len(network.optional_inputs))
         for height in sorted(self._levels):
             groups: dict[object, list[Container]] = {}
             for container in self._levels[height]:
@@ -206,7 +208,8 @@ def forward_method(
 
 
 def _signature(wiring: Wiring) -> str:
-    return ", ".join(["self", *wiring.parameters, *[name for _, name in wiring.borrows]])
+    names = with_defaults(wiring.parameters, wiring.optional)
+    return ", ".join(["self", *names, *[name for _, name in wiring.borrows]])
 
 
 class _Parameters:

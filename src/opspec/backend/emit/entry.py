@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from opspec.backend.emit.source.units import RESERVED, Line, source_of
 from opspec.backend.emit.source.values import expression, literal_source
@@ -17,21 +17,30 @@ _OPPOSITES = {ast.Eq: ast.NotEq, ast.NotEq: ast.Eq, ast.LtE: ast.Gt, ast.GtE: as
 
 def test_source(plan: ResolvedNetwork) -> str:
     """A Python expression that is true when the inputs meet the contract."""
-    tests = []
+    tests, optional = [], plan.optional_inputs
     for name, (shape, dtype) in plan.input_types.items():
-        tests.append(f"_isinstance({name}, _Tensor)")
+        own = [f"_isinstance({name}, _Tensor)"]
         if dtype == plan.dtype:
-            tests.append(f"({name}.dtype is self.compute or _adapts(self, {name}))")
+            own.append(f"({name}.dtype is self.compute or _adapts(self, {name}))")
         else:
-            tests.append(f"{name}.dtype is _torch.{dtype}")
-        tests.append(f"_len({shape_name(name)} := {name}.shape) == {len(shape)}")
-        tests += [
+            own.append(f"{name}.dtype is _torch.{dtype}")
+        own.append(f"_len({shape_name(name)} := {name}.shape) == {len(shape)}")
+        own += [
             f"{shape_name(name)}[{axis}] == {size}"
             for axis, size in enumerate(shape)
             if isinstance(size, int)
         ]
-    tests += [f"{shape_name(port)}[{axis}] >= 1" for port, axis in plan.size_axes.values()]
-    return " and ".join([*tests, *(f"({source})" for source in size_needs(plan).values())])
+        tests += [f"({name} is None or {' and '.join(own)})"] if name in optional else own
+    needs = [f"{shape_name(port)}[{axis}] >= 1" for port, axis in plan.size_axes.values()]
+    for need in [*needs, *size_needs(plan).values()]:
+        absent = [f"{name} is None" for name in optional if f"{shape_name(name)}[" in need]
+        tests.append(f"({' or '.join([*absent, need])})")
+    return " and ".join(tests)
+
+
+def with_defaults(parameters: list[str], optional: int) -> list[str]:
+    required = len(parameters) - optional
+    return [*parameters[:required], *[f"{name}=None" for name in parameters[required:]]]
 
 
 def shape_name(port: str) -> str:
@@ -71,7 +80,15 @@ def check_method(plan: ResolvedNetwork) -> Iterator[Line]:
         taken.add(name)
         return name
 
-    ports = {port: spare(port) for port in plan.input_types}
+    ports, optional = {port: spare(port) for port in plan.input_types}, plan.optional_inputs
+
+    def if_given(test: str, needed: Iterable[str]) -> str:
+        given = [f"{ports[port]} is not None" for port in dict.fromkeys(needed) if port in optional]
+        return " and ".join([*given, f"({test})" if given and " or " in test else test])
+
+    def holders(formula: object) -> list[str]:
+        return [plan.size_axes[name][0] for name in _sizes_in(formula)]
+
     yield Line(1, f"def _check({', '.join(['self', *ports.values()])}):")
     yield Line(2, f"if isinstance({next(iter(ports.values()))}, torch.fx.Proxy):")
     yield Line(3, "return", "symbolic tracing has no sizes")
@@ -83,7 +100,9 @@ def check_method(plan: ResolvedNetwork) -> Iterator[Line]:
         ]
         wrong += [f"0 in {name}.shape"] if leaves(shape) else []
         yield from _refusal(
-            " or ".join(wrong), f"{port} must be {show(shape)}, not ", [f"list({name}.shape)"]
+            if_given(" or ".join(wrong), [port]),
+            f"{port} must be {show(shape)}, not ",
+            [f"list({name}.shape)"],
         )
 
     derived = [(port, axis, plan.input_types[port][0][axis]) for port, axis in derived_axes(plan)]
@@ -94,16 +113,20 @@ def check_method(plan: ResolvedNetwork) -> Iterator[Line]:
     sizes = {name: spare(name) for name in plan.size_axes if name in needed}
     for name, variable in sizes.items():
         port, axis = plan.size_axes[name]
-        yield Line(2, f"{variable} = {ports[port]}.shape[{axis}]")
+        absent = f"None if {ports[port]} is None else " if port in optional else ""
+        yield Line(2, f"{variable} = {absent}{ports[port]}.shape[{axis}]")
     for port, axis, size in derived:
         actual = f"{ports[port]}.shape[{axis}]"
         message = f"axis {axis} of {port} must be {show(size)}, not "
-        yield from _refusal(_negated(f"{actual} == {as_python(size, sizes)}"), message, [actual])
+        test = _negated(f"{actual} == {as_python(size, sizes)}")
+        yield from _refusal(if_given(test, [port, *holders(size)]), message, [actual])
     for condition in conditions:
         names = _sizes_in(condition)
         message = f"the model needs {show(condition)}, but got {', '.join(names)} = "
         yield from _refusal(
-            _negated(as_python(condition, sizes)), message, [sizes[n] for n in names]
+            if_given(_negated(as_python(condition, sizes)), holders(condition)),
+            message,
+            [sizes[n] for n in names],
         )
 
 

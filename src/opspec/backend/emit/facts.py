@@ -22,6 +22,7 @@ class Facts:
 
     op: Op
     ports: frozenset[str]
+    maybe: frozenset[str]
     compute: str
     applying: frozenset[Code]
     texts: tuple[tuple[str, str], ...]
@@ -68,7 +69,9 @@ def facts_of(instance: Instance) -> Facts:
     }
     texts = tuple([(name, repr(value)) for name, value in values.items()])
     ports, sizes = frozenset(instance.ports), tuple(instance.outer_sizes)
-    return Facts(op, ports, instance.compute, applying, texts, tuple(formulas), sizes, values)
+    return Facts(
+        op, ports, instance.maybe, instance.compute, applying, texts, tuple(formulas), sizes, values
+    )
 
 
 def cannot_build(op: Op, reason: str) -> Error:

@@ -350,9 +350,9 @@ class Writer:
                 scope[port.name] = literal(None)
             else:
                 signature.append(f"*{port.name}" if port.variadic else port.name)
-                scope[port.name] = variable(
-                    port.name, Kind.NOT_NONE if port.variadic else Kind.TENSOR
-                )
+                kind = Kind.NOT_NONE if port.variadic else Kind.TENSOR
+                is_maybe = port.name in self.facts.maybe
+                scope[port.name] = variable(port.name, Kind.ANYTHING if is_maybe else kind)
         signature += self.facts.sizes
         run = pruned(body, scope, self.helpers, named | _unstable(body, scope))[0]
         return signature, run or [placed(ast.Pass(), origin_of(body[0]))]

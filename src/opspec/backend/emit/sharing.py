@@ -17,7 +17,7 @@ def layers_for(instances: Iterable[Instance], hosted: bool) -> dict[Instance, La
     facts = {instance: facts_of(instance) for instance in instances}
     kinds: dict[object, list[Facts]] = {}
     for own in dict.fromkeys(facts.values()):
-        kinds.setdefault((own.op, own.ports, own.applying, own.formulas), []).append(own)
+        kinds.setdefault((own.op, own.ports, own.maybe, own.applying, own.formulas), []).append(own)
     layers: dict[Facts, Layer] = {}
     groups = list(kinds.values())
     while groups:

@@ -29,7 +29,8 @@ class Link(NamedTuple):
     """A submodule's call. Tensors are numbers, and `name` is a path for a module called again.
 
     The last `measured` inputs are read only by `sizes`, where `{0}` stands for the first of them.
-    `lends` has the keyword and the name of each module that the callee borrows.
+    `lends` has the keyword and the name of each module that the callee borrows. The call is
+    skipped where one of the inputs at the positions `unless_none` is `None`.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Link(NamedTuple):
     measured: int = 0
     sizes: tuple[str, ...] = ()
     lends: tuple[tuple[str, str], ...] = ()
+    unless_none: tuple[int, ...] = ()
 
 
 @frozen(cache_hash=True)
@@ -56,6 +58,7 @@ class Wiring:
     as_tuple: bool
     names: tuple[tuple[int, str], ...]
     borrows: tuple[tuple[str, str], ...] = ()
+    optional: int = 0  # how many of its last inputs default to `None`
 
     @staticmethod
     def of(graph: Graph, as_tuple: bool, prefix: str, inner: Sequence[Wiring | None]) -> Wiring:
@@ -80,6 +83,9 @@ class Wiring:
                 tuple([Pass(loops.setdefault(loop, len(loops)), n) for loop, n in call.loops]),
                 measured=len(call.measured),
                 sizes=_sizes(call),
+                unless_none=tuple(
+                    map((call.inputs + call.measured).index, graph.skipped_without(call))
+                ),
                 lends=tuple([(word, reached(path)) for path, word in own.borrows] if own else ()),
             )
             for call, own in zip(graph.calls, inner, strict=True)
@@ -198,7 +204,8 @@ class _Forward:
         """What passes make for use after their loop: each one's list, and that loop's end."""
         last_read = {t: index for index, link in enumerate(self.links) for t in link.inputs}
         measured = {t for link in self.links for t in link.inputs[::-1][: link.measured]}
-        kept = {*self.wiring.outputs, *measured}
+        tested = {link.inputs[position] for link in self.links for position in link.unless_none}
+        kept = {*self.wiring.outputs, *measured, *tested}
         families: dict[tuple[int, str, int], list[int]] = {}
         for index, end in sorted(self.ends.items()):
             link = self.links[index]
@@ -267,6 +274,11 @@ class _Forward:
             holes += own
         given = ", ".join(arguments)
         call = f"_checkpointed({layer}, {given})" if link.checkpointed else f"{layer}({given})"
+        if link.unless_none:
+            tests = [f"{self.variables[link.inputs[n]]} is None" for n in link.unless_none]
+            nothing = _targets(["None"] * len(link.outputs)) if link.unpacks else "None"
+            nothing = f"({nothing})" if len(link.outputs) > 1 else nothing
+            call = f"{nothing} if {' or '.join(tests)} else {call}"
 
         done = [tensor for tensor in dead if tensor not in link.outputs]
         freed = sorted((self.variables[tensor] for tensor in done), key=self.age.__getitem__)

@@ -15,7 +15,7 @@ from torch.fx.node import map_arg
 
 from opspec.backend.freeze import cuda
 from opspec.backend.freeze.draws import same_draws
-from opspec.backend.freeze.frozen import Frozen
+from opspec.backend.freeze.frozen import Frozen, WithInputs
 from opspec.backend.freeze.layers import gather_layers
 from opspec.backend.freeze.rewriting import simplify, skip_unused_rows
 from opspec.backend.freeze.tracing import trace
@@ -31,14 +31,17 @@ _LONG_RUN = 0.05  # seconds; first calls of this length are mostly arithmetic, a
 def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor) -> Frozen:
     if isinstance(model := unwrapped(model), Frozen):
         return model
-    examples = _examples(model, example_inputs, named_inputs)
+    all_examples = _examples(model, example_inputs, named_inputs)
+    examples = [tensor for tensor in all_examples if tensor is not None]
     device = examples[0].device
     with (
         torch.inference_mode(False),
         torch.no_grad(),
         torch.autocast(device.type, enabled=False),
     ):
-        eager = copy.deepcopy(model).eval().requires_grad_(False)
+        eager = whole = copy.deepcopy(model).eval().requires_grad_(False)
+        if isinstance(whole, Network) and whole.plan.optional_inputs:
+            eager = WithInputs(whole, [tensor is not None for tensor in all_examples])
         for layer in eager.modules():
             if isinstance(layer, nn.RNNBase):  # a copy has lost the one block that cuDNN reads
                 layer.flatten_parameters()
@@ -55,7 +58,8 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
                     replay = cuda.replayed(contest.winner, inputs)
                 if replay:
                     contest.enter(replay, contest.kernels | {"cuda_graph": 1})
-        return Frozen(eager, contest.winner, inputs, contest.kernels)
+        run = eager.around(contest.winner) if isinstance(eager, WithInputs) else contest.winner
+        return Frozen(whole, run, inputs, contest.kernels)
 
 
 @contextmanager
@@ -116,21 +120,26 @@ def as_function(graph: fx.Graph) -> Callable[..., object]:
     return partial(scope["forward"], SimpleNamespace(**constants))
 
 
-def _examples(model: object, given: Sequence[Tensor], named: Mapping[str, Tensor]) -> list[Tensor]:
-    """The example inputs in the model's order."""
+def _examples(
+    model: object, given: Sequence[Tensor], named: Mapping[str, Tensor]
+) -> list[Tensor | None]:
+    """The example inputs in the model's order, with `None` for an optional one that is left out."""
     if not isinstance(model, nn.Module):
         helps = ["build it first: plan.build()"] if hasattr(model, "build") else []
         raise error("E_ARGUMENT", f"freeze takes a model, not {type(model).__name__}", None, *helps)
     names = list(model.plan.input_types) if isinstance(model, Network) else []
+    optional = model.plan.optional_inputs if isinstance(model, Network) else []
     rest = names[len(given) :]
-    inputs = [*given, *(named[name] for name in rest if name in named)]
-    if not inputs or named.keys() != set(rest) or (names and len(inputs) != len(names)):
+    inputs = [*given, *(named.get(name) for name in rest)]
+    is_complete = set(rest) - set(optional) <= named.keys() <= set(rest)
+    if not inputs or not is_complete or (names and len(inputs) != len(names)):
         wanted = listing(f"`{name}`" for name in names) or "each input, in order,"
         message = f"freeze needs one example of {wanted} to tune on"
         raise error("E_ARGUMENT", message, None, "as in opspec.freeze(model, x)")
-    for value in inputs:
-        if not isinstance(value, Tensor):
+    for position, value in enumerate(inputs):
+        is_absent = value is None and position >= len(inputs) - len(optional)
+        if not (isinstance(value, Tensor) or is_absent):
             raise error("E_ARGUMENT", f"an example input is a tensor, not {type(value).__name__}")
-    if any(tensor.is_meta for tensor in (*model.parameters(), *inputs)):
+    if any(tensor is not None and tensor.is_meta for tensor in (*model.parameters(), *inputs)):
         raise error("E_ARGUMENT", "freeze needs real weights and inputs, not the meta device's")
     return inputs

@@ -15,7 +15,7 @@ from opspec.backend.model.block import Network
 from opspec.base.diagnostics import counted, error, listing
 
 _FORWARD = """\
-def forward({inputs}):
+def forward({parameters}):
     if _autocasts({device!r}):
         with _torch.autocast({device!r}, enabled=False):
             return _forward(*_uncast({inputs}))
@@ -80,19 +80,43 @@ class Frozen(nn.Module):
         return self
 
 
+class WithInputs(nn.Module):
+    """A network with optional inputs, as a module of those that are `given` alone."""
+
+    def __init__(self, network: Network, given: list[bool]) -> None:
+        super().__init__()
+        self.network, self.given = network, given
+
+    def forward(self, *inputs: Tensor) -> object:
+        rest = iter(inputs)
+        return self.network(*[next(rest) if is_given else None for is_given in self.given])
+
+    def around(self, tuned: Callable[..., object]) -> Callable[..., object]:
+        """A function of all the inputs. With others given, the layers run as they are."""
+
+        def run(*inputs: Tensor | None) -> object:
+            if [tensor is not None for tensor in inputs] != self.given:
+                return self.network(*inputs)
+            return tuned(*[tensor for tensor in inputs if tensor is not None])
+
+        return run
+
+
 def _checked(
     model: nn.Module, run: Callable[..., object], examples: Sequence[Tensor], dtype: torch.dtype
 ) -> Any:
     """`run` behind the model's entry check, as one function with the model's parameter names."""
     scope: dict[str, Any] = {**refusal.GLOBALS, "_run": run, "_detached": _detached}
     scope["_autocasts"] = torch.is_autocast_enabled
-    scope["_uncast"] = partial(_uncast, [tensor.dtype for tensor in examples])
+    dtypes, optional = [tensor.dtype for tensor in examples], list[str]()
     # The check reads the plan and the weights' dtype from a model, so it gets one of no size.
     contract = scope["self"] = nn.Module()
     contract.weight = nn.Parameter(torch.empty(0, dtype=dtype, device="meta"))
     if isinstance(model, Network):
         names, test = list(model.plan.input_types), entry.test_source(model.plan)
         vars(contract).update(plan=model.plan, compute=dtype)
+        kinds_in, optional = model.plan.input_dtypes.values(), model.plan.optional_inputs
+        dtypes = [dtype if kind == model.plan.dtype else getattr(torch, kind) for kind in kinds_in]
     else:  # any other module is held to the ranks and dtypes that it was traced with
         names = [f"input{index}" for index in range(len(examples))]
         test = " and ".join(
@@ -101,11 +125,18 @@ def _checked(
         )
         kinds = listing(f"{t.dtype} with {counted(t.ndim, 'axis', 'axes')}" for t in examples)
         scope["_refuse"] = lambda *_: _refuse(f"the frozen model takes {kinds}")
+    scope["_uncast"] = partial(_uncast, dtypes)
     source = _FORWARD.format(
+        parameters=", ".join(entry.with_defaults(names, len(optional))),
         inputs=", ".join(names),
         device=examples[0].device.type,
         test=test,
-        wants_gradient=" or ".join(f"{name}.requires_grad" for name in names),
+        wants_gradient=" or ".join(
+            f"({name} is not None and {name}.requires_grad)"
+            if name in optional
+            else f"{name}.requires_grad"
+            for name in names
+        ),
     )
     exec(compile(source, "<opspec frozen>", "exec"), scope)
     scope["_forward"] = scope["forward"]
@@ -121,10 +152,10 @@ def _uncast(dtypes: Sequence[torch.dtype], *inputs: Tensor) -> list[Tensor]:
     ]
 
 
-def _detached(*inputs: Tensor) -> list[Tensor]:
+def _detached(*inputs: Tensor | None) -> list[Tensor | None]:
     if torch.is_grad_enabled():
         _untrainable("an input requires a gradient: detach it, or run under torch.no_grad()")
-    return [tensor.detach() for tensor in inputs]
+    return [None if tensor is None else tensor.detach() for tensor in inputs]
 
 
 def _refuse(message: str, *helps: str) -> NoReturn:

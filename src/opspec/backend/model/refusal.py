@@ -40,16 +40,19 @@ def _refuse(model: _Model, *inputs: Tensor) -> None:
     if any(isinstance(value, torch.fx.Proxy) for value in inputs):
         return  # symbolic tracing has no sizes to check
     plan = model.plan
-    given = dict(zip(plan.input_types, inputs, strict=True))
+    pairs, optional = zip(plan.input_types, inputs, strict=True), plan.optional_inputs
+    given = {name: value for name, value in pairs if value is not None or name not in optional}
     diagnostics = [p for name, value in given.items() if (p := _wrong_kind(model, name, value))]
     if not diagnostics:
         sizes = {
-            name: int(given[port].shape[axis]) for name, (port, axis) in plan.size_axes.items()
+            name: int(given[port].shape[axis])
+            for name, (port, axis) in plan.size_axes.items()
+            if port in given
         }
         diagnostics = _wrong_sizes(plan, given, sizes) or [
             _broken(plan, entry, sizes)
             for entry in plan.requirements
-            if not _value(entry.condition, sizes)
+            if _is_known(entry.condition, sizes) and not _value(entry.condition, sizes)
         ]
     raise Error(*diagnostics)
 
@@ -77,12 +80,12 @@ def _wrong_kind(model: _Model, name: str, value: object) -> Diagnostic | None:
 
 def _wrong_sizes(plan: Plan, given: dict[str, Tensor], sizes: dict[str, int]) -> list[Diagnostic]:
     diagnostics = []
-    for name, (shape, _) in plan.input_types.items():
-        actual = list(given[name].shape)
+    for name, tensor in given.items():
+        shape, actual = plan.input_types[name][0], list(tensor.shape)
         for axis, (size, got) in enumerate(zip(shape, actual, strict=True)):
             if (name, axis) in plan.size_axes.values():
                 wanted = None if got >= 1 else "at least 1"
-            elif got == (value := _value(size, sizes)):
+            elif not _is_known(size, sizes) or got == (value := _value(size, sizes)):
                 wanted = None
             else:
                 wanted = f"{plain(size)}, which is {value}" if isinstance(size, Size) else str(size)
@@ -92,6 +95,11 @@ def _wrong_sizes(plan: Plan, given: dict[str, Tensor], sizes: dict[str, int]) ->
                 diagnostics.append(_about_input(plan, name, message))
                 break
     return diagnostics
+
+
+def _is_known(formula: object, sizes: dict[str, int]) -> bool:
+    """A size that only an absent input has is not."""
+    return all(leaf.name in sizes for leaf in leaves(formula) if isinstance(leaf, Symbol))
 
 
 def _broken(plan: Plan, entry: Requirement, sizes: dict[str, int]) -> Diagnostic:

@@ -41,6 +41,10 @@ def export_onnx(
     for module in ("onnx", "onnxscript", "onnxruntime"):
         optional(module, "onnx", "exporting to ONNX")
     _check_exportable(model)
+    given = [tensor for tensor in example_inputs if tensor is not None]
+    if given and model.plan.optional_inputs and len(given) < len(model.plan.input_types):
+        message = "an ONNX file needs every input, the optional ones too, and so do its examples"
+        raise error("E_ARGUMENT", message, None, "to export without one, take it out of the text")
     size = sum(tensor.nbytes for tensor in model.state_dict().values())
     if size > _LARGEST_SINGLE_FILE and is_stream(target):
         message = f"the model needs a second file for its weights, so it cannot go to {target}"

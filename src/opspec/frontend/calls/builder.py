@@ -50,6 +50,7 @@ class Builder:
         self.has_options = self.has_measures = False
         self.networks: list[DraftBlock] = []
         self.dropped: set[int] = set()  # the tensors of files that were run for their blocks
+        self.optional: set[int] = set()
         self.depth = 0
         self.takers = Takers(None)
         self.last_site: ast.AST | None = None  # of the call that set the current tensor
@@ -191,6 +192,8 @@ class Builder:
             call.tie = call.same_as = tie
         if self.has_measures:
             call.measured = measured_tensors(args)
+        if self.optional:
+            self._follow_optional(op, call)
         if self.dropped and not self.dropped.isdisjoint(call.inputs + call.measured):
             message = f"{op.name} is given a tensor, or a size, of the network in another file"
             fix = "make it a parameter of the block, or import the whole network"
@@ -203,6 +206,15 @@ class Builder:
         results = tuple(map(Tensor, outputs))
         self.current = results[0] if len(results) == 1 else None
         return results
+
+    def _follow_optional(self, op: Op, call: DraftCall) -> None:
+        """An op that cannot do without a tensor which is `None` gives `None` itself."""
+        pairs = zip(call.ports, call.inputs, strict=True)
+        ports = {port for port, tensor in pairs if tensor in self.optional}
+        spare = {port.name for port in op.spec.shape.inputs if port.optional and not port.variadic}
+        call.maybe = frozenset(ports & spare)
+        if ports - spare or not self.optional.isdisjoint(call.measured):
+            self.optional.update(call.outputs)
 
     def _check_room(self, site: ast.AST) -> None:
         if len(self.calls) >= MAX_NODES or self.tensors > _MAX_TENSORS:

@@ -25,7 +25,7 @@ from opspec.symbolic.pattern import Signature
 def contract_sizes(contract: Signature, tensors: Mapping[str, int]) -> dict[str, Axes]:
     """Each name in the inputs' shapes, as the first axis on which it stands alone."""
     sizes: dict[str, Axes] = {}
-    ports = [port for port in contract.inputs if port.name in tensors]
+    ports = [port for port in contract.inputs if port.name in tensors]  # optional ones come last
     for port in ports:
         for position, axis in enumerate(port.axes or ()):
             if name := axis.value.name:
@@ -40,6 +40,7 @@ def network_variables(
     variables = Variables(Text(network.source, network.ops, network.key, dict(constants)))
     variables.update(tensors)
     if contract := network.source.contract:
+        variables.update({port.name: None for port in contract.inputs if port.name not in tensors})
         numbers = {name: tensor.number for name, tensor in tensors.items()}
         variables.update(contract_sizes(contract, numbers))
     return variables
@@ -66,7 +67,10 @@ def bind_inputs(
     if not values and names[0] not in named:
         given[names[0]] = current(site), site
     tensors = {}
-    for name in names:
+    for name, port in zip(names, network.source.contract.inputs, strict=True):
+        if port.optional and (given.get(name) or named.get(name, (None, site)))[0] is None:
+            named.pop(name, None)
+            continue
         if name in given and name in named:
             raise refuse(named[name][1], f"is given `{name}` twice")
         if name not in given and name not in named:

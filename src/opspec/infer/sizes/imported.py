@@ -44,7 +44,11 @@ def _ends(solver: Solver, block: DraftBlock, of_inputs: bool) -> Iterator[tuple[
     assert block.imported
     _, source, constants = block.imported
     assert source.contract
-    inputs = [(port, block.inputs[port.name]) for port in source.contract.inputs]
+    inputs = [
+        (port, block.inputs[port.name])
+        for port in source.contract.inputs
+        if port.name in block.inputs
+    ]
     outputs = list(zip(source.contract.outputs, block.outputs, strict=True))
     env = environment(Scope()) | constants
 

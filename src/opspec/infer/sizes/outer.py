@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from opspec.frontend.draft import DraftBlock, DraftCall
+from opspec.frontend.draft import Draft, DraftBlock, DraftCall
 from opspec.ir.graph import TensorType
 from opspec.spec.evaluate.input_formulas import ShapeReader
 from opspec.symbolic.size import Dim, Size, Symbol, leaves
 
 
 class OuterSizes:
-    def __init__(self, root: DraftBlock, types: Mapping[int, TensorType]) -> None:
-        self.root, self.types = root, types
+    def __init__(self, draft: Draft, types: Mapping[int, TensorType]) -> None:
+        self.root, self.optional, self.types = draft.root, draft.optional, types
         self._first_with: dict[DraftBlock, dict[Dim, int]] = {}
 
     def find(
@@ -26,7 +26,8 @@ class OuterSizes:
         near = [*block.inputs.values(), *made]
         outermost = list(self.root.inputs.values())
         named = [tensor for tensor in call.measured if tensor not in outermost]
-        for tensors in (named, near, [*near, *named, *outermost]):
+        for found in (named, near, [*near, *named, *outermost]):
+            tensors = [t for t in found if t not in self.optional or t in call.measured]
             if self._read(wanted, tensors) is not None:
                 used = self._used(wanted, list(dict.fromkeys(tensors)))
                 return tuple(used), self._read(wanted, used) or ()
