@@ -77,11 +77,15 @@ def test_a_folder_can_be_taken_in_at_a_glance():
 
 
 def test_no_op_is_named_in_the_engine():
-    names = set(opspec.Registry())
+    names, of_numbers = set(opspec.Registry()), {"abs", "ceil", "floor", "round", "sqrt"}
     # Beside the operators' table, these files use an op's name as a word with another meaning.
     exempt = {
         "frontend/calls/operators.py": names,
+        "frontend/constants.py": of_numbers,
+        "frontend/measures.py": of_numbers,
         "symbolic/functions.py": {"sum"},
+        # A kind of size: a division that rounds down.
+        **{f"symbolic/{n}.py": {"floor"} for n in ("size", "search", "condition", "show/printer")},
         "frontend/calls/options.py": {"mean", "leaky_relu"},  # torch.nn.init's arguments
         "backend/freeze/kernels.py": {"add"},
         "backend/freeze/tracing.py": {"chunk"},  # a tensor's method

@@ -335,3 +335,13 @@ def test_an_onnx_file_draws_its_own_noise(batch, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     first, second = [session.run(None, {"x": torch.zeros(500, 8).numpy()})[0] for _ in range(2)]
     assert 1.5 < first.var() < 2.5 and 3 < (first - second).var() < 5
+
+
+@pytest.mark.parametrize(
+    ("name", "number", "width"),
+    [("abs", -3, 3), ("round", 2.5, 2), ("ceil", 2.5, 3), ("floor", 2.5, 2), ("sqrt", 16, 4)],
+)
+def test_a_function_of_a_number_is_a_constant_and_otherwise_an_op(name, number, width):
+    plan = opspec.resolve(f"x[B, 6] -> out\n{name}()\n{name}(linear({name}({number})))")
+    assert [node.op for node in plan.nodes] == [name, "linear", name]
+    assert plan.output_shapes["out"] == ("B", width)
