@@ -35,6 +35,10 @@ def model(command):
     Path("weights/config.json").write_text("{}")
     Path("b.hndl").write_text("relu()")
     Path("b.json").write_text('{"input_shape": ["B", 3]}')
+    Path("layers").mkdir()
+    Path("c.opnet").write_text("x[B, 4] -> out\nfrom layers import outer\nouter()")
+    Path("layers/outer.opnet").write_text("x[B, 4] -> out\nfrom parts import n\nlinear(n)")
+    Path("layers/parts.opnet").write_text("n = 3")
     Path("keys.toml").write_text("[weights]")
     Path("pyproject.toml").write_text('[tool.opspec]\nspecs = ["ops"]')
     assert command("new mine")[0] == 0
@@ -64,6 +68,18 @@ def test_no_input_is_replaced_under_any_name(command, model, line, read, link):
         status, text = command(f"{line} -o {output}")
         assert status == 1 and "which it is made from" in text
     assert contents() == before
+
+
+@pytest.mark.parametrize("read", ["layers/outer.opnet", "layers/parts.opnet"])
+def test_no_imported_file_is_replaced_under_any_name(command, model, read):
+    lines = [("graph", "a.svg"), ("summary", "a.md"), ("export", "a.onnx"), ("export", "a.py")]
+    for link, (verb, output) in zip([os.link, os.symlink] * 2, lines, strict=True):
+        link(read, output)
+        before = contents()
+        status, text = command(f"{verb} c.opnet -o {output}")
+        assert status == 1 and "which it is made from" in text
+        assert command(f"{verb} c.opnet -o {read}")[0] == 1
+        assert contents() == before
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,8 @@ from opspec import api
 from opspec.base import resources
 from opspec.base.diagnostics import Error, error
 from opspec.base.files import is_stream
-from opspec.cli.common import add_network_options, plan_from, registry_from
-from opspec.cli.output import files_read, protect, same_file
+from opspec.cli.common import add_network_options, registry_from
+from opspec.cli.output import files_read, plan_for_output, protect, same_file
 from opspec.plan.plan import Plan
 from opspec.report.table import ports_text
 from opspec.spec.format.helpers import helper_files
@@ -82,7 +82,7 @@ def _write_python(args: argparse.Namespace, output: str, saved: bool) -> None:
         api.export_python(model, output)
         plan = model.plan
     else:
-        plan = plan_from(args.network, args)
+        plan = plan_for_output(args, output)
         api.export_python(plan, output)
     note = "It defines `Model`"
     if saved and plan.weights:
@@ -98,7 +98,7 @@ def _write_onnx(args: argparse.Namespace, output: str, saved: bool) -> None:
     if saved:
         model = api.load(args.network, registry=registry_from(args))
     else:
-        model = cast("Network", plan_from(args.network, args).build(seed=args.seed))
+        model = cast("Network", plan_for_output(args, output).build(seed=args.seed))
     if args.weights:
         config = {} if args.config == "{}" else args.config
         api.load_weights(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import json
 
-from opspec.cli.common import add_network_options, plan_from, whole_number
-from opspec.cli.output import add_output_option, prepare_report, write_report
+from opspec.cli.common import add_network_options, whole_number
+from opspec.cli.output import add_output_option, plan_for_output, prepare_report, write_report
 from opspec.report import diagram
 from opspec.report.outline import Outline
 
@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     prepare_report(args, _SUFFIXES, "svg")
-    options = plan_from(args.network, args), args.depth, not args.unfold
+    options = plan_for_output(args, args.output), args.depth, not args.unfold
     if args.format == "json":
         text = json.dumps({"ok": True, **Outline(*options).to_json()}, indent=2)
     else:

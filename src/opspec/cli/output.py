@@ -9,12 +9,17 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from opspec.base import resources
 from opspec.base.diagnostics import error, listing
 from opspec.base.files import is_stream, replacing, require_writable
-from opspec.cli.common import emit, network_path, registry_from
+from opspec.cli.common import emit, network_path, plan_from, registry_from
+from opspec.frontend.imports.library import Library
 from opspec.plan.sidecar import sidecar_of
+
+if TYPE_CHECKING:
+    from opspec.plan.plan import Plan
 
 # These promise a kind of content, so no `--format` may put another kind in them.
 _TAKEN_SUFFIXES = {
@@ -35,6 +40,14 @@ def prepare_report(args: argparse.Namespace, formats: Mapping[str, str], default
         protect(args.output, files_read(args))
         args.format = _format_of(Path(args.output), args.format, formats)
     args.format = args.format or default
+
+
+def plan_for_output(args: argparse.Namespace, output: str | None) -> Plan:
+    """The network's plan. Only that tells which files it imports, so they are protected here."""
+    plan = plan_from(args.network, args)
+    if output is not None and output != "-":
+        protect(output, filter(None, map(Library(plan.request.file).path, plan.imports)))
+    return plan
 
 
 def write_report(text: str, args: argparse.Namespace) -> None:

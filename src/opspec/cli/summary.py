@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import sys
 
-from opspec.cli.common import add_network_options, plan_from, whole_number
-from opspec.cli.output import add_output_option, prepare_report, write_report
+from opspec.cli.common import add_network_options, whole_number
+from opspec.cli.output import add_output_option, plan_for_output, prepare_report, write_report
 from opspec.report.summary import Summary
 
 _FORMATS = {"markdown": Summary.to_markdown, "csv": Summary.to_csv, "json": Summary.to_json}
@@ -35,7 +35,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     prepare_report(args, _SUFFIXES, "text")
-    summary = plan_from(args.network, args).summary(args.depth, batch=args.batch, fold=args.fold)
+    summary = plan_for_output(args, args.output).summary(
+        args.depth, batch=args.batch, fold=args.fold
+    )
     if args.format == "text":
         encoding = sys.stdout.encoding if args.output in (None, "-") else None
         text = summary.to_text(ascii_only=not (encoding or "utf").lower().startswith("utf"))
