@@ -163,6 +163,7 @@ def load_weights(
     revision: str | None = None,
     entry: str | None = None,
     config: str | os.PathLike[str] | Mapping[str, object] | None = None,
+    part: str | None = None,
 ) -> None:
     """Fill a model from a checkpoint: every weight, or on any mismatch none.
 
@@ -170,11 +171,12 @@ def load_weights(
     `revision`) or a dict. `entry` chooses among the state dicts of a training checkpoint. `keymap`
     is a shipped key map's name, a TOML file or a dict; a zoo network finds its own. `skip` names
     parts of the model, or of the checkpoint, to leave out, and takes globs. `config` is a file or
-    a dict that takes the place of the config.json beside the weights.
+    a dict that takes the place of the config.json beside the weights. `part` is the path of the
+    one layer to fill, such as an imported network, and is the same as passing that layer.
     """
     from opspec.backend.checkpoints import loading
 
-    loading.load_weights(model, source, keymap, skip, revision, entry, config)
+    loading.load_weights(model, source, keymap, skip, revision, entry, config, part)
 
 
 def export_onnx(

@@ -5,19 +5,21 @@ from __future__ import annotations
 import ast
 import json
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 
 from attrs import frozen
 
 from opspec.backend.checkpoints.keymap import KeyMap, Setting, matcher
+from opspec.backend.checkpoints.planned import planned
 from opspec.backend.checkpoints.wrappers import Bare
-from opspec.backend.model.block import Network
 from opspec.base.diagnostics import Diagnostic, Error, did_you_mean, error, listing
 from opspec.frontend.source import Source
 from opspec.ir.nodes import Node
 
 _ABSENT = object()
+_CALLS = "calls"  # stands for an argument: how often a layer runs
 _PLAIN = (bool, int, float, str, tuple)
 ON_PURPOSE = "if the network is meant to differ, or computes this another way, pass config={}"
 
@@ -46,22 +48,25 @@ class _Layers:
 
     def __init__(self, model: Bare, skipped: Collection[str]) -> None:
         self._modules = model.layers
-        self._networks = {p: m for p, m in model.layers.items() if isinstance(m, Network)}
-        self._nodes = {
-            f"{path}.{node.path}" if path else node.path: node
-            for path, network in self._networks.items()
-            for node in network.plan.walk()
-        }
+        self._networks = {p: found for p, m in model.layers.items() if (found := planned(m))}
+        self._nodes: dict[str, Node] = {}
+        self._calls: dict[str, int] = {}
+        for path, network in self._networks.items():
+            prefix = f"{path}." if path else ""
+            self._nodes |= {prefix + inner: node for inner, node in network.nodes().items()}
+            self._calls |= Counter(prefix + inner for inner, _ in network.calls())
+        self.part = self._networks[""].path if "" in self._networks else ""
         loaded = {path for key in model.slots if key not in skipped for path in _above(key)}
         self._left_out = {path for key in skipped for path in _above(key)} - loaded
 
     @cached_property
     def constants(self) -> set[str]:
-        """The names that `constants=` can set."""
+        """The names that `constants=` can set, or the call of the part that is being filled."""
         return {
             target.id
-            for network in self._networks.values()
-            for statement in Source(network.plan.source).statements
+            for path, network in self._networks.items()
+            if not (path and network.key)
+            for statement in Source(network.text).statements
             if isinstance(statement, ast.Assign)
             for target in statement.targets
             if isinstance(target, ast.Name)
@@ -76,11 +81,13 @@ class _Layers:
         for path in self._paths(pattern):
             node, live = self._nodes.get(path), vars(self._modules[path]).get(argument)
             if node and node.instance and argument in node.args:
-                planned = node.args[argument]
-                if planned is None:
+                given = node.args[argument]
+                if given is None:
                     yield path, node.instance.op.spec.args[argument].unset
                 else:  # a torch layer's own attribute may have been set since it was built
-                    yield path, live if type(live) is type(planned) else planned
+                    yield path, live if type(live) is type(given) else given
+            elif node and argument == _CALLS:
+                yield path, self._calls[path]
             elif isinstance(live, _PLAIN):
                 yield path, live
             elif node:
@@ -141,7 +148,7 @@ def compare(
     if found:
         message = f"the weights in {label} are for a network that is set up differently"
         notes = tuple(difference.note for difference in found)
-        helps = (*_advice(found, layers.constants), ON_PURPOSE)
+        helps = (*_advice(found, layers.constants, layers.part), ON_PURPOSE)
         raise Error(Diagnostic("E_WEIGHTS", message, notes=notes, helps=helps))
 
 
@@ -187,7 +194,7 @@ def _differences(
         yield _Difference(note, wanted, argument, setting.constant or argument, where)
 
 
-def _advice(found: list[_Difference], constants: Collection[str]) -> Iterator[str]:
+def _advice(found: list[_Difference], constants: Collection[str], part: str) -> Iterator[str]:
     fixable = [difference for difference in found if difference.wanted is not None]
     overrides = {
         d.constant: d.wanted
@@ -195,7 +202,10 @@ def _advice(found: list[_Difference], constants: Collection[str]) -> Iterator[st
         if d.constant in constants
         if all(other.wanted == d.wanted for other in fixable if other.constant == d.constant)
     }
-    if overrides:
+    if overrides and part:
+        entries = ", ".join(f"{name}={_as_python(value)}" for name, value in overrides.items())
+        yield f"in the network's text, give the call that makes `{part}` these: {entries}"
+    elif overrides:
         entries = ", ".join(f'"{name}": {_as_python(value)}' for name, value in overrides.items())
         yield f"build the network with these among its constants: {{{entries}}}"
     for d in fixable:

@@ -11,14 +11,15 @@ from opspec.backend.model import capacity, tensors
 from opspec.backend.model.drawing import CPU
 from opspec.base.diagnostics import error
 
+NOT_WHOLE = "a model on the meta device is filled only whole, and unsharded"
+GIVE_MEMORY = 'give it memory first: model.to_empty(device="cpu").reset_parameters()'
+
 
 def fill(model: nn.Module, slots: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
     ties = tensors.ties_in(slots)
     if empty := [key for key, slot in slots.items() if slot.is_meta and key not in ties]:
         if len(values) < len(slots) - len(ties) or any(map(tensors.is_sharded, slots.values())):
-            message = "a model on the meta device is filled only whole, and unsharded"
-            fix = 'give it memory first: model.to_empty(device="cpu").reset_parameters()'
-            raise error("E_WEIGHTS", message, None, fix)
+            raise error("E_WEIGHTS", NOT_WHOLE, None, GIVE_MEMORY)
         capacity.require(sum(slots[key].nbytes for key in empty), CPU)
     # A given dict may hold the model's own tensors, which must not change before they are read.
     own = {t.untyped_storage().data_ptr() for t in slots.values() if not tensors.is_sharded(t)}

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from torch import nn
 
 from opspec.backend.checkpoints.advice import advice
 from opspec.backend.checkpoints.config import check_targets, compare
-from opspec.backend.checkpoints.filling import fill
+from opspec.backend.checkpoints.filling import GIVE_MEMORY, NOT_WHOLE, fill
 from opspec.backend.checkpoints.folding import folded
 from opspec.backend.checkpoints.keymap import KeyMap, is_shipped, read_keymap
 from opspec.backend.checkpoints.matching import Matcher
 from opspec.backend.checkpoints.own_plan import compare_plans
+from opspec.backend.checkpoints.planned import planned
 from opspec.backend.checkpoints.quantised import dequantised
 from opspec.backend.checkpoints.sources.entries import state_dict_in
 from opspec.backend.checkpoints.sources.reading import Source, read_checkpoint
 from opspec.backend.checkpoints.wrappers import Bare, spellings
-from opspec.backend.model.block import Network
-from opspec.base.diagnostics import did_you_mean, error
+from opspec.base.diagnostics import did_you_mean, error, listing
 
 
 def load_weights(
@@ -30,6 +30,7 @@ def load_weights(
     revision: str | None,
     entry: str | None,
     config: Source | None,
+    part: str | None,
 ) -> None:
     if not isinstance(model, nn.Module):
         raise error("E_ARGUMENT", f"`load_weights` fills a model, not {type(model).__name__}")
@@ -38,7 +39,16 @@ def load_weights(
         raise error("E_ARGUMENT", '`skip` takes names or globs, as in skip=["head", "*.bias"]')
     if not isinstance(entry, str | None):
         raise error("E_ARGUMENT", '`entry` names a state dict, as in entry="model"')
-    bare, given = Bare(model), None if keymap is None else read_keymap(keymap)
+    whole = Bare(model)
+    if part is not None:
+        model = _part_of(whole, part)
+    bare = whole if part is None else Bare(model)
+    network = planned(bare.layers[""])
+    has_rest = len(bare.slots) < len(whole.slots) or (network and not network.has_all_weights)
+    # Giving the rest its memory later would wipe the part, and a tie between them would be lost.
+    if has_rest and any(slot.is_meta for slot in bare.slots.values()):
+        raise error("E_WEIGHTS", NOT_WHOLE, None, GIVE_MEMORY)
+    given = None if keymap is None else read_keymap(keymap)
     # A shipped map also serves networks that lack some layers, or build them from smaller ops.
     if given and given.config and not is_shipped(keymap):
         check_targets(given, bare)
@@ -46,9 +56,7 @@ def load_weights(
     def matcher_for(keys: Collection[str]) -> Matcher:
         return Matcher(bare.slots, given or _own_keymap(bare, keys))
 
-    network = bare.layers[""]
-    plan = network.plan if isinstance(network, Network) else None
-    checkpoint = read_checkpoint(source, revision, config, plan)
+    checkpoint = read_checkpoint(source, revision, config, network.plan if network else None)
     original = state_dict_in(
         checkpoint, entry, lambda keys: any(map(matcher_for(keys).seeks, keys))
     )
@@ -60,18 +68,39 @@ def load_weights(
         left_out = skipped & bare.slots.keys()
         compare(matcher.rules, checkpoint.config, bare, left_out, checkpoint.label)
     values, found = matcher.match(stored, raw, skipped)
-    found.raise_if_any(checkpoint.label, *advice(found, bare.slots, keymap is not None))
-    if plan and checkpoint.plan and keymap is None:
-        compare_plans(checkpoint.plan, plan, bare.slots.keys() - skipped, checkpoint.label)
+    helps = list(advice(found, bare.slots, keymap is not None))
+    if found.missing and found.left_over.keys() == stored.keys():
+        helps = [*_advice_on_parts(bare), *helps]
+    found.raise_if_any(checkpoint.label, *helps)
+    if network and checkpoint.plan and keymap is None:
+        compare_plans(checkpoint.plan, network, bare.slots.keys() - skipped, checkpoint.label)
     fill(model, bare.state, {k: values[bare.name(k)] for k in bare.state if bare.name(k) in values})
+
+
+def _part_of(model: Bare, path: object) -> nn.Module:
+    if not isinstance(path, str):
+        raise error("E_ARGUMENT", '`part` is the path of a layer, as in part="backbone"')
+    if path not in model.layers:
+        helps = did_you_mean(path, [name for name in model.layers if name][:2000])
+        raise error("E_NAME", f"`part` names `{path}`, which the model lacks", None, *helps)
+    return model.layers[path]
+
+
+def _advice_on_parts(model: Bare) -> Iterator[str]:
+    """For a checkpoint that has nothing of the model, and so may be one part's."""
+    if paths := [path for path, layer in model.layers.items() if path and planned(layer)]:
+        choices = listing([f'part="{path}"' for path in paths[:4]], "or")
+        yield f"if these are the weights of one network inside the model, pass {choices}"
 
 
 def _own_keymap(model: Bare, stored: Collection[str]) -> KeyMap:
     """A zoo network's key map, unless most of the checkpoint has the model's own keys."""
-    network = model.layers[""]
-    name = network.plan.zoo if isinstance(network, Network) else None
+    network = planned(model.layers[""])
+    if not (network and is_shipped(network.zoo)):
+        return KeyMap()
+    shipped = read_keymap(network.zoo)
     same = sum(spellings(key)[-1] in model.slots for key in stored)
-    return read_keymap(name) if is_shipped(name) and 2 * same < len(stored) else KeyMap()
+    return shipped if 2 * same < len(stored) else KeyMap(ignore=shipped.ignore)
 
 
 def _skipped(globs: list[str], keys: list[str]) -> set[str]:

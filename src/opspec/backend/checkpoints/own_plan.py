@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from opspec.backend.checkpoints.config import ON_PURPOSE
+from opspec.backend.checkpoints.planned import Planned
 from opspec.base.diagnostics import Diagnostic, Error
 from opspec.ir.nodes import Node
 from opspec.plan.plan import Plan
@@ -22,14 +23,15 @@ def plan_in(text: str, target: Plan) -> Plan | None:
         raise
 
 
-def compare_plans(stored: Plan, target: Plan, loaded: Collection[str], label: str) -> None:
+def compare_plans(stored: Plan, target: Planned, loaded: Collection[str], label: str) -> None:
     """Raises if a layer gets all its weights from one that computed something else with them."""
-    theirs = {node.path: node for node in stored.walk()}
+    theirs = Planned(stored).nodes()
     notes = [
         note
-        for node in target.walk()
-        if node.leaf and node.weight_keys and all(key in loaded for key in node.weight_keys)
-        if (other := theirs.get(node.path)) and other.op == node.op
+        for path, node in target.nodes().items()
+        if node.leaf and node.weight_keys
+        if all(key.removeprefix(target.prefix) in loaded for key in node.weight_keys)
+        if (other := theirs.get(path)) and other.op == node.op
         for note in _differences(other, node)
     ]
     if notes:

@@ -22,7 +22,7 @@ class Bare:
     """A model's layers and weights, by the names that they have without wrappers."""
 
     def __init__(self, model: nn.Module) -> None:
-        modules = dict(model.named_modules(remove_duplicate=False))
+        modules: dict[str, nn.Module] = dict(model.named_modules(remove_duplicate=False))
         self._parallel = {
             (*_parts(path), _PARALLEL)
             for path, module in modules.items()

@@ -22,7 +22,7 @@ from opspec.backend.model.drawing import CPU, drawing, on_device
 from opspec.backend.model.generated import PACKAGE, FollowsDtype, Generated, Hosts, loaded
 from opspec.base.collector import collector_paused
 from opspec.base.diagnostics import Error, error
-from opspec.ir.graph import Instance
+from opspec.ir.graph import Block, Instance
 from opspec.ir.nodes import Node
 from opspec.plan.plan import Plan
 from opspec.spec.format import python
@@ -40,6 +40,8 @@ class Holder(Generated):
 
     _wiring: Wiring
     _makers: tuple[FollowsDtype, ...] = ()
+    # For an imported network: the plan that it is part of, its path there, and its file's key.
+    _imported: tuple[Plan, str, str] | None = None
 
     def __setattr__(self, name: str, value: object) -> None:
         if (watcher := _WATCHER.get()) and name not in self._held:
@@ -96,18 +98,25 @@ def constructed(
         release(len(made) - 1)
     for index in held:
         finish(leaves[index], made[index])
-    _wire(model, root)
+    _wire(model, root, plan)
     vars(model).update(plan=plan, compute=getattr(torch, plan.dtype))
     return model
 
 
-def _wire(block: nn.Module, container: Container) -> None:
+def _wire(block: nn.Module, container: Container, plan: Plan, prefix: str = "") -> None:
     vars(block)["_wiring"] = container.wiring
     if container.makes_tensors:
         vars(block)["_makers"] = makers_in(block)
     for node, part in zip(container.nodes, container.parts, strict=True):
         if isinstance(part, Container) and not node.call.tie:
-            _wire(block.get_submodule(node.name), part)
+            inner, path, callee = (
+                block.get_submodule(node.name),
+                prefix + node.name,
+                node.call.callee,
+            )
+            if isinstance(callee, Block) and callee.network:
+                vars(inner)["_imported"] = plan, path, callee.network
+            _wire(inner, part, plan, f"{path}.")
 
 
 def makers_in(block: nn.Module) -> tuple[FollowsDtype, ...]:
