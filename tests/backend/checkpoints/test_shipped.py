@@ -88,6 +88,12 @@ CASES = {
         {**ENCODER, "intermediate_size": 32, "vocab_size": 50},
         {**SMALL, "vocabulary": 50},
     ),
+    "albert_base": (
+        "AlbertModel",
+        compare_bert,
+        {**ENCODER, "intermediate_size": 32, "vocab_size": 50, "embedding_size": 4},
+        {**SMALL, "vocabulary": 50, "token_width": 4},
+    ),
     "smollm2_135m": (
         "LlamaForCausalLM",
         compare_decoder,
@@ -176,6 +182,8 @@ SETTABLE = [
     ("vit_base_imagenet", {"layer_norm_eps": 0.1, "hidden_act": "quick_gelu"}),
     ("bert_base", {"num_attention_heads": 1}),
     ("bert_base", {"layer_norm_eps": 0.1, "hidden_act": "gelu_new"}),
+    ("albert_base", {"num_hidden_layers": 3}),
+    ("albert_base", {"num_attention_heads": 1, "layer_norm_eps": 0.1, "hidden_act": "gelu"}),
     ("gpt2", {"n_head": 4}),
     ("gpt2", {"layer_norm_epsilon": 0.1}),
     ("gpt2", {"activation_function": "relu"}),
