@@ -95,7 +95,7 @@ def test_a_variable_may_still_share_a_name():
     [
         ("linear(4)\nrelu\nlinear(2)", "E_NAME", "call it: `relu()`"),
         ("linear(4)\nh = relu\nlinear(2)", "E_NAME", "never called"),
-        ("linear(relu, 4)", "E_ARGUMENT", "call it: `relu()`"),
+        ("linear(relu, 4)", "E_NAME", "call it: `relu()`"),
         ("x + relu", "E_NAME", "call it: `relu()`"),
         ("act = 'relu'\nact()", "E_NAME", "without quotes"),
         ("linear(2.5)", "E_ARGUMENT", "whole number"),

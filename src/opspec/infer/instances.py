@@ -17,6 +17,7 @@ from opspec.symbolic.size import Symbol, leaves
 
 # Products of two such numbers stay within the bound on arguments, which only a part could meet.
 _ORDINARY = 2**15
+_PLAIN = frozenset({int, bool, float, str, type(None)})
 
 
 class UnbuildableError(Exception):
@@ -33,7 +34,7 @@ def buildable_needs(instance: Instance) -> list[Need]:
     if instance.is_composite:
         return [] if _relations_say_all(instance) else _needs_of_parts(instance)
     for name in instance.op.fixed_names:
-        if leaves(instance.sizes.get(name)):
+        if type(value := instance.sizes.get(name)) not in _PLAIN and leaves(value):
             _check_fixed(instance)
             break
     return []

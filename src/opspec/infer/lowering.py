@@ -67,7 +67,7 @@ class _Lowering:
                 module = Module(name, instance.op.name, span, member.options)
                 used = self._shared.get(member, instance)
                 call = Call(module, used, member.inputs, member.outputs, span, loops)
-                if instance.outer_sizes:
+                if (instance.inferred or member.measured) and instance.outer_sizes:
                     call = self._with_sizes(call, instance, member, block)
             else:
                 continue

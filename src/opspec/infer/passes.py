@@ -144,7 +144,7 @@ def _visit(
             lose(solver, call)
             return
         args, needs, is_open = measured.args, measured.needs, is_open or measured.is_open
-    key = (*_key(call, args, types, compute), *inferred.items())
+    key = () if is_open else (*_key(call, args, types, compute), *inferred.items())
     if solver.pending and not (is_open or needs) and (known := _instances.get(key)):
         _accept(solver, call, *known)
         return

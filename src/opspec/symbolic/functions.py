@@ -9,7 +9,7 @@ from typing import Any
 
 from opspec.symbolic.condition import Truth, above, all_of, any_of, at_least, equal, negate
 from opspec.symbolic.equation import among, axis_numbers, axis_sizes, open_names, regrouped
-from opspec.symbolic.pack import Pack, each
+from opspec.symbolic.pack import Pack, beside, each
 from opspec.symbolic.scope import Scope
 from opspec.symbolic.size import Dim, Size, leaves, maximum, minimum, unknowns
 
@@ -79,8 +79,9 @@ def _extreme(
 
 def _for_all(compare: Callable[[Dim, Dim], Truth]) -> Callable[[object, object], Truth]:
     def holds(a: Any, b: Any) -> Truth:
-        found = each(compare, a, b)
-        return all_of(found) if isinstance(found, Pack) else found
+        if isinstance(a, tuple):
+            return all_of(map(compare, a, beside(a, b)))
+        return all_of(map(compare, beside(b, a), b)) if isinstance(b, tuple) else compare(a, b)
 
     return holds
 

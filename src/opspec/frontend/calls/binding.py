@@ -74,7 +74,8 @@ def bind_arguments(
     if len(values) > len(op.positional):
         rest = values[len(op.positional) :]
         if op.variadic is None:
-            errors.append(_too_many(op, rest[0]))
+            uncalled = [not_called(node, v) for v, node in values if isinstance(v, Callee)]
+            errors.append(uncalled[0] if uncalled else _too_many(op, rest[0]))
         elif any(type(value) is Broken for value, _ in rest):
             errors.append(None)
         else:
@@ -141,8 +142,9 @@ def _invalid(
 ) -> TextError | None:
     if Broken in map(type, value if isinstance(value, tuple) else [value]):
         return None
+    if isinstance(value, Callee) and op.spec.args[op.names[index]].type in _NUMBERS:
+        return not_called(node, value)
     helps = [_TENSORS_FIRST] if isinstance(value, Tensor) else []
-    helps += not_called(node, value).helps if isinstance(value, Callee) else ()
     message = f"{op.name}: `{op.names[index]}` {cause}"
     return TextError("E_ARGUMENT", node, message, *cause.helps, *helps)
 
@@ -211,8 +213,6 @@ def _wrong_count(op: Op, site: ast.AST, count: int) -> TextError:
 def _too_many(op: Op, extra: Given) -> TextError | None:
     if type(extra[0]) is Broken:
         return None
-    if isinstance(extra[0], Callee):
-        return not_called(extra[1], extra[0])
     keywords = [name for index, name in enumerate(op.names) if index not in op.positional]
     helps = [f"the call is {usage(op)}"]
     if isinstance(extra[0], Tensor):

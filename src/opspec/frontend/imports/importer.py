@@ -65,9 +65,9 @@ class Importer:
         if not words or file == ZOO or not self.library.has(file):
             is_folder = not words or self.library.has(whole) or self.library.names_beside(whole)
             key = whole if is_folder or file == ZOO else file
-            variables.blocks[name] = self._callable(alias, self._network(alias, key))
+            variables.blocks[name] = self._callable(alias, self._network(node, key))
             return
-        network = self._network(alias, file)
+        network = self._network(node, file)
         if file not in self._defined:
             self._defined[file] = self._definitions(alias, network)
         defined = self._defined[file]
