@@ -21,7 +21,6 @@ ORDER = [
     *("backend", "api.py", "verify", "site", "cli", "__init__.py", "__main__.py"),
 ]
 MOST_FILES_IN_A_FOLDER = 12
-NOT_YET_PLAIN = ("backend/emit/", "backend/model/", "spec/format/")
 
 
 def file_of(module):
@@ -153,6 +152,6 @@ def test_a_choice_is_written_with_if():
         f"{name}:{node.lineno}"
         for name, tree in TREES.items()
         for node in ast.walk(tree)
-        if is_disguised_if(node) and not name.startswith(NOT_YET_PLAIN)
+        if is_disguised_if(node)
     ]
     assert found == []
