@@ -345,3 +345,12 @@ def test_a_function_of_a_number_is_a_constant_and_otherwise_an_op(name, number, 
     plan = opspec.resolve(f"x[B, 6] -> out\n{name}()\n{name}(linear({name}({number})))")
     assert [node.op for node in plan.nodes] == [name, "linear", name]
     assert plan.output_shapes["out"] == ("B", width)
+
+
+def test_an_export_is_checked_on_indices_that_stay_in_their_table(tmp_path):
+    for index in ("labels - 1", "labels + 2"):
+        model = opspec.network(f"labels[B]:int64 -> out\nembedding({index}, 10, 4)")
+        opspec.export_onnx(model, tmp_path / "net.onnx")
+    model = opspec.network("labels[B]:int64 -> out\nembedding(labels * 9, 100, 4)")
+    with pytest.raises(opspec.Error, match="inside their table"):
+        opspec.export_onnx(model, tmp_path / "net.onnx")

@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
         emit(templates.render("terminal/op.txt.jinja", op=page, spec=page.spec).rstrip())
     else:
         replacing = list(filter(registry.replaces_builtin, registry))
-        values = {"specs": specs, "replacing": replacing, "problems": diagnostics}
+        values = {"specs": specs, "replacing": replacing, "diagnostics": diagnostics}
         emit(templates.render("terminal/ops.txt.jinja", **values).strip())
     return 0
 

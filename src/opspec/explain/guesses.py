@@ -9,20 +9,20 @@ from itertools import islice
 from attrs import evolve
 
 from opspec.base.diagnostics import Diagnostic, Edit, Fix, Guess, Span
-from opspec.explain.trials import Text, Trial, Trials
+from opspec.explain.edits import EditChecker, Effect, Text
 
 _MAX_PLACES = 2
 
 
-def with_guesses_tried(diagnostic: Diagnostic, trials: Trials) -> Diagnostic:
+def with_guesses_tried(diagnostic: Diagnostic, checker: EditChecker) -> Diagnostic:
     """A guess about another file, or about none, is no edit of this text and stays as it is."""
-    is_editable = trials.text.holds(diagnostic.span) and diagnostic.code != "E_SPEC"
+    is_editable = checker.text.holds(diagnostic.span) and diagnostic.code != "E_SPEC"
     helps: list[str] = []
     fixes = list(diagnostic.fixes)
     for text in diagnostic.helps:
         if not (isinstance(text, Guess) and is_editable):
             helps.append(str(text))
-        elif fix := _best_fix(text, diagnostic, trials):
+        elif fix := _best_fix(text, diagnostic, checker):
             helps.append(fix.help)
             fixes.append(fix)
         else:
@@ -30,29 +30,31 @@ def with_guesses_tried(diagnostic: Diagnostic, trials: Trials) -> Diagnostic:
     return evolve(diagnostic, helps=tuple(helps), fixes=tuple(fixes))
 
 
-def _best_fix(guess: Guess, diagnostic: Diagnostic, trials: Trials) -> Fix | None:
+def _best_fix(guess: Guess, diagnostic: Diagnostic, checker: EditChecker) -> Fix | None:
     """The first that brings no mistake at all, or else none to its own line."""
-    tried: list[tuple[Fix, Trial]] = []
-    for fix in _fixes(guess, diagnostic, trials.text):
-        trial = trials.run(diagnostic, fix.edits)
-        if trial.is_clean:
+    tried: list[tuple[Fix, Effect]] = []
+    for fix in _fixes(guess, diagnostic, checker.text):
+        effect = checker.run(diagnostic, fix.edits)
+        if effect.is_clean:
             return fix
-        tried.append((fix, trial))
-    mending = (fix for fix, trial in tried if trial.mends_line)
-    doubled = (both for pair in tried for both in _with_next(*pair, diagnostic, trials))
+        tried.append((fix, effect))
+    mending = (fix for fix, effect in tried if effect.mends_line)
+    doubled = (both for pair in tried for both in _with_next(*pair, diagnostic, checker))
     return next(mending, None) or next(doubled, None)
 
 
-def _with_next(fix: Fix, trial: Trial, diagnostic: Diagnostic, trials: Trials) -> Iterator[Fix]:
+def _with_next(
+    fix: Fix, effect: Effect, diagnostic: Diagnostic, checker: EditChecker
+) -> Iterator[Fix]:
     """A misspelt name may hide a second one in the same call."""
-    if not trial.removes or len(trial.new_here) != 1:
+    if not effect.removes or len(effect.new_here) != 1:
         return
-    for guess in trial.new_here[0].helps:
-        for second in _fixes(guess, diagnostic, trials.text) if isinstance(guess, Guess) else ():
+    for guess in effect.new_here[0].helps:
+        for second in _fixes(guess, diagnostic, checker.text) if isinstance(guess, Guess) else ():
             (first,), (edit,) = fix.edits, second.edits
             is_apart = first.span.end <= edit.span.start or edit.span.end <= first.span.start
-            if is_apart and trials.run(diagnostic, (first, edit)).mends_line:
-                also = f"Then also write `{edit.replacement}` for `{trials.text.at(edit.span)}`"
+            if is_apart and checker.run(diagnostic, (first, edit)).mends_line:
+                also = f"Then also write `{edit.replacement}` for `{checker.text.at(edit.span)}`"
                 yield Fix(f"{fix.help}{'' if fix.help[-1] == '?' else '.'} {also}", (first, edit))
 
 

@@ -6,29 +6,31 @@ from attrs import evolve
 
 from opspec.base.diagnostics import Diagnostic
 from opspec.explain.advice import Adviser
+from opspec.explain.edits import Check, EditChecker
 from opspec.explain.findings import Findings
 from opspec.explain.guesses import with_guesses_tried
 from opspec.explain.repairs import repair_for
 from opspec.explain.rewrites import rewrite_for
-from opspec.explain.trials import Check, Trials
 from opspec.frontend.source import Source
 from opspec.infer.fault import Fault
 
 
 def advised(source: Source, findings: Findings, check: Check) -> tuple[Diagnostic, ...]:
-    trials = Trials(source, findings.diagnostics, check)
-    found = [with_guesses_tried(diagnostic, trials) for diagnostic in findings.diagnostics]
+    checker = EditChecker(source, findings.diagnostics, check)
+    found = [with_guesses_tried(diagnostic, checker) for diagnostic in findings.diagnostics]
     if findings.solved and findings.faults:
         outcome, contract = findings.solved
         adviser = Adviser(outcome, contract.ends)
         for index, diagnostic in enumerate(findings.diagnostics):
             if fault := findings.faults.get(diagnostic):
-                found[index] = _with_advice(found[index], fault, adviser, trials)
+                found[index] = _with_advice(found[index], fault, adviser, checker)
     return tuple(found)
 
 
-def _with_advice(said: Diagnostic, fault: Fault, adviser: Adviser, trials: Trials) -> Diagnostic:
-    tried = (find(fault, said, adviser.tracer, trials) for find in (repair_for, rewrite_for))
+def _with_advice(
+    said: Diagnostic, fault: Fault, adviser: Adviser, checker: EditChecker
+) -> Diagnostic:
+    tried = (find(fault, said, adviser.tracer, checker) for find in (repair_for, rewrite_for))
     fixes = tuple(filter(None, tried))
     helps = [*(fix.help for fix in fixes), *adviser.helps(fault), *said.helps]
     if fault.code == "E_DTYPE":

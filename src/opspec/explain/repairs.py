@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from opspec.base.diagnostics import Diagnostic, Edit, Fix
-from opspec.explain.trials import Trials
+from opspec.explain.edits import EditChecker
 from opspec.frontend.draft import DraftBlock, DraftCall
 from opspec.infer.contract import End
 from opspec.infer.fault import Fault, Site
@@ -23,15 +23,17 @@ _OPEN_SIZE = 1024  # what `when` takes a size to be that has no number
 _CALLS_PER_REPAIR = 3
 
 
-def repair_for(fault: Fault, diagnostic: Diagnostic, tracer: Tracer, trials: Trials) -> Fix | None:
+def repair_for(
+    fault: Fault, diagnostic: Diagnostic, tracer: Tracer, checker: EditChecker
+) -> Fix | None:
     """The first repair that removes the diagnostic and brings no other."""
-    if fault.code not in _CODES or trials.budget <= 0:
+    if fault.code not in _CODES or checker.budget <= 0:
         return None
     for call, repair in _suspects(fault, tracer):
-        for edit, advice in _edits(call, repair, tracer, trials):
-            if trials.run(diagnostic, [edit]).is_clean:
+        for edit, advice in _edits(call, repair, tracer, checker):
+            if checker.run(diagnostic, [edit]).is_clean:
                 assert call.op
-                line, solver = trials.source.span(call.site).line, tracer.solver
+                line, solver = checker.source.span(call.site).line, tracer.solver
                 shape = show(solver.system.resolve(solver.types[call.inputs[0]][0]))
                 given = f"{call.op.name} on line {line} is given {shape}"
                 return Fix(f"{given}, {repair.cause}: {advice}", (edit,))
@@ -79,10 +81,10 @@ def _behind(last: Site, tracer: Tracer) -> list[DraftCall]:
 
 
 def _edits(
-    call: DraftCall, repair: Repair, tracer: Tracer, trials: Trials
+    call: DraftCall, repair: Repair, tracer: Tracer, checker: EditChecker
 ) -> Iterator[tuple[Edit, str]]:
     """The ways to pass the call's first tensor through the repair, each with its words."""
-    source, text = trials.source, trials.text
+    source, text = checker.source, checker.text
     producer = tracer.producers[call.inputs[0]]
     names = _names(call.inputs[0], tracer.solver.draft.root)
     arguments = call.site.args[:1] if isinstance(call.site, ast.Call) else []
@@ -94,7 +96,7 @@ def _edits(
         return
     around_both = _sites_around(producer)[:-1] if isinstance(producer, DraftCall) else []
     for site in _sites_around(call):
-        statement = None if site in around_both else trials.statement_with(site)
+        statement = None if site in around_both else checker.statement_with(site)
         if statement is None:
             continue
         span = source.span(statement)

@@ -62,9 +62,9 @@ def declared_weights(op: Op, values: Mapping[str, object], compute: str) -> dict
         with computing(op, entry.shape):
             for items in itertools.product(*[each.evaluate(env) for each in entry.each.values()]):
                 names = dict(zip(entry.each, items, strict=True))
-                local = env | names if names else env
-                if applies(entry.when, local) is True:
-                    name, shape = key.format(**names), tuple(entry.shape.evaluate(local))
+                scope = env | names if names else env
+                if applies(entry.when, scope) is True:
+                    name, shape = key.format(**names), tuple(entry.shape.evaluate(scope))
                     guess = entry.norm is None and is_norm_weight(op.spec, name, len(shape))
                     dtype, norm = weight_dtype(entry.dtype, compute), bool(entry.norm or guess)
                     table[name] = Weight(shape, dtype, entry.buffer, not entry.buffer, norm=norm)

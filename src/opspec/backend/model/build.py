@@ -42,11 +42,11 @@ def planned_bytes(plan: Plan) -> int:
 def skeleton(plan: Plan, hollow: bool = False) -> Network:
     """The plan's modules, untied and with no values. A `hollow` one has no memory either."""
 
-    def finish(node: Node, module: nn.Module) -> None:
+    def receive(node: Node, module: nn.Module) -> None:
         if hollow:
             emptied(module)
 
     with undrawn():
-        model = constructed(plan, hosts, finish, with_first_values=False)
+        model = constructed(plan, hosts, receive, with_first_values=False)
     assert isinstance(model, Network)
     return model

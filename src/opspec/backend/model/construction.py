@@ -31,7 +31,7 @@ from opspec.spec.format.model import Spec
 from opspec.symbolic.show import plain
 
 META = torch.device("meta")
-Finish = Callable[[Node, nn.Module], object]
+Receiver = Callable[[Node, nn.Module], object]
 _WATCHER: ContextVar[Callable[[object], None] | None] = ContextVar("watcher", default=None)
 
 
@@ -56,9 +56,9 @@ class Holder(Generated):
 
 @collector_paused()
 def constructed(
-    plan: Plan, hosts: Hosts, finish: Finish, with_first_values: bool = True
+    plan: Plan, hosts: Hosts, receive: Receiver, with_first_values: bool = True
 ) -> nn.Module:
-    """The plan's model. Each op's module goes to `finish` once nothing more will be done to it.
+    """The plan's model. Each op's module goes to `receive` once nothing more will be done to it.
 
     That is when the next one has been made, or for one with a tie at the end. So a model need never
     be whole in float32.
@@ -74,7 +74,7 @@ def constructed(
         if shared and not shared.isdisjoint(leaves[index].weight_keys):
             held.append(index)
         else:
-            finish(leaves[index], made[index])
+            receive(leaves[index], made[index])
 
     def watcher(layer: object) -> None:
         if not isinstance(layer, Holder):
@@ -97,7 +97,7 @@ def constructed(
     if made:
         release(len(made) - 1)
     for index in held:
-        finish(leaves[index], made[index])
+        receive(leaves[index], made[index])
     _wire(model, root, plan)
     vars(model).update(plan=plan, compute=getattr(torch, plan.dtype))
     return model

@@ -56,7 +56,7 @@ def _choose(conditions: list[Any], symbols: list[Symbol], taken: set[int]) -> di
     best = next((v for v in itertools.islice(small, 4096) if holds(*v) and not any(flaws(v))), None)
     try:
         for values in itertools.islice(
-            solutions(conditions, symbols), _SOLUTIONS_TRIED * (not best)
+            solutions(conditions, symbols), 0 if best else _SOLUTIONS_TRIED
         ):
             best = min(best or values, values, key=flaws)
             if not any(flaws(best)):
@@ -142,7 +142,11 @@ def sample_tensor(
         if (detail := instance.op.spec.ports.get(port)) and detail.below
     ]
     limits = torch.iinfo(kind)
-    low, high = (0, min(bounds)) if bounds else (1, _DEFAULT_BOUND)
+    # Arithmetic on the way, as in `embedding(labels - 1)`, must not lead out of the bounds.
+    numbers = [instance.given_args[index] for instance, _ in uses for index in instance.op.numbers]
+    margin = sum(abs(number) for number in numbers if isinstance(number, int))
+    margin = min(margin, (min(bounds, default=1) - 1) // 2)
+    low, high = (margin, min(bounds) - margin) if bounds else (1, _DEFAULT_BOUND)
     if span:
         low, high = math.ceil(min(span)), math.floor(max(span)) + 1
     high = min(high, *bounds, limits.max + 1)

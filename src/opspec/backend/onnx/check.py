@@ -13,6 +13,7 @@ from opspec.backend.freeze.draws import generators
 from opspec.backend.model.block import Network
 from opspec.backend.model.samples import sample_inputs
 from opspec.backend.onnx import check_sizes
+from opspec.base.diagnostics import error
 
 Inputs = tuple[Tensor, ...]
 
@@ -40,8 +41,13 @@ def random_inputs(model: Network, sizes: Mapping[str, int], seed: int = 0) -> In
 
 
 def outputs_of(model: Network, inputs: Inputs) -> list[Tensor]:
-    with torch.no_grad():
-        outputs = model(*inputs)
+    try:
+        with torch.no_grad():
+            outputs = model(*inputs)
+    except IndexError as caught:
+        message = f"the export cannot be checked: the model fails on its inputs with `{caught}`"
+        fix = "keep computed indices inside their table, as `ids % rows` does"
+        raise error("E_RUNTIME", message, None, fix) from caught
     return [out.cpu() for out in (outputs if isinstance(outputs, tuple) else (outputs,))]
 
 

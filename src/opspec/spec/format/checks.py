@@ -32,9 +32,9 @@ def check(spec: Spec) -> None:
     _check_stretch(spec)
     _check_arguments(spec, sizes, known)
     known |= {arg.binds for arg in spec.args.values() if arg.binds}
-    for key, expression, local in _expressions(spec):
+    for key, expression, own_names in _expressions(spec):
         if expression:
-            _check_bound(key, expression.names - local, known)
+            _check_bound(key, expression.names - own_names, known)
     for index, relation in enumerate(spec.relations):
         try:
             shown = message_names(relation)

@@ -22,7 +22,7 @@ Check = Callable[[str], tuple[Sequence[Diagnostic], float]]
 
 
 @frozen
-class Trial:
+class Effect:
     """Whether edits remove a diagnostic, and those that they bring, as placed in the new text."""
 
     removes: bool
@@ -71,7 +71,7 @@ class Text:
         return text
 
 
-class Trials:
+class EditChecker:
     """`known` are the text's own diagnostics. However large it is, one edit can be tried."""
 
     def __init__(self, source: Source, known: Sequence[Diagnostic], check: Check) -> None:
@@ -80,9 +80,9 @@ class Trials:
         gave_up = any(diagnostic.code == "E_LIMIT" for diagnostic in known)
         self.budget: float = 0 if gave_up else _EFFORT_BUDGET
 
-    def run(self, target: Diagnostic, edits: Sequence[Edit]) -> Trial:
+    def run(self, target: Diagnostic, edits: Sequence[Edit]) -> Effect:
         if self.budget <= 0:
-            return Trial(False, (), ())
+            return Effect(False, (), ())
         text = self.text.edited(edits)
         found, effort = self.check(text)
         self.budget -= max(_LEAST_EFFORT, effort + len(text) / _CHARACTERS_PER_UNIT)
@@ -98,7 +98,7 @@ class Trials:
                 here.append(diagnostic)
             else:
                 elsewhere.append(diagnostic)
-        return Trial(left[self._identity(target, ())] > 0, tuple(here), tuple(elsewhere))
+        return Effect(left[self._identity(target, ())] > 0, tuple(here), tuple(elsewhere))
 
     def statement_with(self, node: ast.AST) -> ast.stmt | None:
         """The innermost statement of the text that holds `node`."""
