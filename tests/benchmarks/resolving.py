@@ -2,8 +2,10 @@
 
 import gc
 import itertools
+import tempfile
 import tracemalloc
 from functools import partial
+from pathlib import Path
 
 import networks
 from results import ahead, show_memory, within
@@ -34,6 +36,30 @@ def resolve():
             trial(rounds + variant)  # warms up on variants that no round uses
         found = medians(trials, rounds)
         ahead(f"Resolve {name}", found[opspec], "hndl", found[hndl], 2)
+
+
+def export():
+    """Resolve a network and write it as PyTorch source."""
+    import hndl
+
+    def ours(network, path):
+        opspec.export_python(opspec.resolve(network.text, **network.contract), path)
+
+    def theirs(network, path):
+        path.write_text(hndl.resolve(network.text, **network.contract).to_python_source())
+
+    cases = {"ViT-Base": networks.vit, "a 1,000-node MLP": networks.deep_mlp}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "net.py")
+        for name, make in cases.items():
+            trials = {
+                write: lambda n, write=write, make=make: seconds(partial(write, make(n), path))
+                for write in (ours, theirs)
+            }
+            for trial in trials.values():
+                trial(30)
+            found = medians(trials, 15)
+            ahead(f"Export {name} as source", found[ours], "hndl", found[theirs], 2)
 
 
 def growth():

@@ -22,6 +22,7 @@ import opspec
 ROWS = {
     "start": ("processes", "start"),
     "resolve": ("resolving", "resolve"),
+    "export": ("resolving", "export"),
     "growth": ("resolving", "growth"),
     "summary": ("processes", "summary"),
     "errors": ("processes", "errors"),

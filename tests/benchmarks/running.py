@@ -139,7 +139,7 @@ def frozen(name, device):
             within(work, found["opspec"], "onnxruntime", found["onnxruntime"], 1)
         if floor in found:
             at_best = found[floor] * batch * macs / SQUARE**3
-            share = f"{found['opspec'] / at_best:.2f}{TIMES}"
+            share = f"{at_best / found['opspec']:.2f}{TIMES}"
             line(work, show_time(found["opspec"]), floor, show_time(at_best), share)
         line(f"{work}: time to freeze", show_time(took))
 
