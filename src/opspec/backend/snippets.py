@@ -23,34 +23,45 @@ from opspec.symbolic.show import plain
 
 @frozen(cache_hash=True)
 class Snippet:
-    """Python source, and the place in a spec file where it begins."""
+    """Python source, and the line and column in a file at which each of its lines begins."""
 
     code: str
     file: str
-    line: int
-    column: int
+    starts: tuple[tuple[int, int], ...]
 
     @staticmethod
     def of(spec: Spec, code: str) -> Snippet:
-        span = spec.find(code)
-        return Snippet(code, span.file, span.line, span.column)
+        spans = python.lines_of(spec, code)
+        return Snippet(code, spans[0].file, tuple([(s.line, s.column - 1) for s in spans]))
 
     @staticmethod
     def helpers(spec: Spec, table: Table) -> tuple[Snippet, ...]:
         names = [name for code in entries(spec, table) for name in python.names(code)[1]]
-        return tuple(Snippet(d.text, d.file, d.line, 1) for d in definitions(spec, names, table))
+        return tuple(
+            Snippet(found.text, found.file, tuple([(line, 0) for line in found.lines]))
+            for found in definitions(spec, names, table)
+        )
+
+    @property
+    def line(self) -> int:
+        return self.starts[0][0]
 
     def statements(self) -> list[ast.stmt]:
         tree = python.parse(self.code)
         first = self.code.strip("\n")
         indent = len(first) - len(first.lstrip())
-        on_first = indent + self.column - 1
+
+        def in_file(number: int, offset: int) -> tuple[int, int]:
+            line, column = self.starts[min(number, len(self.starts)) - 1]
+            return line, column + indent + offset
+
         for node in ast.walk(tree):
-            if isinstance(node, ast.expr | ast.stmt):
-                node.col_offset += on_first if node.lineno == 1 else indent
-                node.end_col_offset = node.end_col_offset or 0
-                node.end_col_offset += on_first if node.end_lineno == 1 else indent
-        return ast.increment_lineno(tree, self.line - 1).body
+            if "lineno" in (at := vars(node)):
+                start = in_file(at["lineno"], at["col_offset"])
+                end = max(start, in_file(at["end_lineno"], at["end_col_offset"]))
+                at.update(lineno=start[0], col_offset=start[1])
+                at.update(end_lineno=end[0], end_col_offset=end[1])
+        return tree.body
 
 
 @lru_cache(maxsize=1024)

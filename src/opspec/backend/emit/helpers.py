@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -20,7 +20,6 @@ from opspec.backend.emit.source.units import (
     mark_for,
     origin_of,
     own_name,
-    parsed_at,
     placed,
     statements_in,
     unit_of,
@@ -117,8 +116,9 @@ class Helpers:
 
     def parsed(self, code: str) -> list[ast.stmt]:
         """Some of the spec's code, where a lone expression is what it returns."""
-        span = self._spec.find(code)
-        body = parsed_at(textwrap.dedent(code).strip("\n"), Origin(span.file, span.line))
+        spans = python.lines_of(self._spec, code)
+        source = textwrap.dedent(code).strip("\n")
+        body = _parsed_on(source, spans[0].file, [span.line for span in spans])
         if len(body) == 1 and isinstance(body[0], ast.Expr):
             return [placed(ast.Return(body[0].value), origin_of(body[0]))]
         return body
@@ -216,9 +216,17 @@ class Helpers:
         )
 
 
+def _parsed_on(code: str, file: str, lines: Sequence[int]) -> list[ast.stmt]:
+    """`lines` has the line of the file for each line of the code."""
+    body = ast.parse(code, file).body
+    for node in statements_in(body):
+        placed(node, Origin(file, lines[min(node.lineno, len(lines)) - 1]))
+    return body
+
+
 def _without_annotations(entry: Definition) -> list[ast.stmt]:
     """Those would need imports of their own, and docstrings would tell of what is pruned."""
-    body = parsed_at(entry.text, Origin(entry.file, entry.line))
+    body = _parsed_on(entry.text, entry.file, entry.lines)
     for node in statements_in(body):
         if isinstance(node, ast.FunctionDef):
             node.returns = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Mapping
 from functools import cache
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, NoReturn, TypeVar, cast
 
 import attrs
 
@@ -13,6 +13,7 @@ from opspec.base.diagnostics import Span, did_you_mean, listing
 from opspec.base.toml_places import Key as Key
 from opspec.symbolic.expression import NotationError
 
+T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 _KINDS: dict[type, str] = {
     str: "text",
@@ -30,6 +31,21 @@ class TableError(Exception):
     ) -> None:
         super().__init__(message)
         self.key, self.helps, self.code, self.span = key, helps, code, span
+
+
+class Table(dict[str, T]):
+    """Specs are shared, so their tables are read-only. Unlike a mapping proxy, this pickles."""
+
+    __slots__ = ()
+
+    def _refuse(self, *args: object, **keywords: object) -> NoReturn:
+        raise TypeError("this table is read-only; `dict(table)` gives a copy to change")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Table, (dict(self),)
 
 
 class Form(Generic[T_co]):
@@ -109,7 +125,7 @@ class TableOf(Form[Mapping[str, T_co]]):
     def read(self, value: object, key: Key) -> Mapping[str, T_co]:
         if not isinstance(value, dict):
             raise TableError(key, f"must be a table, not {value!r}")
-        return {name: self.item.read(item, (*key, name)) for name, item in value.items()}
+        return Table({name: self.item.read(item, (*key, name)) for name, item in value.items()})
 
 
 class Record(Form[T_co]):

@@ -30,7 +30,7 @@ _PROVIDED = {"torch": "torch", "nn": "torch.nn", "F": "torch.nn.functional", "ma
 
 @frozen
 class Definition:
-    """A top-level statement, which binds `names`. Its `text` begins on `line` of `file`.
+    """A top-level statement, which binds `names`. `lines` places each line of `text` in `file`.
 
     `reads` has the global names in it. An import has one name, and is never of a helper file.
     """
@@ -38,9 +38,13 @@ class Definition:
     names: tuple[str, ...]
     text: str
     file: str
-    line: int
+    lines: tuple[int, ...]
     reads: frozenset[str]
     is_import: bool
+
+    @property
+    def line(self) -> int:
+        return self.lines[0]
 
 
 def definitions(spec: Spec, names: Iterable[str], table: Table = "torch") -> tuple[Definition, ...]:
@@ -292,5 +296,8 @@ class _Program:
             text, reads, is_import = f"{names[0]} = {flat[target]}", reads | {flat[target]}, False
         else:
             text = statement.renamed(changed) if changed else statement.text
-        line = self._span(placed.file, placed.code, statement.line).line
-        return Definition(names, text, str(placed.file.path), line, reads, is_import)
+        lines = tuple(range(statement.line, statement.line + text.count("\n") + 1))
+        if placed.code is not None:
+            spans = self._spec.lines_of(placed.code)
+            lines = tuple([spans[min(number, len(spans)) - 1].line for number in lines])
+        return Definition(names, text, str(placed.file.path), lines, reads, is_import)

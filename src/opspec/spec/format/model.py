@@ -21,6 +21,7 @@ from opspec.spec.format.forms import (
     Record,
     Scalar,
     Source,
+    Table,
     TableOf,
     key,
 )
@@ -47,7 +48,7 @@ FLAG = Scalar(bool)
 WHOLE = Scalar(int)
 NUMBER = Scalar(int, float)
 FORMULA = Parsed(Expression.parse)
-EMPTY: object = Factory(dict)
+EMPTY: object = Factory(Table)
 _IMPORTS = "`from .name import f` takes one from `name.py`, beside the spec."
 _WHEN = "A condition on the arguments. Where it is false, this entry is left out."
 

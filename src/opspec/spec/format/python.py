@@ -46,8 +46,19 @@ parsed = lru_cache(maxsize=1024)(parse)  # shared trees, for those who only read
 
 def line_of(spec: Spec, code: str, number: int) -> Span:
     """Where a line of `parse(code)` is in its spec."""
+    return spec.find_line(code, number + _blank_lines(code))
+
+
+def lines_of(spec: Spec, code: str) -> list[Span]:
+    """Where each line of `parse(code)` is. Those that escapes part share a line of the file."""
+    spans = spec.lines_of(code)
+    numbers = range(_blank_lines(code), code.count("\n") + 1)
+    return [spans[min(number, len(spans) - 1)] for number in numbers]
+
+
+def _blank_lines(code: str) -> int:
     source = textwrap.dedent(code)
-    return spec.find_line(code, number + len(source) - len(source.lstrip("\n")))
+    return len(source) - len(source.lstrip("\n"))
 
 
 @lru_cache(maxsize=4096)

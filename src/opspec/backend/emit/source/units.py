@@ -109,13 +109,6 @@ def placed(node: _Statement, origin: Origin | None) -> _Statement:
     return node
 
 
-def parsed_at(code: str, start: Origin) -> list[ast.stmt]:
-    tree = ast.parse(code, start.file)
-    for node in statements_in(tree.body):
-        placed(node, Origin(start.file, start.line + node.lineno - 1))
-    return tree.body
-
-
 def bodies_of(node: ast.AST) -> list[list[ast.stmt]]:
     """The lists of statements directly inside a statement."""
     parts = [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
