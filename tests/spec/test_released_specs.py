@@ -20,6 +20,7 @@ with zipfile.ZipFile(Path(__file__).parent / "fixtures" / "released_specs.zip") 
     TEXTS = {name[:-5]: archive.read(name).decode() for name in archive.namelist()}
 CHANGED = tomllib.loads(RELEASED.read_text(encoding="utf-8"))
 OPS = [name for name in TEXTS if not name.startswith("_")]
+ONE_AXIS = ("mean", "sum", "amax")
 
 
 def listed(value):
@@ -108,8 +109,19 @@ def test_every_released_spec_loads_with_the_arguments_that_it_had(copies, verbat
         assert (new.version, new.shape) == (old.version, old.shape)
 
 
+@pytest.mark.parametrize("name", ONE_AXIS)
+def test_a_spec_that_extends_a_reduction_keeps_its_one_axis(registry_of, verbatim, name):
+    text = f'extends = "{name}"\ntorch.forward = "x.sum(dim, keepdim) / K + len(L) + len(R)"'
+    registry = registry_of(mine=text)
+    new, old = registry["mine"].spec, verbatim[name].spec
+    assert (new.shape, new.relations, new.args) == (old.shape, old.relations, old.args)
+    model = opspec.resolve("x[B, 4, 3] -> out\nmine(-2)", registry=registry).build(device="cpu")
+    x = torch.randn(2, 4, 3)
+    torch.testing.assert_close(model(x), x.mean(1) + 2)
+
+
 def test_extending_an_op_gives_todays_op(children):
-    for name in OPS:
+    for name in [name for name in OPS if name not in ONE_AXIS]:
         child, op = children[f"my_{name}"].spec, children[name].spec
         assert list(child.args.items()) == list(op.args.items())
         for key in ("version", "shape", "relations", "let", "weights", "body", "reference"):

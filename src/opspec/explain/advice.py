@@ -136,7 +136,7 @@ class Adviser:
         assert op
         name = op.names[position]
         arg = op.spec.args[name]
-        if type(value) is not int or arg.type in ("axis", "number"):
+        if type(value) is not int or arg.type in ("axis", "axes", "number"):
             return
         shapes = [self.solver.system.resolve(self.solver.types[t][0]) for t in call.inputs]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from opspec.symbolic.condition import Truth, above, all_of, any_of, at_least, equal, negate
 from opspec.symbolic.equation import among, axis_numbers, axis_sizes, open_names, regrouped
-from opspec.symbolic.pack import Pack, beside, each
+from opspec.symbolic.pack import Pack, beside, each, subscript
 from opspec.symbolic.scope import Scope
 from opspec.symbolic.size import Dim, Size, leaves, maximum, minimum, unknowns
 
@@ -61,6 +61,13 @@ def broadcast(scope: Scope, *shapes: tuple[Dim, ...]) -> Pack:
     rank = max(map(len, shapes))
     aligned = [(1,) * (rank - len(shape)) + tuple(shape) for shape in shapes]
     return Pack([reduce(merge, sizes) for sizes in zip(*aligned, strict=True)])
+
+
+def reduced(shape: tuple[Dim, ...], axes: int | tuple[int, ...], keep: Truth = False) -> Pack:
+    """The shape without these axes, or with `keep`, with 1 in their places."""
+    gone = subscript(Pack(range(len(shape))), axes if isinstance(axes, tuple) else (axes,))
+    assert isinstance(gone, Pack)
+    return Pack([1 if i in gone else n for i, n in enumerate(shape) if keep or i not in gone])
 
 
 def _extreme(
@@ -129,6 +136,7 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     "range": lambda *ends: Pack(range(*ends)),
     "sorted": lambda pack: Pack(sorted(pack)),
     "repeat": lambda value, count: Pack((value,) * count),
+    "reduced": reduced,
     "axis_numbers": axis_numbers,
     "open_names": open_names,
     "fixed": lambda value: not leaves(value),

@@ -9,11 +9,11 @@ from typing import Any
 from opspec.base.diagnostics import counted, listing
 from opspec.spec.evaluate.evaluation import Evaluation
 from opspec.spec.format.arguments import limits
-from opspec.spec.format.model import Relation
+from opspec.spec.format.model import AXIS_TYPES, Relation
 from opspec.spec.format.schedule import Action, length_of
 from opspec.spec.op import Op
 from opspec.symbolic.condition import equal
-from opspec.symbolic.expression import applies, escape
+from opspec.symbolic.expression import Expression, applies, escape
 from opspec.symbolic.functions import all_at_least, same
 from opspec.symbolic.pack import Pack, RankError, each
 from opspec.symbolic.pattern import Port
@@ -21,6 +21,7 @@ from opspec.symbolic.scope import Rule, truth
 from opspec.symbolic.show import show
 from opspec.symbolic.size import Dim, Shape, unknowns
 
+_MOST_REPEATS = 2**16
 Env = dict[str, Any]
 Run = Callable[[Evaluation, Env], None]
 
@@ -133,6 +134,8 @@ def _argument(op: Op, action: Action) -> Run:
     size, (low, high) = arg.binds, limits(arg)
     first = op.spec.shape.inputs[0]
     source = f"{name} = {arg.default_from}" if arg.default_from else ""
+    if arg.type == "floats" and arg.length:
+        source = f"len({name}) == {arg.length}"
     rule = rule_for(op, f"{size} == {name}" if size else source, action.gives | action.needs)
     holder = next((f"`{p.name}`" for p in op.spec.shape.inputs if size in p.variables), "the op")
     differs = f"`{name}` is {{0}}, but {holder} has {{1}}"
@@ -157,17 +160,19 @@ def _argument(op: Op, action: Action) -> Run:
     def normalise(ev: Evaluation, env: Env, value: Any) -> object:
         if value is None and arg.default_from:
             value = arg.default_from.evaluate(env)
-            check_range(ev, value)
+            if arg.type == "floats":
+                value = op.validators[op.index[name]](value)
+            else:
+                check_range(ev, value)
         elif arg.default_from and type(value) is Pack and None in value:
             derived = arg.default_from.evaluate(env)
             value = each(lambda own, default: default if own is None else own, value, derived)
-        if arg.type == "axis" and value is not None:
+        if arg.type in AXIS_TYPES and value is not None:
             shape = env[first.name][0] if first.variadic else env[first.name]
             rank = arg.rank.evaluate(env) if arg.rank else len(shape)
-            if not -rank <= value < rank:
-                axes = f"from {-rank} to {rank - 1}"
-                raise RankError(f"`{name}` is {value}, but for {show(shape)} it must be {axes}")
-            return value % rank
+            return _from_the_front(name, value, rank, shape)
+        if arg.type == "floats" and arg.length and not isinstance(value, str | None):
+            return _one_for_each(ev, name, value, arg.length)
         if arg.length and not isinstance(value, str) and (value is not None or size):
             count = arg.length.evaluate(env)
             if not isinstance(value, tuple):
@@ -200,7 +205,7 @@ def _argument(op: Op, action: Action) -> Run:
             ev.fresh[name] = ev.unknown_pack(name, value or (), more, least, most)
         return ev.fresh[name]
 
-    plain = not (arg.default_from or arg.length or arg.type == "axis")
+    plain = not (arg.default_from or arg.length or arg.type in AXIS_TYPES)
 
     def run(ev: Evaluation, env: Env) -> None:
         ev.scope.rule = rule
@@ -220,6 +225,35 @@ def _argument(op: Op, action: Action) -> Run:
         env[name] = value
 
     return run
+
+
+def _from_the_front(name: str, value: int | Pack, rank: int, shape: Shape) -> int | Pack:
+    if not isinstance(value, tuple):
+        if not -rank <= value < rank:
+            axes = f"from {-rank} to {rank - 1}"
+            raise RankError(f"`{name}` is {value}, but for {show(shape)} it must be {axes}")
+        return value % rank
+    counted_axes: list[int] = []
+    for axis in value:
+        if not -rank <= axis < rank:
+            axes = f"from {-rank} to {rank - 1}"
+            raise RankError(f"`{name}` has {axis}, but for {show(shape)} each must be {axes}")
+        if axis % rank in counted_axes:
+            raise RankError(f"`{name}` names axis {axis % rank} of {show(shape)} twice")
+        counted_axes.append(axis % rank)
+    return Pack(counted_axes)
+
+
+def _one_for_each(ev: Evaluation, name: str, value: float | Pack, length: Expression) -> Pack:
+    """A list's length is a size like any other, so the list may be what determines it."""
+    count = length.evaluate(ev.env)
+    if isinstance(value, tuple):
+        template = f"`{name}` has {counted(len(value), 'value')}, but must have {{0}}"
+        ev.scope.require(equal(count, len(value)), template, count)
+        return value
+    if type(count) is int and count > _MOST_REPEATS:
+        raise RankError(f"`{name}` would have {count} values, but may have {_MOST_REPEATS}")
+    return Pack((value,) * (count if type(count) is int else 1))
 
 
 class Words(str):

@@ -19,10 +19,13 @@ from opspec.symbolic.size import Size, bounds
 
 PRESET_KEYWORD = "policy"
 CALL_OPTIONS = ("name", "init", "trainable", "tie")
+_REAL = ("float", "floats", "number")
 _NOUNS = {
     "int": "a whole number",
     "axis": "a whole number",
     "ints": "a whole number or a tuple of them",
+    "axes": "a whole number or a tuple of them",
+    "floats": "a finite number or a tuple of them",
     "float": "a finite number",
     "number": "a finite number",
     "bool": "True or False",
@@ -80,10 +83,10 @@ def validator(argument: Argument) -> Callable[[object], object]:
     def number(value: object) -> object:
         if type(value) is not int and type(value) is not float:
             raise wrong_type(value)
-        if kind in ("float", "number"):
+        if kind in _REAL:
             if not abs(value) < 1e308:
                 raise wrong_type(value)
-            if kind == "float" or not -(2**63) <= value < 2**63:  # torch takes no longer int
+            if kind != "number" or not -(2**63) <= value < 2**63:  # torch takes no longer int
                 value = float(value)
         elif type(value) is not int:
             raise wrong_type(value)
@@ -96,7 +99,7 @@ def validator(argument: Argument) -> Callable[[object], object]:
             raise ArgumentError(f"must be at least {low}, not {brief(value)}", *helps)
         if high is not None and value > high:
             raise ArgumentError(f"must be at most {high}, not {brief(value)}")
-        if low is None and kind not in ("float", "number") and abs(value) > (high or INT_MAX):
+        if low is None and kind not in _REAL and abs(value) > (high or INT_MAX):
             raise ArgumentError(f"must be at least {-INT_MAX}, not {brief(value)}")
         if argument.above is not None and value <= argument.above:
             raise ArgumentError(f"must be greater than {argument.above}, not {value}")
@@ -122,6 +125,12 @@ def validator(argument: Argument) -> Callable[[object], object]:
         elif value is None:
             if nullable:
                 return None
+        elif kind in ("axes", "floats") and isinstance(value, tuple | list):
+            if not value:
+                raise ArgumentError("must have at least one value")
+            if None in (items := Pack(map(number, value))):
+                raise ArgumentError(f"cannot have {unset} in a tuple, as in {brief(value)}")
+            return items
         elif kind == "ints" and isinstance(value, tuple | list):
             items = Pack([None if n is None and argument.binds else number(n) for n in value])
             if argument.binds or None not in items:
@@ -131,6 +140,8 @@ def validator(argument: Argument) -> Callable[[object], object]:
             if argument.default_from is None:
                 raise ArgumentError(f"cannot mix {unset} with other values, as in {brief(value)}")
             return items
+        elif kind == "floats" and argument.length is None:
+            return None if number(value) is None else validate((value,))
         elif kind == "ints" and argument.length is None:
             return validate((value,))
         elif kind == "bool":

@@ -141,7 +141,10 @@ def _check_arguments(spec: Spec, sizes: frozenset[str], known: set[str]) -> None
         if arg.binds in sizes and arg.type != ("ints" if arg.binds in packs else "int"):
             message = "must be `int` to bind a size, or `ints` to bind a pack"
             raise TableError(("args", name, "type"), message)
-        if (arg.variadic or arg.partial or arg.length) and arg.type != "ints":
+        if arg.length and arg.type not in ("ints", "floats"):
+            message = "must be `ints` or `floats`, since it has a `length`"
+            raise TableError(("args", name, "type"), message)
+        if (arg.variadic or arg.partial) and arg.type != "ints":
             raise TableError(
                 ("args", name, "type"), "must be `ints`, since it holds several values"
             )

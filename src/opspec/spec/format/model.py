@@ -33,7 +33,9 @@ ARGUMENT_TYPES = (
     "int",
     "ints",
     "axis",
+    "axes",
     "float",
+    "floats",
     "number",
     "bool",
     "str",
@@ -41,6 +43,8 @@ ARGUMENT_TYPES = (
     "equation",
     "sizes",
 )
+
+AXIS_TYPES = ("axis", "axes")
 
 TEXT = Scalar(str)
 SOURCE = Source()
@@ -59,7 +63,8 @@ class Argument:
 
     type: str = key(
         Scalar(str, choices=ARGUMENT_TYPES),
-        "`ints` is a tuple, for which one int may stand. An `axis` may be negative. A "
+        "`ints` and `floats` are tuples, for which one number may stand. An `axis` may be "
+        "negative. `axes` is one axis, or a tuple of different ones. A "
         "`number` stays an int or a float, as it was written. An "
         "`equation` names axes, as in `b (h d) -> b h d`. `sizes` collects all other keywords.",
     )
@@ -87,10 +92,14 @@ class Argument:
         ListOf(Form()), "The allowed values. Words listed for a number are allowed beside it.", ()
     )
     length: Expression | None = key(
-        FORMULA, "How many values an `ints` has. One int is repeated that often.", None
+        FORMULA,
+        "How many values `ints` or `floats` has. One number is repeated to that.",
+        None,
     )
     rank: Expression | None = key(
-        FORMULA, "How many axes an `axis` counts over. The first input's, unless given.", None
+        FORMULA,
+        "How many axes `axis` or `axes` counts over; by default, the first input's.",
+        None,
     )
     meets: str | None = key(
         TEXT,

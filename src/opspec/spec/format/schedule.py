@@ -13,7 +13,7 @@ from typing import Any
 from attrs import define, field
 
 from opspec.spec.format.forms import TableError
-from opspec.spec.format.model import Relation, Spec
+from opspec.spec.format.model import AXIS_TYPES, Relation, Spec
 from opspec.symbolic.expression import Expression
 from opspec.symbolic.pattern import Port
 
@@ -110,7 +110,7 @@ def schedule(spec: Spec) -> Schedule:
 
 def _options_first(spec: Spec, actions: list[Action]) -> list[Action]:
     """Arguments that contradict each other are the mistake to report, whatever the shapes."""
-    options = {name for name, arg in spec.args.items() if not arg.binds and arg.type != "axis"}
+    options = {n for n, arg in spec.args.items() if not arg.binds and arg.type not in AXIS_TYPES}
     known = options - {action.subject for action in actions if action.kind == "argument"}
     first, rest = [], []
     for action in actions:
@@ -126,7 +126,7 @@ def _options_first(spec: Spec, actions: list[Action]) -> list[Action]:
 
 def _arguments(spec: Spec, matched: set[str]) -> Iterable[Action]:
     for name, arg in spec.args.items():
-        if arg.binds or arg.default_from or arg.length or arg.type == "axis":
+        if arg.binds or arg.default_from or arg.length or arg.type in AXIS_TYPES:
             needs, gives = names_in(arg.default_from, arg.length, arg.rank), {name}
             if arg.binds in matched:
                 needs |= {arg.binds}

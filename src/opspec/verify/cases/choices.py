@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from opspec.spec.format.arguments import ArgumentError, choices, limits
+from opspec.spec.format.model import AXIS_TYPES
 from opspec.spec.op import Op
 
 BITS = 5
@@ -61,7 +62,9 @@ def draw_argument(op: Op, name: str, chooser: Chooser, rank: int, length: int | 
         if chooser.pick(range(chances), name) == 0:
             return LEFT_OUT
     values = values_of(op, name)
-    if samples or argument.type != "ints":
+    if argument.type == "axes" and not samples and rank and not argument.choices:
+        return _draw_axes(name, chooser, rank)
+    if samples or argument.type not in ("ints", "floats"):
         return chooser.pick(values, name, "value") if values else LEFT_OUT
     words = [value for value in values if isinstance(value, str)]
     numbers = [value for value in values if not isinstance(value, str)]
@@ -81,6 +84,16 @@ def draw_argument(op: Op, name: str, chooser: Chooser, rank: int, length: int | 
     return tuple([chooser.pick(numbers, name, index) for index in range(length)])
 
 
+def _draw_axes(name: str, chooser: Chooser, rank: int) -> int | tuple[int, ...]:
+    """One axis alone, or different ones in any order, each counted from either end."""
+    count = chooser.pick((0, 2, 1, 0, 2, 3), name, "count")
+    if not count:
+        return chooser.pick(_AXES, name, "value")
+    left = list(range(rank))
+    axes = [left.pop(chooser.pick(range(len(left)), name, i)) for i in range(min(count, rank))]
+    return tuple([chooser.pick((axis, axis - rank), name, i, "end") for i, axis in enumerate(axes)])
+
+
 @cache
 def values_of(op: Op, name: str) -> tuple[Any, ...]:
     """Small values and boundaries that the argument takes; for an `ints`, those of an element."""
@@ -91,11 +104,11 @@ def values_of(op: Op, name: str) -> tuple[Any, ...]:
     found: list[object] = []
     if argument.type == "bool":
         found = [True, False] if argument.default is None else [not argument.default]
-    elif argument.type == "axis":
+    elif argument.type in AXIS_TYPES:
         found = list(_AXES)
     elif argument.type == "number":
         found = [2, 0.5, 3, -1, 1.5, 0, 1, -0.75, *(n for n in (low, high) if n is not None)]
-    elif argument.type == "float":
+    elif argument.type in ("float", "floats"):
         start = low if argument.above is None else argument.above
         stop = high if argument.below is None else argument.below
         middle = [] if start is None or stop is None else [(start + stop) / 2]

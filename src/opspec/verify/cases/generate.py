@@ -66,7 +66,7 @@ def _draw_case(op: Op, chooser: Chooser) -> Case | set[str]:
             ev = case.evaluate(extension)
         except ArgumentError:
             return set(args)
-        if not (lengths := _lengths(op, ev)):
+        if not (lengths := _lengths(op, ev, chooser)):
             break
     if misfits := _misfits(case):
         return {*misfits, _DTYPES}
@@ -106,9 +106,15 @@ def _stretching(case: Case, chooser: Chooser) -> Case:
     return case if smaller.is_refused else smaller
 
 
-def _lengths(op: Op, ev: Evaluation) -> dict[str, int]:
-    sized = [name for name, argument in op.spec.args.items() if argument.length]
-    return {name: len(ev.env[name]) for name in sized if isinstance(ev.env[name], tuple)}
+def _lengths(op: Op, ev: Evaluation, chooser: Chooser) -> dict[str, int]:
+    lengths = {}
+    for name, argument in op.spec.args.items():
+        if argument.length and isinstance(ev.env[name], tuple):
+            lengths[name] = len(ev.env[name])
+            count = argument.length.evaluate(ev.env) if ev.outputs else None
+            if unknowns(count):  # the list decides a size
+                lengths[name] = chooser.pick((3, 2, 4, 1, 6), _SIZES, "length", repr(count))
+    return lengths
 
 
 def _subjects(op: Op, names: frozenset[str]) -> set[str]:

@@ -78,6 +78,7 @@ def _is_stated(spec: Spec, need: Need) -> bool:
     if relation and (relation.stricter or not relation.require.divisions):
         return relation.stricter
     bindings = [f"{argument.binds} == {name}" for name, argument in spec.args.items()]
+    bindings += [f"len({name}) == {argument.length}" for name, argument in spec.args.items()]
     return need.rule.text in (str(spec.shape), *bindings) or "must divide" in need.template
 
 
