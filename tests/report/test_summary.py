@@ -209,3 +209,26 @@ def test_text_stays_text(text):
 def test_a_spreadsheet_runs_no_cell():
     text = csv_table("ab", [{"a": "=1+1", "b": -1}, {"a": 'x,"y', "b": "@z"}])
     assert list(csv.reader(io.StringIO(text)))[1:] == [["'=1+1", "-1"], ['x,"y', "'@z"]]
+
+
+@pytest.mark.parametrize("name", ["B", "b", "batch", "Batch", "BATCH_SIZE"])
+def test_the_batch_is_known_by_its_name(name):
+    plan = opspec.resolve(f"x[{name}, 8] -> out\nlinear(4)")
+    assert (plan.batch, plan.macs, plan.summary().batch) == (name, 32, 1)
+    assert (plan.summary(batch=3).totals.macs, plan.at(**{name: 3}).summary().batch) == (96, 3)
+
+
+@pytest.mark.parametrize("shape", ["N, 8", "N, 1, 1, 8"])
+def test_another_name_on_the_first_axis_stays_in_the_figures(shape):
+    plan = opspec.resolve(f"x[{shape}] -> out\nlinear(4)")
+    summary = plan.summary()
+    assert (plan.batch, plan.macs, summary.batch) == (None, None, None)
+    assert (summary.totals.macs, summary.totals.input_bytes) == ("32 * N", "32 * N")
+    assert "For numbers, give N" in str(summary)
+    nodes, samples = plan.summary(N=5), plan.summary(batch=5)
+    assert nodes.totals == samples.totals
+    assert (nodes.totals.macs, nodes.batch, samples.batch) == (160, None, 5)
+
+
+def test_a_batch_on_a_later_axis_is_not_counted_as_one():
+    assert opspec.resolve("x[T, B, 8] -> out\nlinear(4)").summary(T=2).totals.macs == "64 * B"

@@ -23,7 +23,7 @@ _SUFFIXES = {
 def configure(parser: argparse.ArgumentParser) -> None:
     add_network_options(parser)
     parser.add_argument("--depth", type=whole_number, default=2, help="levels of layers to show")
-    parser.add_argument("--batch", type=whole_number, help="the batch size; 1 unless given")
+    parser.add_argument("--batch", type=whole_number, help="the first axis of the first input")
     parser.add_argument("--fold", action="store_true", help="show a run of equal layers once")
     parser.add_argument(
         "--format",

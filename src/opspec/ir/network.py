@@ -20,6 +20,10 @@ from opspec.symbolic.size import Atom, Dim, Symbol, substitute
 _Formula = TypeVar("_Formula", Dim, Dim | None)
 
 
+def names_batch(name: str | None) -> bool:
+    return (name or "").lower() in ("b", "batch", "batch_size")
+
+
 class Input(NamedTuple):
     """A port of the contract. `axis_names` has the name that stands alone on each axis, if any."""
 
@@ -97,11 +101,17 @@ class ResolvedNetwork:
                     axes.setdefault(name, (port, axis))
         return axes
 
+    @property
+    def leading_name(self) -> str | None:
+        """The name on the first axis of the first input, even if it has been given a value."""
+        names = next((port.axis_names for port in self.ports.values()), ())
+        return names[0] if names else None
+
     @lazy
     def batch(self) -> str | None:
-        """The run-time size on the first axis of the first input, which costs count as 1."""
-        first = next(iter(self.input_shapes.values()), ())[:1]
-        return str(first[0]) if first and first[0] in self.sizes else None
+        """That name, if it is a run-time size and one of the batch's. Costs count it as 1."""
+        name = self.leading_name
+        return name if name in self.sizes and names_batch(name) else None
 
     @property
     def conditions(self) -> tuple[str, ...]:

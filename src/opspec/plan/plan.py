@@ -78,18 +78,20 @@ class Plan(ResolvedNetwork):
     ) -> Summary:
         """The layers to `depth` levels, with parameters, multiply-adds and memory.
 
-        Costs are for a batch of one unless `batch` is given. `sizes` fix run-time sizes, as in
-        `T=128`. `fold` shows a run of equal layers once.
+        `batch` sets the first axis of the first input, which otherwise counts as 1 only if it is
+        named `B`, `batch` or `batch_size`. `sizes` fix run-time sizes, as in `T=128`. `fold` shows
+        a run of equal layers once.
         """
         from opspec.report.summary import Summary
 
         if batch is not None:
-            if self.batch is None or self.batch in sizes:
+            name = self.leading_name
+            if name is None or name not in self.sizes or name in sizes:
                 message = "`batch` has nothing to set: the first input's first axis is fixed"
                 raise error("E_ARGUMENT", message)
-            sizes[self.batch] = whole_number("batch", batch)
+            batch = sizes[name] = whole_number("batch", batch)
         plan = self.at(**sizes) if sizes else self
-        return Summary(plan, whole_number("depth", depth), fold)
+        return Summary(plan, whole_number("depth", depth), fold, batch)
 
     def to_json(self) -> str:
         """The plan as JSON, from which it can be resolved again."""

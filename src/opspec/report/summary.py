@@ -11,7 +11,7 @@ from typing import TypeAlias
 from attrs import asdict, frozen
 
 from opspec.base.diagnostics import listing
-from opspec.ir.network import ResolvedNetwork
+from opspec.ir.network import ResolvedNetwork, names_batch
 from opspec.ir.nodes import Node, PlainShape
 from opspec.ir.weights import Weight, count_parameters
 from opspec.report.activations import Activations, total_bytes
@@ -72,9 +72,11 @@ class Totals:
 class Summary:
     """What `plan.summary()` gives: `rows` and `totals`, printed as a table."""
 
-    def __init__(self, plan: ResolvedNetwork, depth: int, fold: bool) -> None:
+    def __init__(
+        self, plan: ResolvedNetwork, depth: int, fold: bool, batch: int | None = None
+    ) -> None:
         self.plan, self._depth, self._fold = plan, depth, fold
-        self.batch = 1 if plan.batch else _fixed_batch(plan)
+        self.batch = 1 if plan.batch else batch or _fixed_batch(plan)
         self._open = [name for name in plan.sizes if name != plan.batch]
         self.rows = tuple(self._rows(plan.nodes, list(plan.graph.outputs.values()), 1))
         self.totals = self._totals()
@@ -236,9 +238,8 @@ def readable_bytes(size: int) -> str:
 
 
 def _fixed_batch(plan: ResolvedNetwork) -> int | None:
-    """The value given to the name on the first input's first axis."""
-    name, port = next(iter(plan.ports.items()))
-    size = plan.input_shapes[name][0] if port.axis_names and port.axis_names[0] else None
+    """The value given to the batch's name."""
+    size = next(iter(plan.input_shapes.values()))[0] if names_batch(plan.leading_name) else None
     return size if isinstance(size, int) else None
 
 
