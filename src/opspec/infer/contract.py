@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from attrs import define, field
 
 from opspec.base.diagnostics import Diagnostic, Error, Span
-from opspec.base.dtypes import BYTES, COMPUTE, dtype_advice, dtype_name
+from opspec.base.dtypes import BYTES, dtype_advice, dtype_name, in_plan
 from opspec.frontend.source import Source
 from opspec.spec.evaluate.evaluator import FORMULA_ERRORS
 from opspec.symbolic.expression import environment
@@ -76,7 +76,7 @@ class Contract:
         return inputs, [self._end(port, False, scope, env) for port in self.signature.outputs]
 
     def _end(self, port: Port, is_input: bool, scope: Scope, env: dict[str, object]) -> End:
-        dtype = self.compute if port.dtype == COMPUTE else port.dtype and dtype_name(port.dtype)
+        dtype = port.dtype and in_plan(dtype_name(port.dtype), self.compute)
         end = End(port.name, None, dtype, self.source.contract_span(port.extent))
         if dtype and dtype not in BYTES:
             helps = dtype_advice(dtype, BYTES)

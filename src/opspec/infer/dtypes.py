@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opspec.base.diagnostics import listing
-from opspec.base.dtypes import COMPUTE, FAMILIES
+from opspec.base.dtypes import COMPUTE, FAMILIES, in_plan
 from opspec.frontend.draft import Draft
 from opspec.spec.format.arguments import misfit
 from opspec.spec.op import Op
@@ -15,7 +15,7 @@ def declared(op: Op, args: tuple[object, ...], word: str | None, compute: str) -
     """The dtype or the family that a port's annotation stands for in this call."""
     if word in op.index:
         word = str(args[op.index[word]] or COMPUTE)
-    return compute if word is None or word == COMPUTE else word
+    return in_plan(word or COMPUTE, compute)
 
 
 def output_dtypes(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from attrs import evolve, frozen
 
 from opspec.base.diagnostics import Diagnostic, did_you_mean, listing
-from opspec.base.dtypes import WEIGHT_BYTES, weight_dtype
+from opspec.base.dtypes import BYTES, weight_dtype
 from opspec.frontend.calls.options import NEEDS_MATRIX, NOT_RANDOM, Initializer, Options
 from opspec.spec.evaluate.evaluator import computing
 from opspec.spec.format.python import is_norm_weight
@@ -36,7 +36,7 @@ class Weight:
 
     @property
     def bytes(self) -> int:
-        return math.prod(self.shape) * WEIGHT_BYTES[self.dtype]
+        return math.prod(self.shape) * BYTES[self.dtype]
 
 
 Weights = Mapping[str, Weight]

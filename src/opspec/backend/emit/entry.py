@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator
 
 from opspec.backend.emit.source.units import RESERVED, Line, source_of
 from opspec.backend.emit.source.values import expression, literal_source
+from opspec.base.dtypes import COMPLEX, in_plan
 from opspec.ir.network import ResolvedNetwork
 from opspec.symbolic.show import as_python, show
 from opspec.symbolic.size import Size, Symbol, leaves
 
+_COMPLEX = "(_torch.complex128 if self.compute is _torch.float64 else _torch.complex64)"
 _CALLED = {"isinstance", "list", "min", "max", "ValueError"}
 _OPPOSITES = {ast.Eq: ast.NotEq, ast.NotEq: ast.Eq, ast.LtE: ast.Gt, ast.GtE: ast.Lt}
 
@@ -22,6 +24,8 @@ def test_source(plan: ResolvedNetwork) -> str:
         own = [f"_isinstance({name}, _Tensor)"]
         if dtype == plan.dtype:
             own.append(f"({name}.dtype is self.compute or _adapts(self, {name}))")
+        elif dtype == in_plan(COMPLEX, plan.dtype):
+            own.append(f"{name}.dtype is {_COMPLEX}")
         else:
             own.append(f"{name}.dtype is _torch.{dtype}")
         own.append(f"_len({shape_name(name)} := {name}.shape) == {len(shape)}")

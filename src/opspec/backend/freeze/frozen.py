@@ -40,7 +40,9 @@ class Frozen(nn.Module):
         super().__init__()
         self.training, self.kernels = False, kernels
         self._device = examples[0].device
-        floats = [t.dtype for t in (*model.parameters(), *examples) if t.is_floating_point()]
+        dtypes = [tensor.dtype for tensor in (*model.parameters(), *examples)]
+        floats = [dtype for dtype in dtypes if dtype.is_floating_point]
+        floats += [dtype.to_real() for dtype in dtypes if dtype.is_complex]
         self._dtype = floats[0] if floats else torch.get_default_dtype()
         if isinstance(model, Network):
             self.plan = model.plan

@@ -64,6 +64,8 @@ def _close(found: object, expected: object) -> bool:
         return type(found) is type(expected) and found == expected
     if (found.shape, found.dtype) != (expected.shape, expected.dtype):
         return False
+    if expected.is_complex():
+        return _close(*[torch.stack([z.real, z.imag]) for z in (found, expected)])
     if not (expected.is_floating_point() and expected.numel()):
         return found.equal(expected)
     # cuDNN convolves float32 in TF32 by default, which has the digits of float16.

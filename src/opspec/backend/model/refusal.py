@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from opspec.base.diagnostics import Diagnostic, Error, Label, counted, listing
-from opspec.base.dtypes import dtype_name
+from opspec.base.dtypes import COMPLEX, dtype_name, in_plan
 from opspec.ir.network import Requirement
 from opspec.plan.plan import Plan
 from opspec.symbolic.show import as_python, plain, predicate, show
@@ -61,6 +61,8 @@ def _wrong_kind(model: _Model, name: str, value: object) -> Diagnostic | None:
     plan = model.plan
     shape, dtype = plan.input_types[name]
     follows = dtype == plan.dtype
+    if dtype == in_plan(COMPLEX, plan.dtype):
+        dtype = in_plan(COMPLEX, dtype_name(model.compute))
     wanted = model.compute if follows else getattr(torch, dtype)
     helps: tuple[str, ...] = ()
     if not isinstance(value, Tensor):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from opspec.base.diagnostics import error, listing
-from opspec.base.dtypes import PLAN_DTYPES
+from opspec.base.dtypes import COMPLEX_DTYPES, PLAN_DTYPES
 from opspec.ir.graph import Graph, Instance
 from opspec.ir.nodes import nodes_of
 from opspec.plan.plan import Plan
@@ -108,7 +108,7 @@ def _uses(graph: Graph, tensor: int) -> Iterator[tuple[Instance, str]]:
         for position in [i for i, given in enumerate(call.inputs) if given in reached]:
             if node.instance:
                 yield node.instance, node.instance.ports[position]
-            if dtype not in PLAN_DTYPES:
+            if dtype not in (*PLAN_DTYPES, *COMPLEX_DTYPES):
                 reached |= {made for made in call.outputs if graph.types[made][1] == dtype}
             if node.body:
                 yield from _uses(node.body, list(node.body.inputs.values())[position])
@@ -127,6 +127,9 @@ def sample_tensor(
         (found for instance, port in uses if (found := instance.op.spec.verify.samples.get(port))),
         (),
     )
+    if dtype in COMPLEX_DTYPES:
+        parts = sample_tensor((*shape, 2), "float32", uses, sizes, generator)
+        return torch.view_as_complex(parts).to(kind)
     if dtype in PLAN_DTYPES:
         if span:
             return drawn.uniform_(min(span), max(span), generator=generator).to(kind)

@@ -23,6 +23,7 @@ from opspec.backend.onnx.check_sizes import sizes_to_check
 from opspec.backend.onnx.pools import PoolsByBins
 from opspec.backend.weights import tensor_file
 from opspec.base.diagnostics import Error, error
+from opspec.base.dtypes import COMPLEX_DTYPES
 from opspec.base.files import is_stream
 from opspec.plan.plan import Plan
 
@@ -82,6 +83,10 @@ def export_onnx(
 def _check_exportable(model: Network) -> None:
     if any(tensor.is_meta for tensor in model.state_dict().values()):
         raise error("E_WEIGHTS", "the model is on the meta device, and has no values to export")
+    for port, dtype in (*model.plan.input_dtypes.items(), *model.plan.output_dtypes.items()):
+        if dtype in COMPLEX_DTYPES:
+            message = f"`{port}` is {dtype}, and onnxruntime has no complex inputs or outputs"
+            raise error("E_DTYPE", message, None, "pass real and imaginary parts as real tensors")
     if model.compute is torch.bfloat16:
         message = "onnxruntime cannot run bfloat16 on the CPU, so the export could not be checked"
         raise error("E_DTYPE", message, None, "export model.float() or model.half()")

@@ -11,7 +11,7 @@ from typing import Any, SupportsIndex
 import attrs
 
 from opspec.base.diagnostics import did_you_mean, error, guess, listing
-from opspec.base.dtypes import BYTES, COMPUTE, INTEGER_RANGES, dtype_advice
+from opspec.base.dtypes import COMPUTE, INTEGER_RANGES, REAL_DTYPES, dtype_advice
 from opspec.spec.format.model import INT_MAX, Argument
 from opspec.symbolic.equation import parse_equation
 from opspec.symbolic.pack import Pack
@@ -57,7 +57,7 @@ def limits(argument: Argument) -> tuple[float | None, float | None]:
 
 
 def choices(argument: Argument) -> tuple[object, ...]:
-    return argument.choices or ((COMPUTE, *BYTES) if argument.type == "dtype" else ())
+    return argument.choices or ((COMPUTE, *REAL_DTYPES) if argument.type == "dtype" else ())
 
 
 def validator(argument: Argument) -> Callable[[object], object]:

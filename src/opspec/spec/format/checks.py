@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from opspec.base.diagnostics import Span, did_you_mean, listing
-from opspec.base.dtypes import BYTES, COMPUTE, FAMILIES, dtype_advice
+from opspec.base.dtypes import BYTES, COMPLEX, COMPUTE, FAMILIES, dtype_advice
 from opspec.spec.format import python
 from opspec.spec.format.arguments import CALL_OPTIONS, PRESET_KEYWORD, ArgumentError, validator
 from opspec.spec.format.forms import Key, TableError
@@ -85,7 +85,8 @@ def _check_names(spec: Spec, sizes: frozenset[str]) -> None:
 
 def _check_ports(spec: Spec) -> None:
     inputs, outputs = spec.shape.inputs, spec.shape.outputs
-    dtypes = [COMPUTE, *BYTES, *FAMILIES, *(n for n, a in spec.args.items() if a.type == "dtype")]
+    dtypes = [COMPUTE, COMPLEX, *BYTES, *FAMILIES]
+    dtypes += [name for name, argument in spec.args.items() if argument.type == "dtype"]
     for port in (*inputs, *outputs):
         if port.axes is None or any(axis.kind == "hole" for axis in port.axes):
             raise TableError(

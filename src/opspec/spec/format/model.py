@@ -9,7 +9,7 @@ from typing import Any
 from attrs import Factory, field, frozen, has
 
 from opspec.base.diagnostics import CODES, Diagnostic, Span
-from opspec.base.dtypes import PLAN_DTYPES, WEIGHT_BYTES
+from opspec.base.dtypes import BYTES, COMPLEX, PLAN_DTYPES
 from opspec.spec.format.files import File as File
 from opspec.spec.format.files import Tree, locate, origin
 from opspec.spec.format.forms import (
@@ -154,7 +154,7 @@ class Weight:
     )
     buffer: bool = key(FLAG, "A buffer: stored with the model, but not a parameter.", False)
     dtype: str | None = key(
-        Scalar(str, choices=tuple(WEIGHT_BYTES)),
+        Scalar(str, choices=(*BYTES, COMPLEX)),
         "The plan's, unless given. A complex one has the plan's precision, and at least float32's.",
         None,
     )

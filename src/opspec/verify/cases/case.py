@@ -10,7 +10,7 @@ from attrs import evolve, field, frozen
 from opspec.api import resolve
 from opspec.backend.model.samples import fix
 from opspec.base.diagnostics import Error
-from opspec.base.dtypes import COMPUTE
+from opspec.base.dtypes import COMPLEX, COMPUTE, in_plan
 from opspec.ir.graph import Instance
 from opspec.plan.plan import Plan
 from opspec.spec.evaluate.evaluation import Evaluation
@@ -46,14 +46,15 @@ class Case:
         args |= {n: plain(fix(v, sizes)) for n, v in instance.inferred.items() if n in op.names}
         args |= {n: dict(v) for n, v in args.items() if op.spec.args[n].type == "sizes"}
         free = any(name not in op.names for name in instance.inferred)
+        words = {instance.compute: COMPUTE}
+        if COMPLEX in op.input_dtypes.values():
+            words[in_plan(COMPLEX, instance.compute)] = COMPLEX
         return Case(
             op,
             args,
             instance.ports,
             tuple([tuple(fix(shape, sizes)) for shape, _ in instance.inputs]),
-            tuple(
-                [COMPUTE if dtype == instance.compute else dtype for _, dtype in instance.inputs]
-            ),
+            tuple([words.get(dtype, dtype) for _, dtype in instance.inputs]),
             tuple([tuple(fix(shape, sizes)) for shape, _ in instance.outputs]) if free else None,
         )
 

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from opspec.base.diagnostics import did_you_mean
-from opspec.base.dtypes import COMPUTE, FAMILIES, PLAN_DTYPES
+from opspec.base.dtypes import COMPLEX, COMPLEX_DTYPES, COMPUTE, FAMILIES, PLAN_DTYPES
 from opspec.spec.format.arguments import ArgumentError
 from opspec.spec.op import Op
 from opspec.verify.cases.choices import values_of
@@ -59,7 +59,9 @@ def _why_no_range(op: Op, port: str, values: tuple[Any, ...]) -> str | None:
         return f"`{port}` is a bool input, which has no range"
     if any(type(value) not in (int, float) or not math.isfinite(value) for value in values):
         return f"the samples of `{port}` must be finite numbers"
-    whole = {*FAMILIES.get(word, (word,))}.isdisjoint({COMPUTE, *PLAN_DTYPES, *op.names})
+    whole = {*FAMILIES.get(word, (word,))}.isdisjoint(
+        {COMPUTE, COMPLEX, *PLAN_DTYPES, *COMPLEX_DTYPES, *op.names}
+    )
     if whole and math.ceil(min(values)) > max(values):
         return f"`{port}` holds whole numbers, and there is none in the range of its samples"
     return None

@@ -10,7 +10,7 @@ import torch
 from opspec.backend.model.op_module import build_op, measure
 from opspec.backend.model.samples import sample_tensor
 from opspec.base.diagnostics import Error
-from opspec.base.dtypes import COMPUTE
+from opspec.base.dtypes import in_plan
 from opspec.explain.analysis import parts_for
 from opspec.infer.instances import UnbuildableError, buildable_needs
 from opspec.ir.graph import Instance
@@ -88,7 +88,7 @@ def _forced(case: Case, ev: Evaluation) -> str | None:
     Real tensors on the CPU judge it: meta tensors accept too much, and CUDA does not recover.
     """
     wanted: Any = ev.outputs
-    dtypes = [_DTYPE if dtype == COMPUTE else dtype for dtype in case.dtypes]
+    dtypes = [in_plan(dtype, _DTYPE) for dtype in case.dtypes]
     inputs = tuple(zip(case.shapes, dtypes, strict=True))
     outputs = tuple([(shape, "") for shape in wanted])
     sizes = MappingProxyType(ev.env), MappingProxyType[str, object]({})

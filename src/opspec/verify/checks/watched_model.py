@@ -125,7 +125,9 @@ class WatchedModel:
     def check_gradients(self, training: bool, weights: Iterable[str] = ()) -> None:
         """Outputs and gradients are finite, and the trainable ones among `weights` get one."""
         spec, key = self.spec, body_key(self.spec)
-        leaves = [t.clone().requires_grad_(t.is_floating_point()) for t in self.inputs]
+        leaves = [
+            t.clone().requires_grad_(t.is_floating_point() or t.is_complex()) for t in self.inputs
+        ]
         self.model.zero_grad()
         # cuDNN's recurrent kernels have no backward pass in eval mode.
         with torch.backends.cudnn.flags(enabled=training, allow_tf32=False):
