@@ -44,6 +44,13 @@ def test_complex_follows_the_plans_precision(registry, dtype, twin, size):
     assert plan.build(device="cpu")(**sample_inputs(plan)).dtype is getattr(torch, twin)
 
 
+def test_an_imported_contract_may_be_complex(registry, tmp_path):
+    (tmp_path / "front.opnet").write_text("x[B, 8] -> out[B, 5]:complex\nspectrum()")
+    (tmp_path / "whole.opnet").write_text("x[B, 8] -> out\nimport front\nfront()")
+    plan = opspec.resolve(tmp_path / "whole.opnet", registry=registry, dtype="float64")
+    assert plan.output_dtypes == {"out": "complex128"}
+
+
 def test_an_inputs_dtype_is_inferred_and_sampled(registry):
     plan = opspec.resolve("z[B, 3] -> out\nmagnitude()", registry=registry)
     (z,) = sample_inputs(plan).values()

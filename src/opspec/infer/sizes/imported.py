@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opspec.base.dtypes import COMPUTE, dtype_name
+from opspec.base.dtypes import dtype_name, in_plan
 from opspec.frontend.draft import DraftBlock
 from opspec.infer.contract import CONTRACT, End, axis_size
 from opspec.infer.solver import Solver
@@ -53,9 +53,7 @@ def _ends(solver: Solver, block: DraftBlock, of_inputs: bool) -> Iterator[tuple[
     env = environment(Scope()) | constants
 
     def end_of(port: Port, tensor: int) -> End:
-        dtype = (
-            solver.task.compute if port.dtype == COMPUTE else port.dtype and dtype_name(port.dtype)
-        )
+        dtype = port.dtype and in_plan(dtype_name(port.dtype), solver.task.compute)
         end = End(port.name, None, dtype, source.contract_span(port.extent))
         if port.axes is not None:
             actual = solver.types[tensor][0]
