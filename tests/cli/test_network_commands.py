@@ -54,12 +54,12 @@ def test_a_zoo_name_yields_to_a_file_but_not_to_a_folder(run):
 
 
 def test_options_reach_the_plan(run):
-    options = "--shape", "N,T,9", "--set", "width=5", "--set", "kind=relu", "--set", "T=2"
+    options = "--shape", "B,T,9", "--set", "width=5", "--set", "kind=relu", "--set", "T=2"
     status, text = run("check", "net.opnet", *options, "--dtype", "float16", "--format", "json")
     found = json.loads(text)
-    assert (status, found["dtype"], found["inputs"]) == (0, "float16", {"x": ["N", 2, 9]})
+    assert (status, found["dtype"], found["inputs"]) == (0, "float16", {"x": ["B", 2, 9]})
     first, middle, _ = found["nodes"]
-    assert (first["args"]["in_features"], first["outputs"]) == (9, {"out": ["N", 2, 5]})
+    assert (first["args"]["in_features"], first["outputs"]) == (9, {"out": ["B", 2, 5]})
     assert middle["args"]["activation"] == "relu"
     assert found["macs"] == 2 * (9 * 5 + 2 * 5 * 8 + 5 * 3)
 
