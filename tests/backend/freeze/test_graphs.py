@@ -245,4 +245,7 @@ def test_every_ops_examples_keep_their_outputs(name):
             inputs = [(1 + torch.rand(shape)).to(dtype) for shape, dtype in types]
             run = run or as_function(tuned_graph(model, inputs))
             tolerance = 1e-4 if example.dtype in ("float32", "float64") else 5e-2
-            torch.testing.assert_close(run(*inputs), model(*inputs), atol=tolerance, rtol=tolerance)
+            torch.manual_seed(0)  # some ops draw noise in eval mode too
+            found = run(*inputs)
+            torch.manual_seed(0)
+            torch.testing.assert_close(found, model(*inputs), atol=tolerance, rtol=tolerance)

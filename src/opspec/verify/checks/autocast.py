@@ -15,13 +15,14 @@ from opspec.verify.failure import Failure, body_key, noting
 _HALF = torch.bfloat16
 # Of the outputs' typical size. One rounding to bfloat16 is 0.004 at most.
 _TOLERANCE = 0.05
-# A tie between two scores, or a norm of nearly equal values, spoils a few values or one draw.
+# A tie between two scores, a norm of nearly equal values, or weights whose products cancel, spoil
+# a few values or one draw.
 _OUTLIERS, _DRAWS = 0.1, 4
 # bfloat16 counts exactly only up to 256.
 _LONG = 700
 _MOST_VALUES, _MOST_MACS = 60_000, 30_000_000
 _HELP = (
-    'compute angles, positions and running sums in float32: `extends = "_precise"` gives '
+    "compute angles, positions and running sums in float32: `opspec.ops.core.precise` has "
     "`widened(x)` and `without_autocast(function, x, ...)`"
 )
 
@@ -62,6 +63,7 @@ def _compare(watched: WatchedModel, given: torch.dtype) -> None:
         errors.append(_error(watched, inputs, given))
         if errors[-1] <= _TOLERANCE:
             return
+        watched.scramble()
     message = "its output is further from the float32 one than rounding explains"
     allowed, found = (
         f"off by {share:.0%} of a typical value" for share in (_TOLERANCE, min(errors))
