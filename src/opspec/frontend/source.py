@@ -40,7 +40,8 @@ class Source:
         """Mark its syntax as its own, for the file that imports it."""
         for statement in self.statements:
             for node in ast.walk(statement):
-                vars(node)["source"] = self
+                if hasattr(node, "lineno"):  # operators have no place, and all trees share them
+                    vars(node)["source"] = self
 
     def span(self, node: ast.AST) -> Span:
         """Where a node is, in this file or in one that it imports."""

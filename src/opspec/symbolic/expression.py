@@ -143,7 +143,9 @@ def nodes(tree: ast.AST) -> list[ast.AST]:
     """What `ast.walk` gives, several times sooner: loading specs is most of a command's work."""
     found = [tree]
     for node in found:
-        for value in node.__dict__.values():
+        # Not its `__dict__`: pyflakes leaves a parent there, even on nodes that all trees share.
+        for field in node._fields:
+            value = getattr(node, field, None)
             if isinstance(value, ast.AST):
                 found.append(value)
             elif type(value) is list:
