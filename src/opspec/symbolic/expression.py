@@ -144,8 +144,8 @@ def nodes(tree: ast.AST) -> list[ast.AST]:
     found = [tree]
     for node in found:
         # Not its `__dict__`: pyflakes leaves a parent there, even on nodes that all trees share.
-        for field in node._fields:
-            value = getattr(node, field, None)
+        for name in node._fields:
+            value = getattr(node, name, None)
             if isinstance(value, ast.AST):
                 found.append(value)
             elif type(value) is list:
