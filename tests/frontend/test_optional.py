@@ -104,3 +104,10 @@ torch.forward = "x * gain"
 """
     error = refused("x[B, 4], y?[B, 4] -> out\nmine(y=y)", registry=registry_of(mine=spec))
     assert "another layer without `y`" in str(error)
+
+
+def test_an_imported_network_refuses_it_twice(tmp_path, refused):
+    (tmp_path / "net.opnet").write_text(HEAD + "attention(2, mask=padding)", encoding="utf-8")
+    main = tmp_path / "main.opnet"
+    main.write_text(HEAD + "import net\nnet(x, None, padding=padding)", encoding="utf-8")
+    assert "is given `padding` twice" in str(refused(main))

@@ -25,7 +25,7 @@ from opspec.symbolic.pattern import Signature
 def contract_sizes(contract: Signature, tensors: Mapping[str, int]) -> dict[str, Axes]:
     """Each name in the inputs' shapes, as the first axis on which it stands alone."""
     sizes: dict[str, Axes] = {}
-    ports = [port for port in contract.inputs if port.name in tensors]  # optional ones come last
+    ports = [port for port in contract.inputs if port.name in tensors]
     for port in ports:
         for position, axis in enumerate(port.axes or ()):
             if name := axis.value.name:
@@ -68,11 +68,11 @@ def bind_inputs(
         given[names[0]] = current(site), site
     tensors = {}
     for name, port in zip(names, network.source.contract.inputs, strict=True):
+        if name in given and name in named:
+            raise refuse(named[name][1], f"is given `{name}` twice")
         if port.optional and (given.get(name) or named.get(name, (None, site)))[0] is None:
             named.pop(name, None)
             continue
-        if name in given and name in named:
-            raise refuse(named[name][1], f"is given `{name}` twice")
         if name not in given and name not in named:
             raise refuse(site, f"needs `{name}`")
         value, node = given.get(name) or named.pop(name)
