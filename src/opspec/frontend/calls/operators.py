@@ -124,7 +124,7 @@ def _instead(sign: Sign, other: object) -> str:
     if isinstance(sign, ast.MatMult):
         return "both sides of `@` are tensors; to multiply by a number, write `*`"
     if isinstance(sign, ast.Eq | ast.NotEq) and other is None:
-        return "to test for an optional input, write `is None` or `is not None`"
+        return "a spec's body tests an optional input with `is None`; a network passes it to an op"
     if isinstance(sign, ast.Eq | ast.NotEq) and isinstance(other, bool):
         return "write the mask itself, or `~mask` for its opposite"
     return "the other side must be a tensor or a number"
