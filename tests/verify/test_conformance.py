@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import opspec
-from opspec.spec.format.model import File
+from opspec.spec.format.files import File
 from opspec.verify.suite import OpTest
 
 # A grouped, strided window over positions.

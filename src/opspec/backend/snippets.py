@@ -17,7 +17,7 @@ from opspec.base.dtypes import COMPUTE
 from opspec.ir.graph import Instance
 from opspec.spec.format import python
 from opspec.spec.format.helpers import Table, definitions, entries
-from opspec.spec.format.model import Spec
+from opspec.spec.format.model.spec import Spec
 from opspec.symbolic.show import plain
 
 

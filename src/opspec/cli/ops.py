@@ -12,7 +12,7 @@ from opspec.site.op_page import OpPage
 from opspec.site.render import Templates
 from opspec.site.signature import call_form
 from opspec.spec.expanded import expanded_json, expanded_text
-from opspec.spec.format.model import Spec
+from opspec.spec.format.model.spec import Spec
 from opspec.spec.registry import Registry
 
 

@@ -20,7 +20,7 @@ from opspec.plan.request import Request, fix_sizes, make_request
 from opspec.plan.stored_ops import Origin, StoredOps, digest, first_release
 from opspec.spec.format.arguments import brief
 from opspec.spec.format.forms import Form, Parsed, Record, TableError, TableOf, key
-from opspec.spec.format.model import EMPTY, TEXT, WHOLE
+from opspec.spec.format.model.values import EMPTY, TEXT, WHOLE
 from opspec.spec.upgrades import CallForm
 from opspec.symbolic.pattern import Port, Signature
 

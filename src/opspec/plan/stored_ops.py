@@ -19,7 +19,8 @@ from opspec.spec.folders import project_name
 from opspec.spec.format import python
 from opspec.spec.format.arguments import brief
 from opspec.spec.format.forms import ListOf, key
-from opspec.spec.format.model import TEXT, Spec, Upgrade
+from opspec.spec.format.model.spec import Spec, Upgrade
+from opspec.spec.format.model.values import TEXT
 from opspec.spec.op import Catalog, Op
 from opspec.spec.registry import Offer, Registry, builtin, builtin_registry, registry_of
 from opspec.spec.upgrades import CallForm, pending, reaches_present

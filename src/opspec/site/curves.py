@@ -17,7 +17,7 @@ from opspec.base.files import replacing
 from opspec.plan.plan import Plan
 from opspec.spec.format.arguments import is_required
 from opspec.spec.format.helpers import helper_files
-from opspec.spec.format.model import Spec
+from opspec.spec.format.model.spec import Spec
 from opspec.spec.format.python import called
 from opspec.spec.registry import Registry
 

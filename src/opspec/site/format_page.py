@@ -10,7 +10,8 @@ import attrs
 
 from opspec.site.markup import Markup, code, joined
 from opspec.spec.format.forms import Form, ListOf, Parsed, Record, Scalar, TableOf
-from opspec.spec.format.model import FORMULA, Spec
+from opspec.spec.format.model.spec import Spec
+from opspec.spec.format.model.values import FORMULA
 from opspec.symbolic.expression import Expression, environment
 from opspec.symbolic.functions import FUNCTIONS, SCOPED_FUNCTIONS
 from opspec.symbolic.scope import Scope

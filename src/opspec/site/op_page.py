@@ -20,7 +20,7 @@ from opspec.spec.format import python
 from opspec.spec.format.files import File
 from opspec.spec.format.helpers import helper_files
 from opspec.spec.format.inheritance import is_group
-from opspec.spec.format.model import Example
+from opspec.spec.format.model.testing import Example
 from opspec.spec.registry import Registry, registry_of
 
 

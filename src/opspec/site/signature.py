@@ -13,7 +13,8 @@ from opspec.base.dtypes import COMPUTE
 from opspec.site.markup import Markup, code, joined
 from opspec.spec.format import python
 from opspec.spec.format.arguments import choices, is_required, limits
-from opspec.spec.format.model import Argument, PortDetail, Spec
+from opspec.spec.format.model.arguments import Argument
+from opspec.spec.format.model.spec import PortDetail, Spec
 from opspec.symbolic.expression import Expression
 from opspec.symbolic.pattern import Port
 

@@ -14,7 +14,7 @@ from opspec.base.toml_places import Key
 from opspec.spec.format.files import Entry, File, Node, Tree
 from opspec.spec.format.helpers import BUILTIN_PACKAGE, helper_files, imported_path
 from opspec.spec.format.inheritance import dotted, entries_in, toml_value, values
-from opspec.spec.format.model import Spec
+from opspec.spec.format.model.spec import Spec
 from opspec.spec.format.statements import PARSE_ERRORS
 from opspec.symbolic.expression import QUIET
 

@@ -19,7 +19,7 @@ from opspec.spec.format.arguments import (
 from opspec.spec.format.checks import check
 from opspec.spec.format.forms import TableError
 from opspec.spec.format.loader import located
-from opspec.spec.format.model import Spec
+from opspec.spec.format.model.spec import Spec
 from opspec.spec.format.schedule import names_in, schedule
 from opspec.spec.upgrades import CallForm
 from opspec.symbolic.expression import applies, namespace

@@ -8,7 +8,8 @@ from attrs import evolve, frozen
 
 from opspec.spec.format.arguments import PRESET_KEYWORD, is_required
 from opspec.spec.format.forms import Form, ListOf, TableOf, key
-from opspec.spec.format.model import EMPTY, FLAG, TEXT, WHOLE, Spec, Upgrade
+from opspec.spec.format.model.spec import Spec, Upgrade
+from opspec.spec.format.model.values import EMPTY, FLAG, TEXT, WHOLE
 from opspec.symbolic.expression import environment
 from opspec.symbolic.pack import Pack, RankError
 from opspec.symbolic.scope import Scope

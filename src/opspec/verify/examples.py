@@ -6,7 +6,7 @@ from opspec.api import resolve
 from opspec.backend.model.samples import sample_sizes
 from opspec.base.diagnostics import Error
 from opspec.plan.plan import Plan
-from opspec.spec.format.model import Example
+from opspec.spec.format.model.testing import Example
 from opspec.spec.op import Op
 from opspec.spec.registry import registry_of
 from opspec.symbolic.show import show

@@ -11,7 +11,7 @@ from attrs import define
 from opspec.base.diagnostics import Diagnostic, Error, Span
 from opspec.spec.format.forms import Key
 from opspec.spec.format.helpers import helper_files
-from opspec.spec.format.model import Spec
+from opspec.spec.format.model.spec import Spec
 
 
 @define(eq=False)

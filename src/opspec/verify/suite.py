@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from attrs import define, field, frozen
 
-from opspec.spec.format.model import Example
+from opspec.spec.format.model.testing import Example
 from opspec.spec.op import Op
 from opspec.verify.failure import Failure
 

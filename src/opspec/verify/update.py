@@ -10,7 +10,7 @@ from tomlkit.items import InlineTable
 
 from opspec.base.diagnostics import Error, error
 from opspec.base.files import replacing
-from opspec.spec.format.model import Example
+from opspec.spec.format.model.testing import Example
 from opspec.spec.op import Op
 from opspec.verify.examples import agree, figures, resolve_example
 

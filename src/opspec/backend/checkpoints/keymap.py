@@ -16,6 +16,7 @@ from torch import Tensor
 
 from opspec.base import resources
 from opspec.base.diagnostics import did_you_mean, error, listing, read_text
+from opspec.spec.format.files import File
 from opspec.spec.format.forms import (
     Form,
     Key,
@@ -28,7 +29,7 @@ from opspec.spec.format.forms import (
     keys_of,
 )
 from opspec.spec.format.loader import located, parse_toml
-from opspec.spec.format.model import EMPTY, FLAG, TEXT, WHOLE, File
+from opspec.spec.format.model.values import EMPTY, FLAG, TEXT, WHOLE
 
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}", re.ASCII)
 _MAX_PLACEHOLDERS = 4

@@ -10,7 +10,7 @@ from attrs import field, frozen
 from opspec.base.diagnostics import Error, error
 from opspec.ir.graph import Instance
 from opspec.spec.format import python
-from opspec.spec.format.model import Code, Torch
+from opspec.spec.format.model.spec import Code, Torch
 from opspec.spec.op import Op
 from opspec.symbolic.show import as_python, plain
 from opspec.symbolic.size import Symbol, leaves

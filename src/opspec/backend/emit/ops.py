@@ -42,7 +42,7 @@ from opspec.backend.emit.source.values import (
 from opspec.base.dtypes import COMPUTE
 from opspec.frontend.calls.options import TAKEN_NAMES
 from opspec.spec.format.arguments import class_name
-from opspec.spec.format.model import Code
+from opspec.spec.format.model.spec import Code
 from opspec.spec.op import Op
 
 BY_NAME = "="  # starts a hole that has the name of a value, in place of the value

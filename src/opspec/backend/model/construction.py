@@ -27,7 +27,7 @@ from opspec.ir.nodes import Node
 from opspec.plan.plan import Plan
 from opspec.spec.format import python
 from opspec.spec.format.helpers import helper_files
-from opspec.spec.format.model import Spec
+from opspec.spec.format.model.spec import Spec
 from opspec.symbolic.show import plain
 
 META = torch.device("meta")

@@ -14,7 +14,7 @@ from opspec.base.diagnostics import Error, error
 from opspec.base.dtypes import PLAN_DTYPES
 from opspec.plan.plan import Plan
 from opspec.spec.format.forms import ListOf, Record, Scalar, TableError, TableOf, key, keys_of
-from opspec.spec.format.model import EMPTY, TEXT
+from opspec.spec.format.model.values import EMPTY, TEXT
 
 FORMAT = 2
 _COMPLEX_PARTS = (torch.float16, torch.float32, torch.float64)

@@ -11,7 +11,7 @@ from opspec.backend.snippets import run_code
 from opspec.base.diagnostics import error
 from opspec.ir.nodes import Node
 from opspec.plan.plan import Plan
-from opspec.spec.format.model import Upgrade
+from opspec.spec.format.model.spec import Upgrade
 from opspec.spec.upgrades import renamed
 
 

@@ -9,7 +9,8 @@ from typing import Any
 from opspec.base.diagnostics import counted, listing
 from opspec.spec.evaluate.evaluation import Evaluation
 from opspec.spec.format.arguments import limits
-from opspec.spec.format.model import AXIS_TYPES, Relation
+from opspec.spec.format.model.arguments import AXIS_TYPES
+from opspec.spec.format.model.spec import Relation
 from opspec.spec.format.schedule import Action, length_of
 from opspec.spec.op import Op
 from opspec.symbolic.condition import equal

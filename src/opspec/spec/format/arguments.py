@@ -12,7 +12,7 @@ import attrs
 
 from opspec.base.diagnostics import did_you_mean, error, guess, listing
 from opspec.base.dtypes import COMPUTE, INTEGER_RANGES, REAL_DTYPES, dtype_advice
-from opspec.spec.format.model import INT_MAX, Argument
+from opspec.spec.format.model.arguments import INT_MAX, Argument
 from opspec.symbolic.equation import parse_equation
 from opspec.symbolic.pack import Pack
 from opspec.symbolic.size import Size, bounds

@@ -13,7 +13,7 @@ from opspec.base.dtypes import BYTES, COMPLEX, COMPUTE, FAMILIES, dtype_advice
 from opspec.spec.format import python
 from opspec.spec.format.arguments import CALL_OPTIONS, PRESET_KEYWORD, ArgumentError, validator
 from opspec.spec.format.forms import Key, TableError
-from opspec.spec.format.model import Spec
+from opspec.spec.format.model.spec import Spec
 from opspec.spec.format.schedule import axis_names, message_names, names_in
 from opspec.spec.format.statements import PARSE_ERRORS
 from opspec.spec.format.statements import statements as top_level

@@ -19,7 +19,7 @@ from attrs import define, field, frozen
 from opspec.base import resources
 from opspec.base.diagnostics import Error, Span, did_you_mean, error, read_text
 from opspec.spec.format.files import File
-from opspec.spec.format.model import Spec
+from opspec.spec.format.model.spec import Spec
 from opspec.spec.format.statements import PARSE_ERRORS, Statement, statements
 
 Table = Literal["torch", "verify"]

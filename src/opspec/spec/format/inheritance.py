@@ -14,7 +14,7 @@ from opspec.base.diagnostics import Diagnostic, Label, Span, did_you_mean, listi
 from opspec.spec.format.files import RELEASED, Entry, File, Node, Tree, parse_toml
 from opspec.spec.format.forms import Key, ListOf, TableError, TableOf
 from opspec.spec.format.helpers import imported_path
-from opspec.spec.format.model import TEXT
+from opspec.spec.format.model.values import TEXT
 from opspec.spec.format.statements import PARSE_ERRORS, statements
 
 # Gives the file that a name means to the file which uses it, or raises `TableError`.
@@ -22,7 +22,7 @@ Find = Callable[[str, File], File]
 GROUP_SUFFIX = ".args"
 _HELPERS = (("torch", "helpers"), ("verify", "helpers"))
 _ACCUMULATED = (("relations",), ("upgrades",), *_HELPERS)
-_NOT_INHERITED = ("examples", "extends", "related", "takes")
+_NOT_INHERITED = ("examples", "extends", "known_as", "related", "takes")
 _GROUP_KEYS = ("args", "relations", "let", "presets", "verify")
 # A table with one of these is a whole definition, and not a change to another's.
 _DEFINING = ("type", "shape", "code")

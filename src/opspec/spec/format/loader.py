@@ -12,7 +12,7 @@ from opspec.spec.format.files import parse_toml as parse_toml
 from opspec.spec.format.forms import Record, TableError, keys_of
 from opspec.spec.format.helpers import Read, own_files
 from opspec.spec.format.inheritance import Find, Merger, values
-from opspec.spec.format.model import Spec, Upgrade
+from opspec.spec.format.model.spec import Spec, Upgrade
 
 
 def load(name: str, file: File, find: Find, read: Read) -> Spec:

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from opspec.base.diagnostics import Span
 from opspec.spec.format.forms import Key
-from opspec.spec.format.model import Code, Spec, Torch
+from opspec.spec.format.model.spec import Code, Spec, Torch
 from opspec.symbolic.expression import QUIET, nodes
 
 PROVIDED = frozenset({"torch", "nn", "F", "math"})

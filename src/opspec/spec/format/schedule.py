@@ -13,7 +13,8 @@ from typing import Any
 from attrs import define, field
 
 from opspec.spec.format.forms import TableError
-from opspec.spec.format.model import AXIS_TYPES, Relation, Spec
+from opspec.spec.format.model.arguments import AXIS_TYPES
+from opspec.spec.format.model.spec import Relation, Spec
 from opspec.symbolic.expression import Expression
 from opspec.symbolic.pattern import Port
 

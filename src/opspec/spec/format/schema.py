@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 
 from opspec.spec.format.forms import Form, ListOf, Parsed, Record, Scalar, TableOf
-from opspec.spec.format.model import Spec
+from opspec.spec.format.model.spec import Spec
 
 Schema = dict[str, object]
 _TYPES: dict[type, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}

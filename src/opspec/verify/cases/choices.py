@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from opspec.spec.format.arguments import ArgumentError, choices, limits
-from opspec.spec.format.model import AXIS_TYPES
+from opspec.spec.format.model.arguments import AXIS_TYPES
 from opspec.spec.op import Op
 
 BITS = 5

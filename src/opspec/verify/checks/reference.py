@@ -14,7 +14,7 @@ from opspec.backend.model.samples import fix
 from opspec.backend.snippets import Snippet, function
 from opspec.base.dtypes import COMPUTE
 from opspec.spec.format import python
-from opspec.spec.format.model import Reference
+from opspec.spec.format.model.testing import Reference
 from opspec.symbolic.expression import applies, environment
 from opspec.symbolic.scope import Scope
 from opspec.symbolic.show import plain, show

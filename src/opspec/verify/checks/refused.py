@@ -15,7 +15,7 @@ from opspec.explain.analysis import parts_for
 from opspec.infer.instances import UnbuildableError, buildable_needs
 from opspec.ir.graph import Instance
 from opspec.spec.evaluate.evaluation import Evaluation
-from opspec.spec.format.model import Relation, Spec
+from opspec.spec.format.model.spec import Relation, Spec
 from opspec.symbolic.scope import Need
 from opspec.symbolic.show import show
 from opspec.verify.cases.case import Case

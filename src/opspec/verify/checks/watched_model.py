@@ -15,7 +15,7 @@ from opspec.ir.graph import Instance
 from opspec.ir.nodes import Node
 from opspec.ir.weights import Weight
 from opspec.plan.plan import Plan
-from opspec.spec.format.model import Spec
+from opspec.spec.format.model.spec import Spec
 from opspec.symbolic.show import show
 from opspec.verify.failure import Failure, blaming, body_key
 

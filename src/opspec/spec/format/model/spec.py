@@ -1,17 +1,15 @@
-"""What a spec file may say. The loader, the JSON Schema and the format's page all read this."""
+"""The keys of a spec as a whole."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from attrs import Factory, field, frozen, has
 
-from opspec.base.diagnostics import CODES, Diagnostic, Span
-from opspec.base.dtypes import BYTES, COMPLEX, PLAN_DTYPES
-from opspec.spec.format.files import File as File
-from opspec.spec.format.files import Tree, locate, origin
+from opspec.base.diagnostics import Diagnostic, Span
+from opspec.base.dtypes import BYTES, COMPLEX
+from opspec.spec.format.files import File, Tree, locate, origin
 from opspec.spec.format.forms import (
     Form,
     Key,
@@ -20,102 +18,23 @@ from opspec.spec.format.forms import (
     Parsed,
     Record,
     Scalar,
-    Source,
-    Table,
     TableOf,
     key,
 )
+from opspec.spec.format.model.arguments import Argument
+from opspec.spec.format.model.testing import Example, Reference, Verify
+from opspec.spec.format.model.values import (
+    EMPTY,
+    FLAG,
+    FORMULA,
+    IMPORTS,
+    SOURCE,
+    TEXT,
+    WHEN,
+    WHOLE,
+)
 from opspec.symbolic.expression import Expression
 from opspec.symbolic.pattern import Signature
-
-INT_MAX = 2**31 - 1
-ARGUMENT_TYPES = (
-    "int",
-    "ints",
-    "axis",
-    "axes",
-    "float",
-    "floats",
-    "number",
-    "bool",
-    "str",
-    "dtype",
-    "equation",
-    "sizes",
-)
-
-AXIS_TYPES = ("axis", "axes")
-
-TEXT = Scalar(str)
-SOURCE = Source()
-FLAG = Scalar(bool)
-WHOLE = Scalar(int)
-NUMBER = Scalar(int, float)
-FORMULA = Parsed(Expression.parse)
-EMPTY: object = Factory(Table)
-_IMPORTS = "`from .name import f` takes one from `name.py`, beside the spec."
-_WHEN = "A condition on the arguments. Where it is false, this entry is left out."
-
-
-@frozen
-class Argument:
-    """An entry of `[args]`."""
-
-    type: str = key(
-        Scalar(str, choices=ARGUMENT_TYPES),
-        "`ints` and `floats` are tuples, for which one number may stand. An `axis` may be "
-        "negative. `axes` is one axis, or a tuple of different ones. A "
-        "`number` stays an int or a float, as it was written. An "
-        "`equation` names axes, as in `b (h d) -> b h d`. `sizes` collects all other keywords.",
-    )
-    doc: str = key(TEXT, "One sentence, as plain text.", "")
-    default: object = key(Form(), "The value where a call gives none.", None)
-    default_from: Expression | None = key(
-        FORMULA, "A default computed from other arguments or from sizes.", None
-    )
-    optional: bool = key(FLAG, "The argument may be left out, and is then `None`.", False)
-    binds: str | None = key(
-        TEXT, "The size that it equals. With no default, or given as `None`, it is inferred.", None
-    )
-    positional: bool = key(FLAG, "It may be given without its name, in the file's order.", False)
-    variadic: bool = key(FLAG, "An `ints` that takes all remaining positional values.", False)
-    partial: bool = key(
-        FLAG, "An `ints` that gives only the first sizes of the pack that it binds.", False
-    )
-    min: float | None = key(NUMBER, "The least value. A size's is 1 unless given.", None)
-    max: float | None = key(
-        NUMBER, f"The greatest value. An int's is {INT_MAX} unless given.", None
-    )
-    above: float | None = key(NUMBER, "The value must be greater than this.", None)
-    below: float | None = key(NUMBER, "The value must be less than this.", None)
-    choices: tuple[object, ...] = key(
-        ListOf(Form()), "The allowed values. Words listed for a number are allowed beside it.", ()
-    )
-    length: Expression | None = key(
-        FORMULA,
-        "How many values `ints` or `floats` has. One number is repeated to that.",
-        None,
-    )
-    rank: Expression | None = key(
-        FORMULA,
-        "How many axes `axis` or `axes` counts over; by default, the first input's.",
-        None,
-    )
-    meets: str | None = key(
-        TEXT,
-        "The input that a `number` is combined with. Where that holds integers or bools, the "
-        "number must be an int that its dtype holds.",
-        None,
-    )
-    integer_min: int | None = key(WHOLE, "The least value where it `meets` integers.", None)
-    unset: object = key(Form(), "A value that means the same as leaving the argument out.", None)
-    aliases: tuple[str, ...] = key(ListOf(TEXT), "Other keywords for the argument.", ())
-    incidental: bool = key(
-        FLAG,
-        "It does not change what trained weights compute in eval mode, as a dropout rate does "
-        "not, so `load_weights` lets it differ from a saved model's.",
-        False,
-    )
 
 
 @frozen
@@ -136,7 +55,7 @@ class Relation:
     """An entry of `relations`: its text alone, or a table."""
 
     require: Expression = key(FORMULA, "What must hold. `N == ...` also computes `N`.")
-    when: Expression | None = key(FORMULA, _WHEN, None)
+    when: Expression | None = key(FORMULA, WHEN, None)
     message: str | None = key(TEXT, "What to say when it fails. `{D}` shows a value.", None)
     stricter: bool = key(FLAG, "torch would run some calls that this refuses.", False)
 
@@ -146,7 +65,7 @@ class Weight:
     """An entry of `[weights]`, under its `state_dict` key: its shape alone, or a table."""
 
     shape: Expression = key(FORMULA, "The shape, such as `[D, C, *kernel_size]`.")
-    when: Expression | None = key(FORMULA, _WHEN, None)
+    when: Expression | None = key(FORMULA, WHEN, None)
     each: Mapping[str, Expression] = key(
         TableOf(FORMULA),
         "One weight for each value of these, which fill `{name}` in the key.",
@@ -171,7 +90,7 @@ class Code:
     """Python source: the text alone, or a table."""
 
     code: str = key(SOURCE, "An expression, or statements that end in `return`.")
-    when: Expression | None = key(FORMULA, _WHEN, None)
+    when: Expression | None = key(FORMULA, WHEN, None)
 
 
 CODE = Record(Code, "code")
@@ -193,59 +112,13 @@ class Torch:
         CODE, "The outputs, from the inputs. Beside `module`, it calls that as `module(x)`.", None
     )
     helpers: tuple[str, ...] = key(
-        ListOf(SOURCE), f"Functions that the other code may call. {_IMPORTS}", ()
+        ListOf(SOURCE), f"Functions that the other code may call. {IMPORTS}", ()
     )
 
     @property
     def has_members(self) -> bool:
         """Whether its module may hold weights."""
         return bool(self.module or self.modules or self.parameters or self.buffers or self.setup)
-
-
-@frozen
-class Reference:
-    """An entry of `reference`: its code alone, or a table."""
-
-    code: str = key(
-        SOURCE,
-        "The outputs, computed another way. It sees the inputs, arguments and sizes, the "
-        "`weights` by key, and `training`. One that reads `training` also runs in training mode.",
-    )
-    when: Expression | None = key(FORMULA, _WHEN, None)
-    requires: tuple[str, ...] = key(ListOf(TEXT), "Packages that it imports.", ())
-
-
-@frozen
-class Verify:
-    """The `[verify]` table: what generated cases need to know."""
-
-    causal: Expression | None = key(
-        FORMULA, "Where this holds, no output position depends on a later input position.", None
-    )
-    time_axis: Expression | None = key(FORMULA, "The axis of positions; 1 unless given.", None)
-    padding_mask: str | None = key(TEXT, "The port that is false at positions to hide.", None)
-    samples: Mapping[str, tuple[Any, ...]] = key(
-        TableOf(ListOf(Form())),
-        "Values to draw an argument or a size from; for an input, the range of its values.",
-        EMPTY,
-    )
-    helpers: tuple[str, ...] = key(
-        ListOf(SOURCE), f"Functions that references may call. {_IMPORTS}", ()
-    )
-
-
-@frozen
-class Example:
-    """An entry of `[[examples]]`. It is shown on the op's page and run as a test."""
-
-    doc: str = key(TEXT, "What it shows, as plain text.", "")
-    shape: str = key(TEXT, "The contract.")
-    network: str = key(TEXT, "The network's text.")
-    dtype: str = key(Scalar(str, choices=PLAN_DTYPES), "The plan's dtype.", "float32")
-    output: str | None = key(TEXT, "The first output's expected shape, such as `[B, 8]`.", None)
-    parameters: int | None = key(WHOLE, "The expected number of parameters.", None)
-    macs: int | None = key(WHOLE, "The expected multiply-adds, for a batch of one.", None)
-    error: str | None = key(Scalar(str, choices=tuple(CODES)), "The code that it must give.", None)
 
 
 @frozen
@@ -328,6 +201,12 @@ class Spec:
     )
     description: str = key(TEXT, "The page's prose, as Markdown.", "")
     related: tuple[str, ...] = key(ListOf(TEXT), "Ops that the page links to.", ())
+    known_as: Mapping[str, tuple[str, ...]] = key(
+        TableOf(ListOf(TEXT)),
+        "The op's names in other libraries, by library: `torch`, `keras`, `onnx` or any other. "
+        "Searches and the advice for an unknown name use them.",
+        EMPTY,
+    )
     stretch: tuple[str, ...] = key(
         ListOf(TEXT),
         "Inputs that may be stretched to the shape of another with the same pattern: their axes "

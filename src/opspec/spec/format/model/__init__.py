@@ -1,0 +1,1 @@
+"""What a spec file may say. The loader, the JSON Schema and the format's page all read this."""
