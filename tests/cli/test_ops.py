@@ -34,6 +34,11 @@ def test_a_page_in_the_terminal(capsys):
     assert "  Parameters: 1,568" in lines
 
 
+def test_a_page_has_the_names_in_other_libraries(capsys):
+    assert cli.main(["ops", "gelu"]) == 0
+    assert "In PyTorch: nn.GELU, F.gelu" in capsys.readouterr().out
+
+
 def test_every_built_in_page_prints(capsys):
     for name in opspec.Registry():
         assert cli.main(["ops", name]) == 0

@@ -122,13 +122,17 @@ def test_no_link_is_dead_and_nothing_loads_from_another_host(site):
     assert problems == []
 
 
-def test_search_finds_an_op(visit):
+@pytest.mark.parametrize(
+    ("words", "op"),
+    [("patch_embed", "patch_embed"), ("torch.nn.LazyConv2d", "conv"), ("DepthwiseConv2D", "conv")],
+)
+def test_search_finds_an_op(visit, words, op):
     page = visit("")
-    page.get_by_role("textbox", name="Search").press_sequentially("patch_embed")
+    page.get_by_role("textbox", name="Search").press_sequentially(words)
     page.locator(".md-search-result__item").first.wait_for()
     page.wait_for_function(
         "document.querySelector('.md-search-result__link').pathname"
-        " === '/reference/ops/patch_embed/'"
+        f" === '/reference/ops/{op}/'"
     )
 
 

@@ -23,6 +23,8 @@ from opspec.spec.format.inheritance import is_group
 from opspec.spec.format.model.testing import Example
 from opspec.spec.registry import Registry, registry_of
 
+_LIBRARIES = {"torch": "PyTorch", "keras": "Keras", "onnx": "ONNX"}
+
 
 @frozen
 class Worked:
@@ -69,6 +71,11 @@ class OpPage:
         self.presets = {key: signature.keywords(args.items()) for key, args in spec.presets.items()}
         self.description = Markup(textwrap.dedent(spec.description).strip())
         self.body = textwrap.dedent(spec.body or "")
+        self.known_as = {
+            _LIBRARIES.get(library, library): names
+            for library, names in spec.known_as.items()
+            if names
+        }
         self.related = [other for other in spec.related if other in registry]
 
     @property
