@@ -20,17 +20,33 @@ import opspec
 from opspec.api import zoo_names
 from opspec.backend.model.samples import sample_inputs
 from opspec.backend.onnx.check_sizes import sizes_to_check
+from opspec.symbolic.expression import namespace
 
 REGISTRY = opspec.Registry()
 TINY = {
     **{"width": 8, "depth": 1, "depths": [1, 1], "heads": 2, "kv_heads": 1, "hidden": 12},
     **{"vocabulary": 19, "max_frames": 64, "levels": 2, "stages": 2, "classes": 5},
 }
+RANDOM = [name for name, op in REGISTRY.items() if op.spec.verify.random]
+
+
+def draws_in_eval(example):
+    if not any(name in example.network for name in RANDOM):
+        return False
+    plan = opspec.resolve(example.network, shape=example.shape, dtype=example.dtype)
+    calls = [node.instance for node in plan.walk() if node.instance]
+    return any(
+        where.evaluate(namespace(call.values))
+        for call in calls
+        if (where := call.op.spec.verify.random)
+    )
+
+
 EXAMPLES = {
     f"{name}-{index + 1}": example
     for name, op in REGISTRY.items()
     for index, example in enumerate(op.spec.examples)
-    if example.error is None and "randn_like" not in example.network  # no two runs would agree
+    if example.error is None and not draws_in_eval(example)  # no two runs would agree
 }
 CASES = [*EXAMPLES, *zoo_names()]
 # The checks that trace a model are slow, so the default run has them for these alone.

@@ -107,3 +107,10 @@ def run_code(instance: Instance, code: str, names: Mapping[str, object]) -> None
     read = tuple(sorted(python.names(code)[0] & scope.keys()))
     run = function("run", read, Snippet.of(spec, code), Snippet.helpers(spec, "torch"))
     run(*[scope[name] for name in read])
+
+
+def verify_code(spec: Spec, code: str, scope: Mapping[str, object]) -> object:
+    """The value of a reference, or of code under `[verify]`, which sees the names in `scope`."""
+    read = tuple(sorted(python.names(code)[0] & scope.keys()))
+    run = function("run", read, Snippet.of(spec, code), Snippet.helpers(spec, "verify"))
+    return run(*[scope[name] for name in read])

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from opspec.backend.snippets import verify_code
 from opspec.base.diagnostics import error, listing
-from opspec.base.dtypes import COMPLEX_DTYPES, PLAN_DTYPES
+from opspec.base.dtypes import COMPLEX_DTYPES, COMPUTE, PLAN_DTYPES
 from opspec.ir.graph import Graph, Instance
 from opspec.ir.nodes import nodes_of
 from opspec.plan.plan import Plan
 from opspec.symbolic.expression import namespace
 from opspec.symbolic.search import UndecidedError, connected, solutions
-from opspec.symbolic.show import predicate
+from opspec.symbolic.show import plain, predicate, show
 from opspec.symbolic.size import Atom, Dim, Symbol, leaves, substitute
 
 _SOLUTIONS_TRIED = 256
@@ -84,7 +85,7 @@ def sample_inputs(
     """A random tensor for each input, in the contract's order: call `model(*inputs.values())`.
 
     Values keep to the `verify.samples` of the ports that they reach, and integers stay below every
-    `below`. A padding mask keeps a prefix of each row.
+    `below`. A padding mask keeps a prefix of each row, and `verify.inputs` has the last word.
     Run-time sizes that `sizes` leaves out come from `sample_sizes`.
     """
     sizes = dict(sizes or {})
@@ -92,12 +93,74 @@ def sample_inputs(
         given = {name: size for name, size in sizes.items() if name in plan.sizes}
         sizes |= sample_sizes(plan.at(**given) if given else plan)
     generator = torch.Generator().manual_seed(seed)
-    inputs = {}
-    for name, tensor in plan.graph.inputs.items():
+    drawn = {}
+    for tensor in plan.graph.inputs.values():
         shape, dtype = plan.graph.types[tensor]
         uses = list(_uses(plan.graph, tensor))
-        inputs[name] = sample_tensor(fix(shape, sizes), dtype, uses, sizes, generator).to(device)
-    return inputs
+        drawn[tensor] = sample_tensor(fix(shape, sizes), dtype, uses, sizes, generator)
+    made = _made_inputs(plan.graph, drawn, sizes, generator)
+    return {name: made[tensor].to(device) for name, tensor in plan.graph.inputs.items()}
+
+
+def _made_inputs(
+    graph: Graph, drawn: dict[int, Tensor], sizes: Mapping[str, int], generator: torch.Generator
+) -> dict[int, Tensor]:
+    """`drawn`, by tensor, after the `verify.inputs` of the ports that they are given to."""
+    for node in nodes_of(graph):
+        given = dict(enumerate(node.call.inputs))
+        own = {position: drawn[tensor] for position, tensor in given.items() if tensor in drawn}
+        if own and node.body:
+            inner = list(node.body.inputs.values())
+            made = _made_inputs(node.body, {inner[p]: t for p, t in own.items()}, sizes, generator)
+            own = {position: made[inner[position]] for position in own}
+        if own and node.instance and node.instance.op.spec.verify.inputs:
+            own = _made_for(node.instance, own, sizes, generator)
+        drawn = drawn | {given[position]: tensor for position, tensor in own.items()}
+    return drawn
+
+
+def _made_for(
+    instance: Instance, own: dict[int, Tensor], sizes: Mapping[str, int], generator: torch.Generator
+) -> dict[int, Tensor]:
+    """Inputs of one call, by position. Those that the network computes are drawn, to be read."""
+    spec = instance.op.spec
+    tensors = [
+        own[position]
+        if position in own
+        else sample_tensor(fix(shape, sizes), dtype, [(instance, port)], sizes, generator)
+        for position, (port, (shape, dtype)) in enumerate(
+            zip(instance.ports, instance.inputs, strict=True)
+        )
+    ]
+    scope = {name: plain(fix(value, sizes)) for name, value in instance.values.items()}
+    scope[COMPUTE] = getattr(torch, instance.compute)
+    for port, code in spec.verify.inputs.items():
+        positions = [n for n, name in enumerate(instance.ports) if name == port]
+        if not positions:
+            continue
+        with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+            torch.default_generator.manual_seed(generator.initial_seed())
+            result = verify_code(spec, code, scope | by_port(instance, tensors))
+        made: list[Any] = list(result) if isinstance(result, tuple | list) else [result]
+        wanted = [tuple(tensors[position].shape) for position in positions]
+        if [isinstance(t, Tensor) and tuple(t.shape) for t in made] != wanted:
+            message = f"{spec.name}: `inputs.{port}` must give {listing(map(show, wanted))}"
+            raise error("E_SPEC", message, spec.find(code), "give a tensor of the input's shape")
+        for position, tensor in zip(positions, made, strict=True):
+            tensors[position] = tensor.to(tensors[position].dtype).contiguous()
+    return {position: tensors[position] for position in own}
+
+
+def by_port(
+    instance: Instance, tensors: Sequence[Tensor]
+) -> dict[str, Tensor | tuple[Tensor, ...] | None]:
+    """A call's inputs as its spec's code sees them."""
+    ports = {}
+    for port in instance.op.spec.shape.inputs:
+        pairs = zip(tensors, instance.ports, strict=True)
+        own = tuple([tensor for tensor, name in pairs if name == port.name])
+        ports[port.name] = own if port.variadic else own[0] if own else None
+    return ports
 
 
 def _uses(graph: Graph, tensor: int) -> Iterator[tuple[Instance, str]]:

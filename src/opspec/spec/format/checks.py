@@ -45,6 +45,7 @@ def check(spec: Spec) -> None:
     _check_body(spec, known)
     _check_upgrades(spec)
     _check_repairs(spec)
+    _check_input_makers(spec)
 
 
 def _check_bound(key: Key, names: Collection[str], known: Collection[str]) -> None:
@@ -177,6 +178,11 @@ def _expressions(spec: Spec) -> Iterator[tuple[Key, Expression | None, frozenset
     none: frozenset[str] = frozenset()
     yield ("macs",), spec.macs, none
     yield ("verify", "causal"), spec.verify.causal, none
+    yield ("verify", "random"), spec.verify.random, none
+    yield ("verify", "stateful"), spec.verify.stateful, none
+    yield ("verify", "mixes_samples"), spec.verify.mixes_samples, frozenset({"training"})
+    for name, where in spec.verify.overwrites.items():
+        yield ("verify", "overwrites", name), where, none
     for index, relation in enumerate(spec.relations):
         yield ("relations", index), relation.require, none
         yield ("relations", index, "when"), relation.when, none
@@ -299,3 +305,9 @@ def _check_repairs(spec: Spec) -> None:
             raise TableError(("repairs", index, "when"), message)
         if not re.fullmatch(r"\w+\(.*\)", repair.insert):
             raise TableError(("repairs", index, "insert"), "must be one call, on one line")
+
+
+def _check_input_makers(spec: Spec) -> None:
+    """Exports and freezing run these too, to draw sample inputs."""
+    for name, code in spec.verify.inputs.items():
+        _parse(spec, ("verify", "inputs", name), code)

@@ -21,6 +21,19 @@ def check_hints(op: Op) -> None:
     if hints.time_axis and hints.causal is None:
         message = "`time_axis` does nothing without `causal`"
         raise Failure("cases", spec, ("verify", "time_axis"), message)
+    inputs = [port.name for port in ports]
+    weighted = [*inputs, *(spec.weights or ())]
+    for table, names, kind in (
+        ("inputs", inputs, "an input"),
+        ("overwrites", inputs, "an input"),
+        ("no_effect", op.names, "an argument"),
+        # Weights that the spec does not list are known only once it is built.
+        ("gradient", hints.gradient if spec.weights is None else weighted, "an input or a weight"),
+    ):
+        if name := next((name for name in getattr(hints, table) if name not in names), ""):
+            helps = tuple(did_you_mean(name, names))
+            message = f"`{name}` is not {kind}"
+            raise Failure("cases", spec, ("verify", table, name), message, helps=helps)
     known = {*op.names, *(name for port in ports for name in (port.name, *port.variables))}
     for name, values in hints.samples.items():
         key = ("verify", "samples", name)

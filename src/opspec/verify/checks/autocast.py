@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from opspec.backend.model.samples import fix, sample_inputs
 from opspec.verify.checks.watched_model import WatchedModel
@@ -25,6 +27,21 @@ _HELP = (
     "compute angles, positions and running sums in float32: `opspec.ops.core.precise` has "
     "`widened(x)` and `without_autocast(function, x, ...)`"
 )
+
+
+class _BilinearAsOnCuda(TorchFunctionMode):
+    """torch's autocast widens its tensors on CUDA, and has no rule for it on the CPU."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
+        if func is torch.bilinear:
+            args, kwargs = tree_map_only(Tensor, Tensor.float, (args, kwargs))
+        return func(*args, **(kwargs or {}))
 
 
 @torch.no_grad()
@@ -85,7 +102,7 @@ def _error(watched: WatchedModel, inputs: Sequence[Tensor], given: torch.dtype) 
     exact = watched.run(
         [low.to(t.dtype, copy=True) for low, t in zip(lowered, inputs, strict=True)]
     )
-    with torch.autocast(watched.device, _HALF):
+    with torch.autocast(watched.device, _HALF), _BilinearAsOnCuda():
         rounded = watched.run(lowered)
     return max(_share(got, wanted) for got, wanted in zip(rounded, exact, strict=True))
 

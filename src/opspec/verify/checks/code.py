@@ -68,6 +68,10 @@ def _bodies(op: Op) -> Iterator[tuple[str, helpers.Table, set[str]]]:
             yield torch.forward.code, "torch", built | {"training"}
     for reference in spec.reference:
         yield reference.code, "verify", values | ports | {"weights", "training"}
+    for maker in spec.verify.inputs.values():
+        yield maker, "verify", values | ports
+    for gradient in spec.verify.gradient.values():
+        yield gradient, "verify", values | ports | {"weights", "training", "grad", "grads"}
     for upgrade in spec.upgrades:
         if upgrade.weights is not None:
             yield upgrade.weights, "torch", values | {"weights"}

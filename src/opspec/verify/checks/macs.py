@@ -32,6 +32,8 @@ _UNCOUNTED: dict[object, Callable[..., int]] = {
     aten.vdot: lambda a, b: math.prod(a),
     aten.addbmm: lambda offset, a, b: math.prod(a) * b[-1],
     aten._grouped_mm: _grouped,
+    aten._int_mm: lambda a, b: math.prod(a) * b[-1],
+    aten._trilinear: lambda first, weight, second: first[0] * math.prod(weight),
 }
 
 
@@ -45,6 +47,9 @@ class _OtherProducts(TorchDispatchMode):
     def __init__(self, inputs: Iterable[Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.macs = 0
+        # A bilinear form is two products. The second, smaller one may be counted or not, and its
+        # size depends on which input is taken first.
+        self.optional = {0}
         self._derived = {id(tensor): tensor for tensor in inputs}
 
     def __torch_dispatch__(
@@ -59,6 +64,10 @@ class _OtherProducts(TorchDispatchMode):
             self._derived |= {id(tensor): tensor for tensor in _tensors(result)}
             if count := _UNCOUNTED.get(func.overloadpacket):
                 self.macs += count(*[tensor.shape for tensor in _tensors(args)])
+            if func.overloadpacket is aten._trilinear:
+                first, weight, second = _tensors(args)
+                sizes = (0, len(weight) * first.numel(), len(weight) * second.numel())
+                self.optional = {before + size for before in self.optional for size in sizes}
         return result
 
 
@@ -85,12 +94,13 @@ def check_macs(watched: WatchedModel, declared: int) -> None:
         with FlopCounterMode(display=False) as counter, _OtherProducts(watched.inputs) as others:
             watched.run()
         counted = counter.get_total_flops() // 2 + others.macs
+    if declared - counted in others.optional:
+        return
     if counted < declared:
         with _ShortSums() as short_sums:
             watched.run()
         if short_sums.possible:
             return
-    if counted != declared:
-        key = ("macs",) if watched.spec.torch else ("body",)
-        message = "the module does another number of multiply-adds than the spec declares"
-        raise Failure("macs", watched.spec, key, message, declared, counted)
+    key = ("macs",) if watched.spec.torch else ("body",)
+    message = "the module does another number of multiply-adds than the spec declares"
+    raise Failure("macs", watched.spec, key, message, declared, counted)

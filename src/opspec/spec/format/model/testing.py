@@ -12,8 +12,10 @@ from opspec.base.dtypes import PLAN_DTYPES
 from opspec.spec.format.files import File as File
 from opspec.spec.format.forms import (
     Form,
+    Key,
     ListOf,
     Scalar,
+    TableError,
     TableOf,
     key,
 )
@@ -27,6 +29,19 @@ from opspec.spec.format.model.values import (
     WHOLE,
 )
 from opspec.symbolic.expression import Expression
+
+
+class Values(Form[Any]):
+    """A tensor's values: a number or a flag, or lists of them. A complex one is text, "1+2j"."""
+
+    def read(self, value: object, key: Key) -> Any:
+        if isinstance(value, list):
+            return tuple([self.read(item, key) for item in value])
+        try:
+            complex(value if isinstance(value, str | int | float) else "")
+        except (ValueError, OverflowError):
+            raise TableError(key, f"must hold numbers, not {value!r}") from None
+        return value
 
 
 @frozen
@@ -44,7 +59,7 @@ class Reference:
 
 @frozen
 class Verify:
-    """The `[verify]` table: what generated cases need to know."""
+    """The `[verify]` table: what generated cases need to know, and what is done on purpose."""
 
     causal: Expression | None = key(
         FORMULA, "Where this holds, no output position depends on a later input position.", None
@@ -56,8 +71,33 @@ class Verify:
         "Values to draw an argument or a size from; for an input, the range of its values.",
         EMPTY,
     )
+    inputs: Mapping[str, str] = key(
+        TableOf(SOURCE),
+        "Code that makes a valid input, such as sorted offsets. It sees the arguments, the sizes "
+        "and the inputs as drawn, its own too.",
+        EMPTY,
+    )
+    gradient: Mapping[str, str] = key(
+        TableOf(SOURCE),
+        "The gradient of an input or a weight, where it is not the reference's. The code sees what "
+        "a reference does, the first output's gradient `grad`, and all outputs' as `grads`.",
+        EMPTY,
+    )
+    random: Expression | None = key(FORMULA, "Where it draws random numbers in eval mode.", None)
+    stateful: Expression | None = key(
+        FORMULA, "Where a call in eval mode changes its buffers, or what later calls give.", None
+    )
+    mixes_samples: Expression | None = key(
+        FORMULA, "Where the samples of a batch affect each other. It may read `training`.", None
+    )
+    overwrites: Mapping[str, Expression] = key(
+        TableOf(FORMULA), "For an input, where the op writes into it.", EMPTY
+    )
+    no_effect: Mapping[str, str] = key(
+        TableOf(TEXT), "Arguments that change no weight, output or gradient, with why.", EMPTY
+    )
     helpers: tuple[str, ...] = key(
-        ListOf(SOURCE), f"Functions that references may call. {IMPORTS}", ()
+        ListOf(SOURCE), f"Functions that references and the code here may call. {IMPORTS}", ()
     )
 
 
@@ -72,4 +112,10 @@ class Example:
     output: str | None = key(TEXT, "The first output's expected shape, such as `[B, 8]`.", None)
     parameters: int | None = key(WHOLE, "The expected number of parameters.", None)
     macs: int | None = key(WHOLE, "The expected multiply-adds, for a batch of one.", None)
+    given: Mapping[str, Any] = key(
+        TableOf(Values()), "The values of each input of the contract, as nested lists.", EMPTY
+    )
+    gives: Mapping[str, Any] = key(
+        TableOf(Values()), "The outputs' expected values for those, in eval mode.", EMPTY
+    )
     error: str | None = key(Scalar(str, choices=tuple(CODES)), "The code that it must give.", None)
