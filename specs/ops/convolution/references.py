@@ -8,16 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..core.references import Weights, spectral_reference
-
 Sizes = Sequence[int]
 Index = tuple[EllipsisType | int | slice, ...]
-
-
-def kernel_of(weights: Weights, output_axis: int, training: bool) -> Tensor:
-    if "weight_u" in weights:
-        return spectral_reference(weights, output_axis, training)
-    return weights["weight"]
 
 
 def taps(

@@ -33,3 +33,13 @@ def spectral_reference(weights: Weights, output_axis: int, training: bool) -> Te
     parametrization = holder.get_submodule("parametrizations.weight")
     weight: Tensor = torch.func.functional_call(parametrization, state, ())
     return weight
+
+
+def kernel_of(weights: Weights, output_axis: int, training: bool) -> Tensor:
+    """The weight that a layer computes with, however it is kept."""
+    if "weight_u" in weights:
+        return spectral_reference(weights, output_axis, training)
+    if "weight" in weights:
+        return weights["weight"]
+    gain, direction = (weights[f"parametrizations.weight.original{part}"] for part in (0, 1))
+    return gain * direction / (direction * direction).sum_to_size(gain.shape).sqrt()
