@@ -42,7 +42,15 @@ FAMILIES = {
     "float": PLAN_DTYPES,
     "index": ("int64", "int32"),
     "number": tuple(name for name in REAL_DTYPES if name != "bool"),
+    "ordered": REAL_DTYPES,
+    "inexact": (*PLAN_DTYPES, *COMPLEX_DTYPES),
+    "numeric": tuple(name for name in BYTES if name != "bool"),
     "any": tuple(BYTES),
+}
+# An output's `:any.total` is the dtype of the inputs' family `any`, changed by the table `total`.
+DERIVED = {
+    "total": dict.fromkeys(INTEGER_RANGES, "int64"),
+    "real": {"complex64": "float32", "complex128": "float64"},
 }
 
 

@@ -51,7 +51,7 @@ class Adviser:
         places = list(fault.axes)
         for cause in fault.causes:
             places += self.solver.axes_of(cause.site, cause.need, at_the_time=True)
-        if not places and isinstance(fault.site, DraftCall) and fault.inner:
+        if not places and isinstance(fault.site, DraftCall) and fault.inner and fault.site.inputs:
             tensor = fault.site.inputs[0]
             places = [(tensor, axis) for axis in range(len(self.solver.types[tensor][0]))]
         places = self.tracer.ancestors(places)
@@ -77,8 +77,8 @@ class Adviser:
 
     def _with_batch(self, fault: Fault) -> list[str]:
         """The advice for a contract that gives the shape of one sample."""
-        first = self.solver.inputs[0]
-        if not first.shape or not isinstance(first.shape[0], int):
+        first = next(iter(self.solver.inputs), None)
+        if not first or not first.shape or not isinstance(first.shape[0], int):
             return []
 
         def ends(steps: Mapping[str, int], sides: int) -> tuple[list[End], list[End]]:

@@ -16,7 +16,7 @@ from opspec.symbolic.pattern import Signature
 
 _FIRST_CODE = re.compile(r"^([ \t\f]*)[^\s#]", re.M)
 _LOOKS_LIKE_CONTRACT = re.compile(
-    r"\s*(?!def\b)\w+\s*\??\s*(\[[^=()]*$|\[[^='\"]*->|[:,][^=(]*->|->)"
+    r"\s*(?!def\b)\w+\s*\??\s*(\[[^=()]*$|\[[^='\"]*->|[:,][^=(]*->|->)|\s*->"
 )
 
 

@@ -48,7 +48,7 @@ def unfold(
         for index, tensor in enumerate(tensors):
             builder.root.inputs[f"{name}{index}" if count else name] = tensor.number
     builder.optional.update(builder.root.inputs[name] for name in optional)
-    builder.current = Tensor(0)
+    builder.current = Tensor(0) if inputs else None
     try:
         runner.run(source.statements)
     except (LimitError, RecursionError) as caught:

@@ -86,7 +86,7 @@ class Contract:
         if port.variadic or (port.optional and not is_input):
             raise _refuse(end, "only a spec has variadic ports, and optional outputs")
         later = self.signature.inputs[self.signature.inputs.index(port) :] if port.optional else ()
-        if len(later) == len(self.signature.inputs) or not all(each.optional for each in later):
+        if (later and later == self.signature.inputs) or not all(each.optional for each in later):
             raise _refuse(end, "optional inputs come last, after at least one that is not")
         if port.axes is None:
             if is_input:

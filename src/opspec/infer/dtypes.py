@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opspec.base.diagnostics import listing
-from opspec.base.dtypes import COMPUTE, FAMILIES, in_plan
+from opspec.base.dtypes import COMPUTE, DERIVED, FAMILIES, in_plan
 from opspec.frontend.draft import Draft
 from opspec.spec.format.arguments import misfit
 from opspec.spec.op import Op
@@ -47,8 +47,10 @@ def output_dtypes(
     outputs: list[str] = []
     for port in op.output_ports(args):
         wanted = declared(op, args, op.output_dtypes[port], compute)
-        if wanted in FAMILIES:
-            outputs.append(families[wanted][1] if wanted in families and not wrong else "")
+        family, _, change = wanted.partition(".")
+        if family in FAMILIES:
+            dtype = families[family][1] if family in families and not wrong else ""
+            outputs.append(DERIVED[change].get(dtype, dtype) if change else dtype)
         else:
             outputs.append(wanted)
     return outputs, wrong
@@ -90,6 +92,8 @@ def infer_inputs(draft: Draft, stated: dict[int, str], compute: str) -> dict[int
             sharing: dict[str, list[int]] = {}
             for tensor, word in zip(call.inputs + call.outputs, words, strict=True):
                 wanted = declared(op, call.args, word, compute)
+                if "." in wanted:  # several dtypes of the input give the same one
+                    continue
                 narrow(tensor, FAMILIES.get(wanted, [wanted]))
                 if wanted in FAMILIES:
                     sharing.setdefault(wanted, []).append(tensor)

@@ -66,7 +66,8 @@ def declared_weights(op: Op, values: Mapping[str, object], compute: str) -> dict
                 if applies(entry.when, scope) is True:
                     name, shape = key.format(**names), tuple(entry.shape.evaluate(scope))
                     guess = entry.norm is None and is_norm_weight(op.spec, name, len(shape))
-                    dtype, norm = weight_dtype(entry.dtype, compute), bool(entry.norm or guess)
+                    word = str(values[entry.dtype]) if entry.dtype in op.index else entry.dtype
+                    dtype, norm = weight_dtype(word, compute), bool(entry.norm or guess)
                     table[name] = Weight(shape, dtype, entry.buffer, not entry.buffer, norm=norm)
     return table
 

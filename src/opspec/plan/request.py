@@ -96,7 +96,7 @@ def make_request(
         outputs = _reshaped(signature.outputs, output_shape, "output_shape")
     except NotationError as caught:
         raise error("E_SYNTAX", f"in the given shape: {caught}", None, *caught.helps) from None
-    if source.contract is None and inputs[0].axes is None:
+    if source.contract is None and inputs and inputs[0].axes is None:
         if source.diagnostics:
             raise Error(*source.diagnostics)
         start = source.span(source.statements[0]) if source.statements else None
@@ -125,7 +125,7 @@ def _zoo_name(source: Source) -> str | None:
 def _override(signature: Signature, shape: str) -> Signature:
     """`shape` is a whole contract, or its left side, or the axes of a lone input."""
     left, arrow, right = shape.partition("->")
-    if not re.match(r"\s*\w+\s*\??\s*\[", left):
+    if signature.inputs and not re.match(r"\s*\w+\s*\??\s*\[", left):
         left = f"{signature.inputs[0].name}[{left.strip().strip('[]()')}]"
     given = Signature.parse(f"{left}->{right if arrow else 'out'}")
     dtypes = {port.name: port.dtype for port in signature.inputs}
@@ -165,6 +165,8 @@ def _reshaped(ports: tuple[Port, ...], shapes: object, keyword: str) -> tuple[Po
 def _by_name(ports: tuple[Port, ...], value: object, keyword: str) -> Mapping[str, object]:
     if isinstance(value, Mapping):
         return value
+    if not ports:
+        raise error("E_ARGUMENT", f"`{keyword}` is given, but the contract has no input")
     if len(ports) > 1:
         names = listing(f"`{port.name}`" for port in ports)
         raise error("E_ARGUMENT", f"`{keyword}` must be a dict, since the contract has {names}")

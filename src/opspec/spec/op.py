@@ -80,9 +80,9 @@ class Op:
         outputs = spec.shape.outputs
         self.input_dtypes = {port.name: port.dtype for port in spec.shape.inputs}
         self.input_names = frozenset(self.input_dtypes)
-        first, *others = spec.shape.inputs
-        takes_one = not first.variadic and all(port.optional for port in others)
-        self.lone_port = (first.name,) if takes_one else ()  # for a call with one tensor
+        needed = [port for port in spec.shape.inputs if not port.optional]
+        takes_one = len(needed) == 1 and not needed[0].variadic
+        self.lone_port = (needed[0].name,) if takes_one else ()  # for a call with one tensor
         stretched = [port.axes for port in spec.shape.inputs if port.name in spec.stretch]
         # The inputs that may be stretched, and those that they are stretched to.
         self.aligned_ports = frozenset(p.name for p in spec.shape.inputs if p.axes in stretched)

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
 
+from opspec.base.diagnostics import counted
 from opspec.symbolic.condition import Truth, above, all_of, any_of, at_least, equal, negate
 from opspec.symbolic.equation import among, axis_numbers, axis_sizes, open_names, regrouped
-from opspec.symbolic.pack import Pack, beside, each, subscript
+from opspec.symbolic.pack import Pack, RankError, beside, each, subscript
 from opspec.symbolic.scope import Scope
 from opspec.symbolic.size import Dim, Size, leaves, maximum, minimum, unknowns
 
@@ -63,8 +64,36 @@ def broadcast(scope: Scope, *shapes: tuple[Dim, ...]) -> Pack:
     return Pack([reduce(merge, sizes) for sizes in zip(*aligned, strict=True)])
 
 
-def reduced(shape: tuple[Dim, ...], axes: int | tuple[int, ...], keep: Truth = False) -> Pack:
-    """The shape without these axes, or with `keep`, with 1 in their places."""
+def expanded(scope: Scope, shape: tuple[Dim, ...], sizes: tuple[Dim, ...]) -> Pack:
+    """`sizes`, which `shape` must stretch to. A -1 among them stands for the size in `shape`."""
+    added = len(sizes) - len(shape)
+    axes = counted(len(shape), "axis", "axes")
+    if added < 0:
+        raise RankError(f"it needs a size for each of its input's {axes}, but has {len(sizes)}")
+    if -1 in sizes[:added]:
+        raise RankError(f"a -1 keeps one of the input's {axes}, so it cannot stand for a new one")
+
+    def stretch(size: Dim, wanted: Dim) -> Dim:
+        if wanted != -1 and size != 1:
+            ones = [equal(size, 1)] if unknowns(size) else []
+            holds = any_of((equal(size, wanted), *ones))
+            scope.require(holds, "only a size of 1 stretches, so {0} cannot be {1}", size, wanted)
+        return size if wanted == -1 else wanted
+
+    return Pack([*sizes[:added], *map(stretch, shape, sizes[added:])])
+
+
+def replaced(shape: tuple[Dim, ...], axis: int, size: Dim) -> Pack:
+    """The shape with another size on one axis. A shape with no axes stays as it is."""
+    return Pack([size if i == axis else n for i, n in enumerate(shape)])
+
+
+def reduced(
+    shape: tuple[Dim, ...], axes: int | tuple[int, ...] | None, keep: Truth = False
+) -> Pack:
+    """The shape without these axes, or with `keep`, with 1 in their places. `None` is all axes."""
+    if axes is None or not shape:
+        return Pack([1] * len(shape) if keep else [])
     gone = subscript(Pack(range(len(shape))), axes if isinstance(axes, tuple) else (axes,))
     assert isinstance(gone, Pack)
     return Pack([1 if i in gone else n for i, n in enumerate(shape) if keep or i not in gone])
@@ -137,6 +166,7 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     "sorted": lambda pack: Pack(sorted(pack)),
     "repeat": lambda value, count: Pack((value,) * count),
     "reduced": reduced,
+    "replaced": replaced,
     "axis_numbers": axis_numbers,
     "open_names": open_names,
     "fixed": lambda value: not leaves(value),
@@ -147,6 +177,7 @@ SCOPED_FUNCTIONS: dict[str, Callable[..., object]] = {
     "window": window,
     "among": among,
     "broadcast": broadcast,
+    "expanded": expanded,
     "axis_sizes": axis_sizes,
     "regrouped": regrouped,
 }

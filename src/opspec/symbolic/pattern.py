@@ -75,10 +75,12 @@ class Signature:
         arrow = text.find("->")
         if arrow < 0 or text.count("->") > 1:
             raise NotationError("a signature needs exactly one `->`", _FORM)
-        return Signature(_ports(text, 0, arrow), _ports(text, arrow + 2, len(text)))
+        inputs = _ports(text, 0, arrow) if text[:arrow].strip() else ()
+        return Signature(inputs, _ports(text, arrow + 2, len(text)))
 
     def __str__(self) -> str:
-        return " -> ".join(", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
+        inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
+        return f"{inputs} -> {outputs}".lstrip()
 
 
 @lru_cache(maxsize=256)

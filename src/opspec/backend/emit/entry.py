@@ -39,7 +39,7 @@ def test_source(plan: ResolvedNetwork) -> str:
     for need in [*needs, *size_needs(plan).values()]:
         absent = [f"{name} is None" for name in optional if f"{shape_name(name)}[" in need]
         tests.append(f"({' or '.join([*absent, need])})")
-    return " and ".join(tests)
+    return " and ".join(tests) or "True"
 
 
 def with_defaults(parameters: list[str], optional: int) -> list[str]:
@@ -94,6 +94,9 @@ def check_method(plan: ResolvedNetwork) -> Iterator[Line]:
         return [plan.size_axes[name][0] for name in _sizes_in(formula)]
 
     yield Line(1, f"def _check({', '.join(['self', *ports.values()])}):")
+    if not ports:
+        yield Line(2, "pass")
+        return
     yield Line(2, f"if isinstance({next(iter(ports.values()))}, torch.fx.Proxy):")
     yield Line(3, "return", "symbolic tracing has no sizes")
     for port, (shape, _) in plan.input_types.items():

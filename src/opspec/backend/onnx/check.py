@@ -132,10 +132,10 @@ class Check:
 
     def _is_random(self, inputs: Inputs, index: int, output: Tensor) -> bool:
         """Whether the model draws random numbers, and this output of it changes with them."""
-        before = generators(inputs[0].device)
+        before = generators(output.device)
         again = (outputs_of(self._model, inputs)[index] for _ in range(_REDRAWS))
         changes = any(_gap(output, other).any() for other in again)
-        return changes and generators(inputs[0].device) != before
+        return changes and generators(output.device) != before
 
     def _nudged(self, inputs: Inputs, index: int) -> Iterator[Tensor]:
         """One of the model's outputs, for inputs that differ by rounding alone."""

@@ -32,7 +32,7 @@ def bind_ports(
     if len(tensors) < 2 and op.lone_port and (not named or op.input_names.isdisjoint(named)):
         return op.lone_port, tensors or [current(site)]
     inputs = op.spec.shape.inputs
-    left = tensors[::-1] if tensors or inputs[0].name in named else [current(site)]
+    left = tensors[::-1] if tensors or not inputs or inputs[0].name in named else [current(site)]
     ports: list[str] = []
     bound: list[Tensor] = []
     for port in inputs:
@@ -199,6 +199,9 @@ def _preset(
 
 def _wrong_count(op: Op, site: ast.AST, count: int) -> TextError:
     inputs = op.spec.shape.inputs
+    if not inputs:
+        message = f"{op.name} takes no tensor, but got {counted(count, 'tensor')}"
+        return TextError("E_ARGUMENT", site, message, f"the call is {usage(op)}")
     detail = op.spec.ports.get(inputs[-1].name)
     if inputs[-1].variadic:
         wanted = f"at least {counted(len(inputs) - 1 + (detail.min if detail else 1), 'tensor')}"

@@ -104,6 +104,9 @@ class Builder:
         return tensor
 
     def last_result(self, site: ast.AST) -> Tensor:
+        if not self.tensors:
+            fix = "add an input to the contract, or start with an op that takes no tensor"
+            raise TextError("E_ARGUMENT", site, "there is no tensor yet", fix)
         if self.current is None:
             raise TextError(
                 "E_ARGUMENT",

@@ -133,7 +133,6 @@ def _argument(op: Op, action: Action) -> Run:
     name: str = action.subject
     arg = op.spec.args[name]
     size, (low, high) = arg.binds, limits(arg)
-    first = op.spec.shape.inputs[0]
     source = f"{name} = {arg.default_from}" if arg.default_from else ""
     if arg.type == "floats" and arg.length:
         source = f"len({name}) == {arg.length}"
@@ -169,6 +168,7 @@ def _argument(op: Op, action: Action) -> Run:
             derived = arg.default_from.evaluate(env)
             value = each(lambda own, default: default if own is None else own, value, derived)
         if arg.type in AXIS_TYPES and value is not None:
+            first = op.spec.shape.inputs[0]
             shape = env[first.name][0] if first.variadic else env[first.name]
             rank = arg.rank.evaluate(env) if arg.rank else len(shape)
             return _from_the_front(name, value, rank, shape)

@@ -30,7 +30,7 @@ class OpEvaluator:
         inputs = op.spec.shape.inputs
         self._single = inputs[0].name if len(inputs) == 1 and not inputs[0].variadic else None
         self._no_inputs = dict.fromkeys([port.name for port in inputs])
-        self._variadic = inputs[-1].name if inputs[-1].variadic else None
+        self._variadic = next((port.name for port in inputs if port.variadic), None)
         copied = {name for port in inputs for name in port.variables}
         self._outputs = {
             port.name: [
@@ -68,7 +68,7 @@ class OpEvaluator:
             else:
                 env.update(self._no_inputs)
                 env.update(zip(ports, map(Pack, shapes), strict=True))
-                if ports[-1] == self._variadic:
+                if self._variadic in ports:
                     env[ports[-1]] = Pack(map(Pack, shapes[ports.index(ports[-1]) :]))
             for action in self.actions:
                 action(ev, env)

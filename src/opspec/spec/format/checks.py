@@ -9,10 +9,11 @@ import re
 from collections.abc import Collection, Iterator
 
 from opspec.base.diagnostics import Span, did_you_mean, listing
-from opspec.base.dtypes import BYTES, COMPLEX, COMPUTE, FAMILIES, dtype_advice
+from opspec.base.dtypes import BYTES, COMPLEX, COMPUTE, DERIVED, FAMILIES, dtype_advice
 from opspec.spec.format import python
 from opspec.spec.format.arguments import CALL_OPTIONS, PRESET_KEYWORD, ArgumentError, validator
 from opspec.spec.format.forms import Key, TableError
+from opspec.spec.format.model.arguments import AXIS_TYPES
 from opspec.spec.format.model.spec import Spec
 from opspec.spec.format.schedule import axis_names, message_names, names_in
 from opspec.spec.format.statements import PARSE_ERRORS
@@ -88,17 +89,23 @@ def _check_ports(spec: Spec) -> None:
     inputs, outputs = spec.shape.inputs, spec.shape.outputs
     dtypes = [COMPUTE, COMPLEX, *BYTES, *FAMILIES]
     dtypes += [name for name, argument in spec.args.items() if argument.type == "dtype"]
+    for name, weight in (spec.weights or {}).items():
+        allowed = [word for word in dtypes if word not in FAMILIES]
+        if weight.dtype and weight.dtype not in allowed:
+            helps = dtype_advice(weight.dtype, allowed)
+            raise TableError(("weights", name, "dtype"), f"`{weight.dtype}` is not a dtype", *helps)
+    derived = [f"{family}.{change}" for family in FAMILIES for change in DERIVED]
     for port in (*inputs, *outputs):
         if port.axes is None or any(axis.kind == "hole" for axis in port.axes):
             raise TableError(
                 ("shape",), f"`{port.name}` needs a name for each axis", "as in `x[B, D]`"
             )
-        if port.dtype and port.dtype not in dtypes:
+        if port.dtype and port.dtype not in (dtypes if port in inputs else dtypes + derived):
             helps = dtype_advice(port.dtype, dtypes)
             raise TableError(("shape",), f"`{port.dtype}` is not a dtype", *helps)
         if not port.variadic and any(axis.kind == "item" for axis in port.axes):
             raise TableError(("shape",), f"`[i]` needs a variadic port, as in `*{port.name}[K[i]]`")
-    if inputs[0].optional or any(port.variadic for port in inputs[:-1]):
+    if any(port.optional for port in inputs[:1]) or any(port.variadic for port in inputs[:-1]):
         raise TableError(
             ("shape",), "the first input cannot be optional, and only the last variadic"
         )
@@ -109,8 +116,9 @@ def _check_ports(spec: Spec) -> None:
             raise TableError(
                 ("shape",), f"nothing says how many `{port.name}` there are", help_text
             )
-        if port.dtype in FAMILIES and all(source.dtype != port.dtype for source in inputs):
-            raise TableError(("shape",), f"no input fixes the dtype family `{port.dtype}`")
+        family = (port.dtype or "").partition(".")[0]
+        if family in FAMILIES and all(source.dtype != family for source in inputs):
+            raise TableError(("shape",), f"no input fixes the dtype family `{family}`")
     names = [port.name for port in (*inputs, *outputs)]
     for name, detail in spec.ports.items():
         if name not in names:
@@ -143,6 +151,8 @@ def _check_arguments(spec: Spec, sizes: frozenset[str], known: set[str]) -> None
         if arg.binds in sizes and arg.type != ("ints" if arg.binds in packs else "int"):
             message = "must be `int` to bind a size, or `ints` to bind a pack"
             raise TableError(("args", name, "type"), message)
+        if arg.type in AXIS_TYPES and not spec.shape.inputs:
+            raise TableError(("args", name, "type"), "needs an input, whose axes it counts")
         if arg.length and arg.type not in ("ints", "floats"):
             message = "must be `ints` or `floats`, since it has a `length`"
             raise TableError(("args", name, "type"), message)
@@ -298,8 +308,10 @@ def _parse(spec: Spec, key: Key, code: str) -> list[ast.stmt]:
 
 
 def _check_repairs(spec: Spec) -> None:
-    port = spec.shape.inputs[0].name
     for index, repair in enumerate(spec.repairs):
+        if not spec.shape.inputs:
+            raise TableError(("repairs", index), "needs an input, which this op does not have")
+        port = spec.shape.inputs[0].name
         if other := min(repair.when.names - {port}, default=None):
             message = f"reads `{other}`, but has only the shape `{port}`"
             raise TableError(("repairs", index, "when"), message)

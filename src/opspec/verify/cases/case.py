@@ -42,7 +42,9 @@ class Case:
         """A call in some network, taken out on its own."""
         op = instance.op
         given = zip(op.names, instance.given_args, op.defaults, strict=True)
-        args = {name: plain(value) for name, value, default in given if value != default}
+        args = {
+            name: plain(fix(value, sizes)) for name, value, default in given if value != default
+        }
         args |= {n: plain(fix(v, sizes)) for n, v in instance.inferred.items() if n in op.names}
         args |= {n: dict(v) for n, v in args.items() if op.spec.args[n].type == "sizes"}
         free = any(name not in op.names for name in instance.inferred)

@@ -58,8 +58,9 @@ def _draw_case(op: Op, chooser: Chooser) -> Case | set[str]:
     extension = chooser.pick((2, 1, 3), _RANKS, "open")
     lengths: dict[str, int] = {}
     # The first evaluation tells how many values each `ints` needs, for the second.
+    rank = ranks[0] if ranks else 0
     for _ in range(2):
-        drawn = {n: draw_argument(op, n, chooser, ranks[0], lengths.get(n)) for n in op.names}
+        drawn = {n: draw_argument(op, n, chooser, rank, lengths.get(n)) for n in op.names}
         args = {name: value for name, value in drawn.items() if value is not LEFT_OUT}
         case = Case(op, args, ports, shapes, _draw_dtypes(op, args, ports, chooser))
         try:

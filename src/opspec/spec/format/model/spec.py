@@ -8,7 +8,6 @@ from pathlib import Path
 from attrs import Factory, field, frozen, has
 
 from opspec.base.diagnostics import Diagnostic, Span
-from opspec.base.dtypes import BYTES, COMPLEX
 from opspec.spec.format.files import File, Tree, locate, origin
 from opspec.spec.format.forms import (
     Form,
@@ -17,7 +16,6 @@ from opspec.spec.format.forms import (
     ListOf,
     Parsed,
     Record,
-    Scalar,
     TableOf,
     key,
 )
@@ -73,8 +71,9 @@ class Weight:
     )
     buffer: bool = key(FLAG, "A buffer: stored with the model, but not a parameter.", False)
     dtype: str | None = key(
-        Scalar(str, choices=(*BYTES, COMPLEX)),
-        "The plan's, unless given. A complex one has the plan's precision, and at least float32's.",
+        TEXT,
+        "A dtype, or a `dtype` argument; the plan's, unless given. A complex one has the plan's "
+        "precision, and at least float32's.",
         None,
     )
     norm: bool | None = key(
