@@ -89,6 +89,7 @@ def test_no_op_is_named_in_the_engine():
         "backend/freeze/kernels.py": {"add"},
         "backend/freeze/tracing.py": {"chunk"},  # a tensor's method
         "cli/ops.py": {"identity"},
+        "verify/checks/watched_model.py": {"buffer", "parameter"},  # the kinds of weight
     }
     found = [
         (name, node.value)

@@ -131,8 +131,7 @@ def test_search_finds_an_op(visit, words, op):
     page.get_by_role("textbox", name="Search").press_sequentially(words)
     page.locator(".md-search-result__item").first.wait_for()
     page.wait_for_function(
-        "document.querySelector('.md-search-result__link').pathname"
-        f" === '/reference/ops/{op}/'"
+        f"document.querySelector('.md-search-result__link').pathname === '/reference/ops/{op}/'"
     )
 
 
