@@ -20,7 +20,7 @@ from opspec.frontend.values import Reading
 from opspec.infer.composites import solve_body
 from opspec.infer.contract import Contract
 from opspec.infer.fault import OPEN_CODES, Fault
-from opspec.infer.inference import Outcome, infer
+from opspec.infer.inference import Outcome, infer_under
 from opspec.infer.trace import Tracer
 from opspec.ir.graph import Graph, Instance, Parts
 from opspec.ir.network import Analysis, Input, Requirement
@@ -68,7 +68,7 @@ class Question:
 
     def solve(self, draft: Draft) -> tuple[Outcome, Contract]:
         contract = Contract(self.signature, self.source, self.compute, draft.constants)
-        return infer(draft, contract.ends, self.compute, parts_for(self.measure)), contract
+        return infer_under(contract, draft, parts_for(self.measure))
 
 
 @collector_paused()

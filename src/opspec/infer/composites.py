@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+from attrs import evolve
+
 from opspec.frontend.source import Source
 from opspec.frontend.unfold import unfold
 from opspec.frontend.values import Reading, Unusable
-from opspec.infer.contract import End
+from opspec.infer.contract import End, hole
 from opspec.infer.inference import Outcome, with_best_ranks
 from opspec.infer.solver import Task
 from opspec.ir.graph import Instance, Parts
@@ -15,7 +17,7 @@ from opspec.spec.format import python
 from opspec.spec.op import Op
 from opspec.symbolic.pack import Pack
 from opspec.symbolic.show import plain, show
-from opspec.symbolic.size import Size, leaves
+from opspec.symbolic.size import Atom, Dim, Size, leaves, substitute
 
 
 def solve_body(instance: Instance, parts: Parts) -> Outcome:
@@ -34,7 +36,11 @@ def solve_body(instance: Instance, parts: Parts) -> Outcome:
     ]
     names_out = op.tensor_names(ports)
     outputs = [End(name, *kind) for name, kind in zip(names_out, instance.outputs, strict=True)]
-    return with_best_ranks(Task(draft, inputs, outputs, instance.compute, parts))
+    if own := instance.bounds:  # its parts give these their own names
+        holes: dict[Atom, Dim] = {s: hole(outputs[0], 0, False, s.name) for s in own}
+        outputs = [evolve(end, shape=substitute(end.shape, holes)) for end in outputs]
+    home = str(hash((op, instance.given_args, instance.inputs)))
+    return with_best_ranks(Task(draft, inputs, outputs, instance.compute, parts, home))
 
 
 @lru_cache(maxsize=1024)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping
 
-from attrs import define, field
+from attrs import define, field, frozen
 
 from opspec.base.diagnostics import Diagnostic, Error, Span
 from opspec.base.dtypes import BYTES, dtype_advice, dtype_name, in_plan
+from opspec.base.lazy import lazy
 from opspec.frontend.source import Source
 from opspec.spec.evaluate.evaluator import FORMULA_ERRORS
 from opspec.symbolic.expression import environment
@@ -41,11 +42,12 @@ class Hole(Unknown):
     is_input: bool
 
 
-def hole(end: End, axis: int, is_input: bool, name: str = "") -> Size:
+def hole(end: End, axis: int, is_input: bool, name: str = "", low: int = 1) -> Size:
     label = name or f"{end.name}.shape[{axis}]"
     unknown = Hole(
-        f"{'in' if is_input else 'out'} {end.name} {axis} {name}",
+        f"{'in' if is_input else 'out'} {end.name} {axis} {name} {low}",
         label if is_input or name else "?",
+        low,
     )
     unknown.port, unknown.axis, unknown.is_input = end.name, axis, is_input
     return unknown.size
@@ -55,14 +57,19 @@ def run_time_names(signature: Signature) -> list[str]:
     return list(dict.fromkeys(name for port in signature.inputs for name in port.variables))
 
 
+@frozen(slots=False, eq=False)
 class Contract:
     """`fixed` gives values to run-time sizes."""
 
-    def __init__(
-        self, signature: Signature, source: Source, compute: str, fixed: Mapping[str, int]
-    ) -> None:
-        self.signature, self.source, self.compute, self.fixed = signature, source, compute, fixed
-        self.names = [name for name in run_time_names(signature) if name not in fixed]
+    signature: Signature
+    source: Source
+    compute: str
+    fixed: Mapping[str, int]
+    may_be_zero: frozenset[str] = frozenset()
+
+    @lazy
+    def names(self) -> list[str]:
+        return [name for name in run_time_names(self.signature) if name not in self.fixed]
 
     def ends(self, steps: Mapping[str, int]) -> tuple[list[End], list[End]]:
         """The inputs and outputs, where each run-time size is a multiple of its step."""
@@ -71,11 +78,15 @@ class Contract:
         env = environment(scope) | dict(self.fixed)
         for name in self.names:
             step = steps.get(name, 1)
-            env[name] = step * Symbol(name, step).size
+            env[name] = step * Symbol(name, step, 0 if name in self.may_be_zero else 1).size
         inputs = [self._end(port, True, scope, env) for port in self.signature.inputs]
-        return inputs, [self._end(port, False, scope, env) for port in self.signature.outputs]
+        low = 0 if any(0 in (end.shape or ()) for end in inputs) else 1
+        return inputs, [self._end(port, False, scope, env, low) for port in self.signature.outputs]
 
-    def _end(self, port: Port, is_input: bool, scope: Scope, env: dict[str, object]) -> End:
+    def _end(
+        self, port: Port, is_input: bool, scope: Scope, env: dict[str, object], low: int = 1
+    ) -> End:
+        """`low` is the least value of its holes."""
         dtype = port.dtype and in_plan(dtype_name(port.dtype), self.compute)
         end = End(port.name, None, dtype, self.source.contract_span(port.extent))
         if dtype and dtype not in BYTES:
@@ -95,10 +106,12 @@ class Contract:
             return end
         for position, axis in enumerate(port.axes):
             if axis.value.name and axis.value.name not in env and axis.kind == "size":
-                env[axis.value.name] = hole(end, position, False, axis.value.name)
+                env[axis.value.name] = hole(end, position, False, axis.value.name, low)
         end.shape = tuple(
             [
-                hole(end, position, is_input) if axis.kind == "hole" else axis_size(end, axis, env)
+                hole(end, position, is_input, low=low)
+                if axis.kind == "hole"
+                else axis_size(end, axis, env)
                 for position, axis in enumerate(port.axes)
             ]
         )
@@ -132,7 +145,8 @@ def axis_size(end: End, axis: Axis, env: dict[str, object]) -> Dim:
             raise _refuse(end, f"cannot compute `{axis}`: {caught}") from None
     if not isinstance(size, int | Size) or any(name[0] == "_" for name in axis.value.names):
         raise _refuse(end, f"`{axis}` cannot name a size", "write `?` for a size to infer")
-    if isinstance(size, int) and not 1 <= size <= LARGEST:
+    # A 0 that is written as such is meant. One that a formula or a constant gives is a mistake.
+    if isinstance(size, int) and not 1 <= size <= LARGEST and str(axis) != "0":
         code = "E_LIMIT" if size > LARGEST else "E_CONSTRAINT"
         raise _refuse(end, f"a size must be from 1 to {LARGEST}", code=code)
     return size

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from opspec.base.diagnostics import Diagnostic
 from opspec.base.lazy import lazy
 from opspec.base.limits import MAX_DIAGNOSTICS
 from opspec.frontend.draft import Draft, DraftCall, diagnose
-from opspec.infer.contract import End
+from opspec.infer.contract import Contract, End
 from opspec.infer.fault import OPEN_CODES, Cause, Fault, Site
 from opspec.infer.lowering import Lowered, lower
 from opspec.infer.passes import first_pass, second_pass
 from opspec.infer.sizes.conditions import EntryCondition, entry_conditions, refine
+from opspec.infer.sizes.from_data import settle_checks
 from opspec.infer.sizes.imported import default_imported_inputs
 from opspec.infer.sizes.open_sizes import search_open_sizes
 from opspec.infer.sizes.ties import constrain_ties
@@ -75,6 +76,17 @@ class Outcome:
         return not (self.late_diagnostics or self.solver.faults or self.solver.draft.diagnostics)
 
 
+def infer_under(contract: Contract, draft: Draft, parts: Parts) -> tuple[Outcome, Contract]:
+    """Solve again where an op says that a run-time size is often 0, unless that does harm."""
+    outcome = infer(draft, contract.ends, contract.compute, parts)
+    if outcome.solver.often_zero and not outcome.solver.faults:
+        wider = evolve(contract, may_be_zero=frozenset(outcome.solver.often_zero))
+        other = infer(draft, wider.ends, contract.compute, parts)
+        if not other.solver.faults:
+            return other, wider
+    return outcome, contract
+
+
 def infer(draft: Draft, ends: Ends, compute: str, parts: Parts) -> Outcome:
     """Solve again whenever a run-time size turns out to be a multiple of something."""
     steps: dict[str, int] = {}
@@ -122,6 +134,8 @@ def _after_passes(solver: Solver) -> Solver:
             search_open_sizes(solver)
     if solver.pending or solver.system.rank:
         second_pass(solver)
+    if solver.checks:
+        settle_checks(solver)
     return solver
 
 

@@ -13,7 +13,7 @@ from opspec.spec.evaluate.evaluator import evaluator_of
 from opspec.spec.format import python
 from opspec.symbolic.scope import Need
 from opspec.symbolic.show import show
-from opspec.symbolic.size import Symbol, leaves
+from opspec.symbolic.size import Symbol, from_data, leaves, may_be_zero
 
 # Products of two such numbers stay within the bound on arguments, which only a part could meet.
 _ORDINARY = 2**15
@@ -50,9 +50,13 @@ def _relations_say_all(instance: Instance) -> bool:
         return False
     shapes = [shape for shape, _ in instance.inputs]
     sizes = [size for shape in shapes for size in shape[1:]]
+    if any(may_be_zero(size) or from_data(size) for shape in shapes for size in shape[:1]):
+        return False
     numbers = [value for value in instance.args.values() if isinstance(value, int) or leaves(value)]
-    return min(map(len, shapes)) > 1 and all(
-        isinstance(number, int) and number < _ORDINARY for number in (*sizes, *numbers)
+    return (
+        min(map(len, shapes)) > 1
+        and all(isinstance(number, int) and number < _ORDINARY for number in (*sizes, *numbers))
+        and all(sizes)
     )
 
 
@@ -108,5 +112,7 @@ def _check_fixed(instance: Instance) -> None:
             verb = "are" if len(symbols) > 1 else "is"
             message = f"{what} {show(value)}, but {listing(symbols)} {verb} known only at run time"
             fix = f"write numbers for {listing(symbols)} in the contract"
+            if from_data(value):
+                fix = "a layer cannot be built for a size that depends on the data"
             helps = (f"give `{derived[0]}` a value" if derived else fix,)
             raise UnbuildableError(Diagnostic("E_CONSTRAINT", message, helps=helps), varying)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from opspec.base.diagnostics import Diagnostic, Span
 from opspec.frontend.draft import DraftBlock, DraftCall, Member, Trail
+from opspec.infer.sizes.from_data import check_for, sizes_tested
 from opspec.infer.sizes.outer import OuterSizes
 from opspec.infer.solver import Solver
 from opspec.ir.graph import Block, Call, Graph, Instance, Iteration, Module, TensorType
@@ -41,7 +42,7 @@ class _Lowering:
         draft = solver.draft
         self.instances, self.source = solver.instances, draft.source
         self.types: dict[int, TensorType] = solver.types
-        self.optional = draft.optional
+        self.optional, self._checks = draft.optional, solver.checks
         self.is_whole = not (solver.faults or draft.diagnostics)
         if not self.is_whole:
             resolved = {t: solver.system.resolve(kind) for t, kind in solver.types.items()}
@@ -67,7 +68,8 @@ class _Lowering:
                 module = Module(name, instance.op.name, span, member.options)
                 used = self._shared.get(member, instance)
                 call = Call(module, used, member.inputs, member.outputs, span, loops)
-                if (instance.inferred or member.measured) and instance.outer_sizes:
+                is_open = (instance.inferred or member.measured) and instance.outer_sizes
+                if is_open or member in self._checks:
                     call = self._with_sizes(call, instance, member, block)
             else:
                 continue
@@ -101,9 +103,14 @@ class _Lowering:
     def _with_sizes(
         self, call: Call, instance: Instance, member: DraftCall, block: DraftBlock
     ) -> Call:
-        wanted = tuple(instance.outer_sizes.values())
+        given, conditions = instance.outer_sizes.values(), tuple(self._checks.get(member, ()))
+        axes = {size for shape, _ in instance.inputs for size in shape}
+        wanted = (*given, *[size for each in conditions for size in sizes_tested(each, axes)])
         if found := self._outer.find(wanted, member, block):
-            return call._replace(measured=found[0], sizes=found[1])
+            measured, sizes = found
+            read = dict(zip(wanted, sizes, strict=True))
+            checks = [check_for(each, read, call.module.kind) for each in conditions]
+            return call._replace(measured=measured, sizes=sizes[: len(given)], checks=tuple(checks))
         message = f"{instance.op.name} needs the sizes {show(wanted)}, which no tensor here tells"
         helps = ("fix one of those sizes",)
         self.diagnostics.append((member, Diagnostic("E_CONSTRAINT", message, helps=helps)))

@@ -26,7 +26,17 @@ from opspec.spec.evaluate.evaluation import NOTHING_GIVEN, Evaluation, OpenRankE
 from opspec.spec.evaluate.evaluator import evaluator_of
 from opspec.spec.op import Op
 from opspec.symbolic.scope import Need
-from opspec.symbolic.size import Atom, Dim, Size, Unknown, has_unknown, leaves, substitute, unknowns
+from opspec.symbolic.size import (
+    Atom,
+    Dim,
+    Size,
+    Symbol,
+    Unknown,
+    has_unknown,
+    leaves,
+    substitute,
+    unknowns,
+)
 
 _MAX_FAULTS = 2000  # most are repeats from loops, which are reported once
 _BODY_EFFORT = 20  # about the calls in a body
@@ -101,7 +111,7 @@ def _type_inputs(solver: Solver) -> None:
     for tensor, end in zip(tensors, solver.inputs, strict=True):
         solver.types[tensor] = end.shape or (), dtypes[tensor]
     for end in ends:
-        for unknown in unknowns(end.shape) if not draft.source.origin else ():
+        for unknown in unknowns(end.shape):
             assert isinstance(unknown, Hole)
             system.declare(unknown, unknown.is_input)
             if unknown.is_input:
@@ -125,6 +135,9 @@ def _accept(solver: Solver, call: DraftCall, instance: Instance, needs: list[Nee
     solver.types.update(zip(call.outputs, instance.outputs, strict=True))
     for need in needs:
         solver.note(need, call)
+    for name in instance.op.spec.may_be_zero:
+        if len(found := leaves(instance.sizes.get(name))) == 1:
+            solver.often_zero.update(s.name for s in found if isinstance(s, Symbol) and not s.home)
 
 
 def _visit(
@@ -144,6 +157,8 @@ def _visit(
             lose(solver, call)
             return
         args, needs, is_open = measured.args, measured.needs, is_open or measured.is_open
+    if op.data_sizes:
+        inferred = {**inferred, **solver.data_sizes(call, op.data_sizes)}
     key = () if is_open else (*_key(call, args, types, compute), *inferred.items())
     if solver.pending and not (is_open or needs) and (known := _instances.get(key)):
         _accept(solver, call, *known)

@@ -14,10 +14,11 @@ from opspec.infer.ranks import Lookahead
 from opspec.ir.graph import Instance, Parts, TensorType, Values
 from opspec.spec.evaluate.evaluation import Evaluation
 from opspec.spec.evaluate.probe import culprits, masked, probe
+from opspec.spec.format.model.data_sizes import Limits
 from opspec.symbolic.condition import Truth, conjuncts, equal
 from opspec.symbolic.scope import Need, Rule
 from opspec.symbolic.show import show
-from opspec.symbolic.size import Atom, Dim, Unknown, unknowns
+from opspec.symbolic.size import Atom, Dim, Symbol, Unknown, from_data, leaves, unknowns
 from opspec.symbolic.system import Constraint, System
 
 # The rule of a tie's constraint, which belongs to no spec.
@@ -27,13 +28,17 @@ CallAxis = tuple[int, int]
 
 
 class Task(NamedTuple):
-    """A draft to solve between the ends of its contract, in the dtype `compute`."""
+    """A draft to solve between the ends of its contract, in the dtype `compute`.
+
+    `home` keeps its sizes that depend on data apart from those of other graphs.
+    """
 
     draft: Draft
     inputs: list[End]
     outputs: list[End]
     compute: str
     parts: Parts
+    home: str = "network"
 
 
 class Pending(NamedTuple):
@@ -66,6 +71,9 @@ class Solver:
         self.open: dict[int, int] = {}
         self.system = System[Site]()
         self.conditions: dict[Truth, Cause] = {}  # on run-time sizes alone
+        self.checks: dict[Site, dict[Truth, Cause]] = {}  # on sizes that depend on data
+        self.often_zero: set[str] = set()  # run-time sizes, as some op that takes them says
+        self._data_sizes: dict[int, Values] = {}
         self.faults: list[Fault] = []
         self.tainted: set[Unknown] = set()  # what a mistake may have kept from being determined
         self.lost: set[Unknown] = set()  # stand-ins for the sizes that a mistake hides
@@ -135,8 +143,34 @@ class Solver:
     def note(self, need: Need, site: Site) -> None:
         """Keep a condition on run-time sizes, with the first site that needs it."""
         for part in conjuncts(need.truth):
-            if part not in self.conditions:
-                self.conditions[part] = Constraint(part, need, site)
+            if part in self.conditions:
+                continue
+            kept = self.checks.setdefault(site, {}) if from_data(part) else self.conditions
+            kept[part] = Constraint(part, need, site)
+
+    def data_sizes(self, call: DraftCall, wanted: Mapping[str, Limits]) -> Values:
+        """New symbols for a call's sizes that depend on data: `M`, then `M2` and so on."""
+        if call.index not in self._data_sizes:
+            self._data_sizes[call.index] = {
+                name: Symbol(self._spare(name), 1, limits.least, self.task.home).size
+                for name, limits in wanted.items()
+            }
+        return self._data_sizes[call.index]
+
+    def _spare(self, stem: str) -> str:
+        taken = self._size_names
+        name = stem
+        while name in taken:
+            taken[stem] += 1
+            name = f"{stem}{taken[stem]}"
+        taken[name] = 1
+        return name
+
+    @lazy
+    def _size_names(self) -> dict[str, int]:
+        """Those in use, each with the last number that was put after it."""
+        shapes = tuple([end.shape for end in self.inputs])
+        return {leaf.name: 1 for leaf in leaves(shapes) if isinstance(leaf, Symbol)}
 
     def conflict(self, constraint: Cause) -> Fault:
         need, site = constraint.need, constraint.site

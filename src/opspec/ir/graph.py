@@ -6,6 +6,7 @@ Nothing here can change. A lazy property is only worked out late, and never diff
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import reduce
 from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
@@ -19,9 +20,10 @@ from opspec.spec.evaluate.evaluator import computing, evaluator_of
 from opspec.spec.evaluate.input_formulas import InputFormulas, input_formulas
 from opspec.spec.format import python
 from opspec.spec.op import Op
+from opspec.symbolic.condition import Truth
 from opspec.symbolic.expression import Expression, applies, namespace
 from opspec.symbolic.scope import Need
-from opspec.symbolic.size import Dim, Shape, Size, leaves
+from opspec.symbolic.size import Dim, Shape, Size, Symbol, from_data, leaves, minimum
 
 # A tensor's shape and dtype.
 TensorType: TypeAlias = tuple[Shape, str]
@@ -72,6 +74,15 @@ class Instance:
     def values(self) -> Values:
         """The value of every name in the spec."""
         return MappingProxyType(evaluator_of(self.op).with_late_values(self.sizes))
+
+    @property
+    def bounds(self) -> dict[Symbol, Dim]:
+        """The sizes that it gives which depend on data, each with its greatest value."""
+        return {
+            symbol: reduce(minimum, [most.evaluate(namespace(self.values)) for most in limits.most])
+            for name, limits in self.op.data_sizes.items()
+            for symbol in from_data(self.sizes[name])
+        }
 
     @lazy
     def _formulas(self) -> InputFormulas:
@@ -188,11 +199,19 @@ class Block(NamedTuple):
     network: str = ""
 
 
+class Check(NamedTuple):
+    """What a call needs of sizes that depend on data. `words` says it with the sizes' names."""
+
+    condition: Truth
+    words: str
+
+
 class Call(NamedTuple):
     """One use of a module. Tensors are numbers in its graph; `loops` is outermost first.
 
     `tie` is for a module that an earlier call made: its path in the network, or in the composite.
     `sizes` are the callee's `outer_sizes`, over axes of the `measured` tensors, as in `0.shape[2]`.
+    The `checks` are over those axes too.
     """
 
     module: Module
@@ -204,6 +223,7 @@ class Call(NamedTuple):
     tie: str = ""
     measured: tuple[int, ...] = ()
     sizes: tuple[Dim, ...] = ()
+    checks: tuple[Check, ...] = ()
 
 
 @frozen(slots=False, eq=False, repr=False)

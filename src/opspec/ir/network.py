@@ -15,7 +15,7 @@ from opspec.ir.nodes import Node, PlainShape, nodes_of, walk
 from opspec.ir.weights import Weights, count_parameters
 from opspec.symbolic.condition import Condition
 from opspec.symbolic.show import plain, show
-from opspec.symbolic.size import Atom, Dim, Symbol, substitute
+from opspec.symbolic.size import Atom, Dim, Symbol, from_data, leaves, substitute
 
 _Formula = TypeVar("_Formula", Dim, Dim | None)
 
@@ -139,13 +139,30 @@ class ResolvedNetwork:
         return macs if isinstance(macs, int) else None
 
     def for_one(self, formula: _Formula) -> _Formula:
-        """A formula's value for a batch of one."""
-        value: _Formula = substitute(formula, self._one)
+        """A formula's value for a batch of one. A size that depends on data is at its bound."""
+        value: _Formula = substitute(self.at_most(formula), self._one)
         return value
+
+    def at_most(self, formula: _Formula) -> _Formula:
+        while any(symbol in self.bounds for symbol in from_data(formula)):
+            formula = substitute(formula, self.bounds)
+        return formula
+
+    @lazy
+    def bounds(self) -> Mapping[Atom, Dim]:
+        """The greatest value of each size that depends on data."""
+        found = [node.instance.bounds for node in self.walk() if node.instance]
+        return MappingProxyType({symbol: most for own in found for symbol, most in own.items()})
+
+    @lazy
+    def may_be_zero(self) -> frozenset[str]:
+        """The run-time sizes that may be 0."""
+        shapes = tuple([shape for shape, _ in self.input_types.values()])
+        return frozenset([s.name for s in leaves(shapes) if isinstance(s, Symbol) and not s.low])
 
     @lazy
     def _one(self) -> Mapping[Atom, Dim]:
-        return {Symbol(self.batch): 1} if self.batch else {}
+        return {Symbol(self.batch, low=low): 1 for low in (0, 1)} if self.batch else {}
 
     def _types(self, tensors: Mapping[str, int]) -> dict[str, TensorType]:
         types = self.graph.types

@@ -10,7 +10,7 @@ from attrs import evolve
 from opspec.ir.graph import Block, Graph, Instance
 from opspec.spec.evaluate.input_formulas import input_formulas
 from opspec.symbolic.show import show
-from opspec.symbolic.size import Size, Symbol
+from opspec.symbolic.size import Size, Symbol, may_be_zero
 
 
 class UnsharableError(Exception):
@@ -41,7 +41,8 @@ def shared(instances: Sequence[Instance]) -> Instance:
             return type(column[0])(map(general, zip(*column, strict=True)))
         if not all(type(item) in (int, Size) for item in column):
             raise UnsharableError(f"give {first.op.name} different arguments")
-        return symbols.setdefault(column, Symbol(f"varying{len(symbols)}").size)
+        low = 0 if any(map(may_be_zero, column)) else 1
+        return symbols.setdefault(column, Symbol(f"varying{len(symbols)}", low=low).size)
 
     shapes = general(tuple([tuple([shape for shape, _ in each.inputs]) for each in distinct]))
     args = general(tuple([each.given_args for each in distinct]))
@@ -70,6 +71,7 @@ def check_wiring(first: Graph, other: Graph) -> None:
                 call.outputs,
                 call.measured,
                 call.sizes,
+                [check.condition for check in call.checks],
             )
             for call in graph.calls
         ]

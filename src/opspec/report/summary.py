@@ -25,7 +25,7 @@ from opspec.report.table import (
     markdown_text,
     ports_text,
 )
-from opspec.symbolic.show import plain
+from opspec.symbolic.show import plain, show
 from opspec.symbolic.size import Dim
 
 # A count, or its formula in the run-time sizes, or `None` where it is unknown.
@@ -130,6 +130,9 @@ class Summary:
         if self._open:
             options = " ".join(f"--set {name}=..." for name in self._open)
             notes.append(f"For numbers, give {listing(self._open)}: {options}, or as keywords.")
+        if plan.bounds:
+            limits = {f"{show(s.size)} <= {show(most)}": None for s, most in plan.bounds.items()}
+            notes.append(f"Sizes that depend on data count at their bounds: {'; '.join(limits)}")
         if plan.conditions:
             notes.append(f"Conditions: {'; '.join(plan.conditions)}")
         return notes

@@ -19,6 +19,7 @@ from opspec.spec.format.arguments import (
 from opspec.spec.format.checks import check
 from opspec.spec.format.forms import TableError
 from opspec.spec.format.loader import located
+from opspec.spec.format.model.data_sizes import data_sizes
 from opspec.spec.format.model.spec import Spec
 from opspec.spec.format.schedule import names_in, schedule
 from opspec.spec.upgrades import CallForm
@@ -59,7 +60,7 @@ class Op:
             ) from None
         if helpers.imports_files(spec):
             helpers.check_imports(spec, "torch")
-        args = spec.args
+        self.data_sizes, args = data_sizes(spec), spec.args
         self.names = tuple(args)
         self.validators = tuple(validator(argument) for argument in args.values())
         self.index = {

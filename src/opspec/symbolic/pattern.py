@@ -114,8 +114,8 @@ def parse_axis(text: str) -> Axis:
                 f"`{text}` is not a size",
                 "write `?` for a size to infer, or a name such as `B` for one known at run time",
             )
-        case ast.Constant(number) if type(number) is not int or number < 1:
-            raise NotationError(f"`{text}` is not a size: sizes are whole numbers from 1 up")
+        case ast.Constant(number) if type(number) is not int or number < 0:
+            raise NotationError(f"`{text}` is not a size: sizes are whole numbers")
     if _HOLE in value.names:
         raise NotationError("`?` stands for a whole axis, so it cannot be part of a formula")
     return Axis("size", value)

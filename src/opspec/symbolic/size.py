@@ -38,14 +38,20 @@ class Atom(str):
 
 
 class Symbol(Atom):
-    """A run-time size divided by `step`, which is known to divide it."""
+    """A run-time size divided by `step`, which is known to divide it.
+
+    One that depends on data has a `home`, which stands for the graph whose call gives it.
+    """
 
     name: str
     step: int
+    home: str
 
-    def __new__(cls, name: str, step: int = 1) -> Self:
-        self = super().__new__(cls, f"{name}/{step}")
-        self.name, self.step, self.low, self.high = name, step, 1, LARGEST // step
+    def __new__(cls, name: str, step: int = 1, low: int = 1, home: str = "") -> Self:
+        key = f"{name}/{step}" if low and not home else f"{name}/{step}/{low}/{home}"
+        self = super().__new__(cls, key)
+        self.name, self.step, self.home = name, step, home
+        self.low, self.high = low, LARGEST // step
         return self
 
 
@@ -265,6 +271,18 @@ def unknowns(value: object) -> list[Unknown]:
     found = [leaf for leaf in leaves(value) if isinstance(leaf, Unknown)]
     found.sort()
     return found
+
+
+def from_data(value: object) -> list[Symbol]:
+    """The sizes in a value that depend on data."""
+    return sorted(leaf for leaf in leaves(value) if type(leaf) is Symbol and leaf.home)
+
+
+def may_be_zero(size: Dim) -> bool:
+    """Whether an axis may be empty. One such as `H - 2` has a condition that rules this out."""
+    if type(size) is not Size:
+        return not size
+    return bounds(size)[0] < 1 and any(type(s) is Symbol and not s.low for s in size.leaves)
 
 
 def has_unknown(types: Iterable[tuple[Shape, object]]) -> bool:

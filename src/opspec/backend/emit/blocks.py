@@ -151,7 +151,7 @@ class Containers:
                 tied[node.name] = Entry(link.passes, ties)
         container.construction = [*rolled(made.values()), *rolled(tied.values())]
         shapes = {tensor: _shown(shape) for tensor, (shape, _) in container.graph.types.items()}
-        container.forward = forward_steps(container.wiring, shapes)
+        container.forward = forward_steps(container.wiring, shapes, self.hosted)
 
     def write(self, group: list[Container], frame: Frame) -> Unit:
         """The class of containers that have the same statements."""

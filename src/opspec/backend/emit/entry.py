@@ -10,7 +10,7 @@ from opspec.backend.emit.source.values import expression, literal_source
 from opspec.base.dtypes import COMPLEX, in_plan
 from opspec.ir.network import ResolvedNetwork
 from opspec.symbolic.show import as_python, show
-from opspec.symbolic.size import Size, Symbol, leaves
+from opspec.symbolic.size import Size, Symbol, leaves, may_be_zero
 
 _COMPLEX = "(_torch.complex128 if self.compute is _torch.float64 else _torch.complex64)"
 _CALLED = {"isinstance", "list", "min", "max", "ValueError"}
@@ -35,11 +35,15 @@ def test_source(plan: ResolvedNetwork) -> str:
             if isinstance(size, int)
         ]
         tests += [f"({name} is None or {' and '.join(own)})"] if name in optional else own
-    needs = [f"{shape_name(port)}[{axis}] >= 1" for port, axis in plan.size_axes.values()]
+    needs = [f"{shape_name(port)}[{axis}] >= 1" for port, axis in _never_zero(plan)]
     for need in [*needs, *size_needs(plan).values()]:
         absent = [f"{name} is None" for name in optional if f"{shape_name(name)}[" in need]
         tests.append(f"({' or '.join([*absent, need])})")
     return " and ".join(tests) or "True"
+
+
+def _never_zero(plan: ResolvedNetwork) -> list[tuple[str, int]]:
+    return [place for name, place in plan.size_axes.items() if name not in plan.may_be_zero]
 
 
 def with_defaults(parameters: list[str], optional: int) -> list[str]:
@@ -105,7 +109,10 @@ def check_method(plan: ResolvedNetwork) -> Iterator[Line]:
         wrong += [
             f"{name}.shape[{n}] != {size}" for n, size in enumerate(shape) if isinstance(size, int)
         ]
-        wrong += [f"0 in {name}.shape"] if leaves(shape) else []
+        if any(map(may_be_zero, shape)):
+            wrong += [f"{name}.shape[{n}] == 0" for own, n in _never_zero(plan) if own == port]
+        elif leaves(shape):
+            wrong.append(f"0 in {name}.shape")
         yield from _refusal(
             if_given(" or ".join(wrong), [port]),
             f"{port} must be {show(shape)}, not ",

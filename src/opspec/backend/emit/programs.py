@@ -84,7 +84,7 @@ def rewired(
     title: str, wiring: Wiring, network: ResolvedNetwork | None, makes_tensors: bool
 ) -> Program:
     """A class for layers that exist already: a slice, or a container with checkpoints."""
-    body = [with_quick_lookups(_line(step, 2)) for step in forward_steps(wiring, {})]
+    body = [with_quick_lookups(_line(step, 2)) for step in forward_steps(wiring, {}, hosted=True)]
     first = _entry(network, wiring) if network else []
     method, aliases = forward_method(wiring, first, makes_tensors, body)
     lines = [Line(0, f"class {own_name()}({'_Network' if network else '_Block'}):"), *method]

@@ -30,7 +30,8 @@ class Link(NamedTuple):
 
     The last `measured` inputs are read only by `sizes`, where `{0}` stands for the first of them.
     `lends` has the keyword and the name of each module that the callee borrows. The call is
-    skipped where one of the inputs at the positions `unless_none` is `None`.
+    skipped where one of the inputs at the positions `unless_none` is `None`. `checks` has the
+    conditions to test before it, written as `sizes` are, each with its message.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Link(NamedTuple):
     sizes: tuple[str, ...] = ()
     lends: tuple[tuple[str, str], ...] = ()
     unless_none: tuple[int, ...] = ()
+    checks: tuple[tuple[str, str], ...] = ()
 
 
 @frozen(cache_hash=True)
@@ -83,6 +85,7 @@ class Wiring:
                 tuple([Pass(loops.setdefault(loop, len(loops)), n) for loop, n in call.loops]),
                 measured=len(call.measured),
                 sizes=_sizes(call),
+                checks=tuple([(_over_axes(test), words) for test, words in call.checks]),
                 unless_none=tuple(
                     map((call.inputs + call.measured).index, graph.skipped_without(call))
                 ),
@@ -138,10 +141,13 @@ class Wiring:
 def _sizes(call: Call) -> tuple[str, ...]:
     if not (call.sizes and isinstance(call.callee, Instance)):
         return ()
-    symbols = [leaf.name for leaf in leaves(call.sizes) if isinstance(leaf, Symbol)]
-    axes = {name: "{" + name.replace(".", "}.", 1) for name in symbols}
     pairs = zip(call.callee.outer_sizes, call.sizes, strict=True)
-    return tuple([f"{name}={as_python(size, axes)}" for name, size in pairs])
+    return tuple([f"{name}={_over_axes(size)}" for name, size in pairs])
+
+
+def _over_axes(formula: object) -> str:
+    symbols = [leaf.name for leaf in leaves(formula) if isinstance(leaf, Symbol)]
+    return as_python(formula, {name: "{" + name.replace(".", "}.", 1) for name in symbols})
 
 
 def _module(name: str, in_loop: bool) -> tuple[str, tuple[Hole, ...]]:
@@ -154,9 +160,11 @@ def unpacks(call: Call) -> bool:
     return len(call.outputs) != 1 or any(port.variadic for port in ports)
 
 
-def forward_steps(wiring: Wiring, shapes: Mapping[int, tuple[str, ...]]) -> list[Step]:
+def forward_steps(
+    wiring: Wiring, shapes: Mapping[int, tuple[str, ...]], hosted: bool
+) -> list[Step]:
     """The body of `forward`, which lets go of each tensor after its last use."""
-    writer = _Forward(wiring, shapes)
+    writer = _Forward(wiring, shapes, "_require" if hosted else "torch._check")
     steps = rolled(list(writer.entries()), wiring.parameters)
     while steps and not steps[-1].depth and steps[-1].text.startswith("del "):
         steps.pop()
@@ -181,8 +189,8 @@ class _Reads(NamedTuple):
 class _Forward:
     """Chooses variables so that the passes of a loop come out as the same text."""
 
-    def __init__(self, wiring: Wiring, shapes: Mapping[int, tuple[str, ...]]) -> None:
-        self.wiring, self.links, self.shapes = wiring, wiring.links, shapes
+    def __init__(self, wiring: Wiring, shapes: Mapping[int, tuple[str, ...]], checker: str) -> None:
+        self.wiring, self.links, self.shapes, self.checker = wiring, wiring.links, shapes, checker
         tensors = [tensor for _, tensor in wiring.inputs]
         self.variables = dict(zip(tensors, wiring.parameters, strict=True))
         self.given = set(tensors)
@@ -265,9 +273,14 @@ class _Forward:
                 holes += own
             else:
                 arguments.append(self.variables[tensor])
+        checks = []
         if link.measured:
             arguments, measured = arguments[: -link.measured], arguments[-link.measured :]
             arguments += [size.format(*measured) for size in link.sizes]
+            absent = [f"{self.variables[link.inputs[n]]} is None" for n in link.unless_none]
+            for test, words in link.checks:
+                test = " or ".join([*absent, test.format(*measured)])
+                checks.append(Step(f'{self.checker}({test}, lambda: "{words}")'))
         for word, name in link.lends:
             text, own = _module(name, bool(link.passes))
             arguments.append(f"{word}={text}")
@@ -290,7 +303,7 @@ class _Forward:
         if set(results) - {"_"}:
             call = f"{_targets(results) if link.unpacks else results[0]} = {call}"
         shapes: Shapes = tuple([self.shapes[t] for t in link.outputs if t in self.shapes])
-        steps = [Step(call, holes, shapes)]
+        steps = [*checks, Step(call, holes, shapes)]
         # The caller still holds what it gave, so deleting that matters only to keep passes alike.
         done = [
             t

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
-from opspec.base.diagnostics import Diagnostic, Error, Label, counted, listing
+from opspec.base.diagnostics import Diagnostic, Error, Label, counted, error, listing
 from opspec.base.dtypes import COMPLEX, dtype_name, in_plan
 from opspec.ir.network import Requirement
 from opspec.plan.plan import Plan
 from opspec.symbolic.show import as_python, plain, predicate, show
-from opspec.symbolic.size import Size, Symbol, leaves
+from opspec.symbolic.size import Size, Symbol, leaves, may_be_zero
 
 _NEARBY = 1024
 
@@ -57,6 +57,16 @@ def _refuse(model: _Model, *inputs: Tensor) -> None:
     raise Error(*diagnostics)
 
 
+def _require(holds: bool | torch.SymBool | torch.fx.Proxy, message: Callable[[], str]) -> None:
+    """Check a size that depends on data, once it is known."""
+    if isinstance(holds, torch.fx.Proxy):
+        return
+    if torch.compiler.is_compiling() or isinstance(holds, torch.SymBool):
+        torch._check(holds, message)  # type: ignore[no-untyped-call]
+    elif not holds:
+        raise error("E_RUNTIME", message())
+
+
 def _wrong_kind(model: _Model, name: str, value: object) -> Diagnostic | None:
     plan = model.plan
     shape, dtype = plan.input_types[name]
@@ -86,7 +96,7 @@ def _wrong_sizes(plan: Plan, given: dict[str, Tensor], sizes: dict[str, int]) ->
         shape, actual = plan.input_types[name][0], list(tensor.shape)
         for axis, (size, got) in enumerate(zip(shape, actual, strict=True)):
             if (name, axis) in plan.size_axes.values():
-                wanted = None if got >= 1 else "at least 1"
+                wanted = None if got >= 1 or may_be_zero(size) else "at least 1"
             elif not _is_known(size, sizes) or got == (value := _value(size, sizes)):
                 wanted = None
             else:
@@ -150,4 +160,5 @@ GLOBALS = {
     "_len": len,
     "_adapts": _adapts,
     "_refuse": _refuse,
+    "_require": _require,
 }

@@ -50,7 +50,7 @@ def _choose(conditions: list[Any], symbols: list[Symbol], taken: set[int]) -> di
         return [symbol.step * value for symbol, value in zip(symbols, values, strict=True)]
 
     def flaws(values: tuple[int, ...]) -> tuple[int, int]:
-        return values.count(1), len(values) - len(set(scaled(values)) - taken)
+        return values.count(1) + 2 * values.count(0), len(values) - len(set(scaled(values)) - taken)
 
     holds = predicate(conditions, symbols)
     small = itertools.product(range(2, 4 + len(taken) + len(symbols)), repeat=len(symbols))
@@ -72,9 +72,11 @@ def _choose(conditions: list[Any], symbols: list[Symbol], taken: set[int]) -> di
 
 
 def fix(value: Any, sizes: Mapping[str, int]) -> Any:
-    """A size, a shape or a condition, with numbers in place of its run-time sizes."""
+    """A size, a shape or a condition, with numbers in place of the contract's run-time sizes."""
     values: dict[Atom, Dim] = {
-        leaf: sizes[leaf.name] // leaf.step for leaf in leaves(value) if isinstance(leaf, Symbol)
+        leaf: sizes[leaf.name] // leaf.step
+        for leaf in leaves(value)
+        if isinstance(leaf, Symbol) and not leaf.home
     }
     return substitute(value, values) if values else value
 

@@ -26,11 +26,11 @@ def sizes_to_check(plan: Plan) -> list[Sizes]:
     """First the sizes to trace with; then larger ones, small ones and the smallest."""
     small = sample_sizes(plan)
     inner = {
-        size
+        most
         for graph in {node.graph for node in plan.walk()}
         for shape, _ in graph.types.values()
         for size in shape
-        if isinstance(size, Size)
+        if isinstance(most := plan.at_most(size), Size)
     }
     # A trace takes a size of 1 anywhere in the model, or one at its bound, for a constant.
     traced = _moved(plan, small, small, _above)
@@ -40,7 +40,8 @@ def sizes_to_check(plan: Plan) -> list[Sizes]:
         traced = _moved(plan, traced, names, lambda size: _above(2 * size))
     larger = _moved(plan, traced, traced, lambda size: _above(size + size // 2))
     smallest = _moved(plan, small, small, _below)
-    samples = [traced, larger, small, smallest]
+    empty = _moved(plan, small, sorted(plan.may_be_zero), lambda _: range(1))
+    samples = [traced, larger, small, empty, smallest]
     return [sizes for index, sizes in enumerate(samples) if sizes not in samples[:index]]
 
 
@@ -50,7 +51,7 @@ def swept_sizes(plan: Plan) -> list[Sizes]:
     holds = predicate([entry.condition for entry in plan.requirements], symbols)
     shapes = [shape for s in {node.graph for node in plan.walk()} for shape, _ in s.types.values()]
     moving = _PER_VALUE * sum(map(math.prod, shapes)) + _PER_WEIGHT * plan.parameters
-    work = compiled((plan.macs_formula or 0) + moving, symbols)
+    work = compiled(plan.at_most((plan.macs_formula or 0) + moving), symbols)
     found = {tuple([sizes[name] for name in plan.sizes]) for sizes in _sweep(plan)}
     chosen, spent = [], 0
     for cost, sizes in sorted((work(*sizes), sizes) for sizes in found if holds(*sizes)):

@@ -15,7 +15,7 @@ from opspec.symbolic.condition import above, at_least
 from opspec.symbolic.pack import Pack
 from opspec.symbolic.scope import Need, Rule, Scope
 from opspec.symbolic.show import show
-from opspec.symbolic.size import Size, leaves, unknowns
+from opspec.symbolic.size import Size, bounds, leaves, may_be_zero, unknowns
 
 _REAL = ("float", "number")
 
@@ -92,7 +92,8 @@ def _validated(op: Op, index: int, value: object, scope: Scope) -> object:
         if numbers or argument.below is not None or (argument.max and not argument.binds):
             raise ArgumentError(f"must be a fixed number, but is {show(item)}")
         template = f"`{name}` would be {{0}}, which is too small"
-        if low is not None:
+        is_size = argument.type == "sizes" or (argument.binds and argument.min is None)
+        if low is not None and not (is_size and may_be_zero(item) and bounds(item)[0] == 0):
             scope.require(at_least(item, int(-(-low // 1))), template, item)
         if argument.above is not None:
             scope.require(above(item, int(argument.above // 1)), template, item)

@@ -55,7 +55,7 @@ def refine(truths: Iterable[Truth], steps: Mapping[str, int]) -> dict[str, tuple
         symbol, factor = multiple
         step = found.get(symbol.name, (steps.get(symbol.name, 1),))[0] * factor
         found[symbol.name] = step, origin
-        finer: dict[Atom, Dim] = {symbol: factor * Symbol(symbol.name, step).size}
+        finer: dict[Atom, Dim] = {symbol: factor * Symbol(symbol.name, step, symbol.low).size}
         current = {o: substitute(truth, finer) for o, truth in current.items()}
 
 

@@ -26,7 +26,7 @@ class OuterSizes:
         near = [*block.inputs.values(), *made]
         outermost = list(self.root.inputs.values())
         named = [tensor for tensor in call.measured if tensor not in outermost]
-        for found in (named, near, [*near, *named, *outermost]):
+        for found in (named, near, [*near, *named, *outermost], [*call.inputs, *near, *outermost]):
             tensors = [t for t in found if t not in self.optional or t in call.measured]
             if self._read(wanted, tensors) is not None:
                 used = self._used(wanted, list(dict.fromkeys(tensors)))

@@ -58,7 +58,7 @@ class Stretching:
         ]
         held = [axis for axis in axes if axis not in fixed]
         scope = Scope()
-        scope.rule = evaluator_of(call.op).stretch_rule
+        scope.rule = evaluator_of(call.op).shape_rule
         if one := next((axis for axis in held if axis.stretches), None):
             for other in held:
                 self.solver.require(agreement(scope, other, one, _NEVER), call)

@@ -20,7 +20,7 @@ from opspec.symbolic.pack import Pack, RankError, each
 from opspec.symbolic.pattern import Port
 from opspec.symbolic.scope import Rule, truth
 from opspec.symbolic.show import show
-from opspec.symbolic.size import Dim, Shape, unknowns
+from opspec.symbolic.size import Dim, Shape, Symbol, unknowns
 
 _MOST_REPEATS = 2**16
 Env = dict[str, Any]
@@ -141,6 +141,7 @@ def _argument(op: Op, action: Action) -> Run:
     differs = f"`{name}` is {{0}}, but {holder} has {{1}}"
     out_of_range = f"`{name}` would have to be {{0}}, but must be at {{1}}"
     least, most = int(low or 0), int(high or 0)
+    is_size = bool(size) and arg.min is None
 
     def check_range(ev: Evaluation, value: object) -> None:
         for item in value if isinstance(value, tuple) else (value,):
@@ -149,7 +150,8 @@ def _argument(op: Op, action: Action) -> Run:
         return None
 
     def require_range(ev: Evaluation, value: object) -> None:
-        ev.scope.require(all_at_least(value, low), out_of_range, value, Words(f"least {low}"))
+        lows = each(ev.least, value) if is_size else low
+        ev.scope.require(all_at_least(value, lows), out_of_range, value, Words(f"least {low}"))
         if not high:
             return
         for item in value if isinstance(value, tuple) else (value,):
@@ -199,11 +201,12 @@ def _argument(op: Op, action: Action) -> Run:
                     for i, n in enumerate(known)
                 ]
             )
+        lowest = 0 if is_size and ev.has_zero else least
         if arg.type == "int":
-            ev.fresh[name] = ev.unknown(name, None, least, most)
+            ev.fresh[name] = ev.unknown(name, None, lowest, most)
         else:
             more = value is None or arg.partial
-            ev.fresh[name] = ev.unknown_pack(name, value or (), more, least, most)
+            ev.fresh[name] = ev.unknown_pack(name, value or (), more, lowest, most)
         return ev.fresh[name]
 
     plain = not (arg.default_from or arg.length or arg.type in AXIS_TYPES)
@@ -283,6 +286,10 @@ def _relation(op: Op, action: Action) -> Run:
     assigned = action.value
     text = require.text + (f" when {when.text}" if when else "")
     rule = rule_for(op, text, require.names | needs)
+    if action.kind == "check" and not needs.isdisjoint(
+        op.data_sizes
+    ):  # a promise of the op's, and no need
+        return lambda ev, env: None
 
     def check(ev: Evaluation, env: Env) -> None:
         holds = eval(require.code, env)
@@ -334,9 +341,12 @@ def _leave_open(ev: Evaluation, env: Env, name: str, is_pack: bool, length: int 
 
 def _free(op: Op, action: Action) -> Run:
     name, length = action.subject, action.value
+    limits = op.data_sizes.get(name)
 
     def run(ev: Evaluation, env: Env) -> None:
-        if name not in env:
+        if limits and name not in ev.given:
+            env[name] = Symbol(name, 1, limits.least, op.name).size
+        elif name not in env:
             _leave_open(
                 ev, env, name, name in op.schedule.packs, length.evaluate(env) if length else None
             )

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from opspec.symbolic.expression import environment
 from opspec.symbolic.pack import Pack
 from opspec.symbolic.scope import Need, Scope
-from opspec.symbolic.size import LARGEST, Dim, Shape, Size, Unknown
+from opspec.symbolic.size import LARGEST, Dim, Shape, Size, Unknown, may_be_zero
 
 NOTHING_GIVEN: Mapping[str, object] = {}
 
@@ -29,7 +29,7 @@ class Evaluation:
 
     __slots__ = (
         *("absent", "env", "extension", "fresh", "given", "rank_error", "op", "outputs"),
-        *("owner", "scope"),
+        *("owner", "scope", "has_zero"),
     )
 
     def __init__(
@@ -42,10 +42,15 @@ class Evaluation:
         self.outputs: list[Shape] = []
         self.absent: frozenset[str] = frozenset()
         self.rank_error: str | None = None
+        self.has_zero = False  # an input has an axis that is fixed at 0
 
     @property
     def broken(self) -> list[Need]:
         return [need for need in self.scope.needs if need.truth is False]
+
+    def least(self, size: Dim) -> int:
+        """How small a size that it makes may be: 0 only where an input's emptiness passes on."""
+        return 0 if self.has_zero or (type(size) is Size and may_be_zero(size)) else 1
 
     def unknown(
         self, name: str, position: int | None = None, low: int = 1, high: int = LARGEST

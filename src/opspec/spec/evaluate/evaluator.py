@@ -8,13 +8,14 @@ from functools import lru_cache
 
 from opspec.base.diagnostics import Error, error
 from opspec.spec.evaluate.actions import compile_action, rule_for
+from opspec.spec.evaluate.empty import require_values
 from opspec.spec.evaluate.evaluation import NOTHING_GIVEN, Evaluation
 from opspec.spec.evaluate.stretching import stretched
 from opspec.spec.op import Op
 from opspec.symbolic.condition import at_least
 from opspec.symbolic.expression import Expression
 from opspec.symbolic.pack import Pack, RankError
-from opspec.symbolic.size import LARGEST, Dim, Shape
+from opspec.symbolic.size import LARGEST, Dim, Shape, may_be_zero
 
 FORMULA_ERRORS = (TypeError, ValueError, ArithmeticError, LookupError, NameError, AttributeError)
 
@@ -26,7 +27,7 @@ class OpEvaluator:
         self.op = op
         self.actions = [compile_action(op, action) for action in op.schedule.actions]
         self.late = [compile_action(op, action) for action in op.schedule.late]
-        self.stretch_rule = rule_for(op, str(op.spec.shape), frozenset())
+        self.shape_rule = rule_for(op, str(op.spec.shape), frozenset())
         inputs = op.spec.shape.inputs
         self._single = inputs[0].name if len(inputs) == 1 and not inputs[0].variadic else None
         self._no_inputs = dict.fromkeys([port.name for port in inputs])
@@ -61,7 +62,7 @@ class OpEvaluator:
         env.update(zip(op.names, args, strict=True))
         try:
             if op.spec.stretch and shapes.count(shapes[0]) < len(shapes):
-                ev.scope.rule = self.stretch_rule
+                ev.scope.rule = self.shape_rule
                 shapes = stretched(ev.scope, op, ports, shapes)
             if self._single:
                 env[self._single] = Pack(shapes[0])
@@ -70,6 +71,12 @@ class OpEvaluator:
                 env.update(zip(ports, map(Pack, shapes), strict=True))
                 if self._variadic in ports:
                     env[ports[-1]] = Pack(map(Pack, shapes[ports.index(ports[-1]) :]))
+            has_empty = False
+            for shape in shapes:
+                for size in shape:
+                    if (not size or type(size) is not int) and may_be_zero(size):
+                        has_empty = True
+                        ev.has_zero |= not size
             for action in self.actions:
                 action(ev, env)
             names = op.output_ports(args)
@@ -77,6 +84,9 @@ class OpEvaluator:
                 ev.outputs = [self._output(ev, names[0], names, 0)]
             else:
                 ev.outputs = [self._output(ev, name, names, i) for i, name in enumerate(names)]
+            if has_empty and not ev.broken:
+                ev.scope.rule = self.shape_rule
+                require_values(ev, op, ports, shapes)
         except RankError as caught:
             ev.rank_error = str(caught)
         except FORMULA_ERRORS as caught:
@@ -117,8 +127,8 @@ class OpEvaluator:
                 if type(size) is not int:
                     if not hasattr(size, "terms"):
                         raise TypeError(f"axis {axis} of `{port}` is {size!r}, not a whole number")
-                    fits = at_least(size, 1)
-                elif (fits := 1 <= size <= LARGEST) is True:
+                    fits = at_least(size, 1) is True or at_least(size, ev.least(size))
+                elif (fits := (0 if ev.has_zero else 1) <= size <= LARGEST) is True:
                     continue
                 if not ev.broken:
                     scope.require(fits, f"axis {axis} of `{port}` would have the size {{0}}", size)

@@ -9,7 +9,17 @@ from opspec.spec.evaluate.evaluation import Evaluation
 from opspec.spec.evaluate.evaluator import evaluator_of
 from opspec.spec.op import Op
 from opspec.symbolic.pack import each
-from opspec.symbolic.size import Atom, Dim, Shape, Size, Symbol, leaves, substitute, unknowns
+from opspec.symbolic.size import (
+    Atom,
+    Dim,
+    Shape,
+    Size,
+    Symbol,
+    leaves,
+    may_be_zero,
+    substitute,
+    unknowns,
+)
 from opspec.symbolic.system import System
 
 
@@ -18,6 +28,10 @@ class InputFormulas(NamedTuple):
 
     values: dict[str, object]
     outer: dict[Symbol, Size]
+
+
+def _standing_for(size: Size, name: str) -> Symbol:
+    return Symbol(name, low=0 if may_be_zero(size) else 1)
 
 
 class ShapeReader:
@@ -30,7 +44,7 @@ class ShapeReader:
     def add(self, tensor: str, shape: Shape) -> None:
         for axis, size in enumerate(shape):
             if isinstance(size, Size) and size not in self.axes:
-                self.axes[size] = symbol = Symbol(f"{tensor}.shape[{axis}]").size
+                self.axes[size] = symbol = _standing_for(size, f"{tensor}.shape[{axis}]").size
                 leaf, *others = size.leaves
                 factor, offset = size.terms.get((leaf,), 0), size.terms.get((), 0)
                 if factor and not others and size == factor * leaf.size + offset:
@@ -59,7 +73,7 @@ def input_formulas(
     sought: dict[Atom, Size] = {}
 
     def passed(size: Size) -> Size:
-        return outer.setdefault(size, Symbol(f"size{len(outer)}")).size
+        return outer.setdefault(size, _standing_for(size, f"size{len(outer)}")).size
 
     def argument(value: object) -> object:
         if isinstance(value, tuple):

@@ -14,6 +14,7 @@ from opspec.spec.format import python
 from opspec.spec.format.arguments import CALL_OPTIONS, PRESET_KEYWORD, ArgumentError, validator
 from opspec.spec.format.forms import Key, TableError
 from opspec.spec.format.model.arguments import AXIS_TYPES
+from opspec.spec.format.model.data_sizes import data_sizes
 from opspec.spec.format.model.spec import Spec
 from opspec.spec.format.schedule import axis_names, message_names, names_in
 from opspec.spec.format.statements import PARSE_ERRORS
@@ -42,8 +43,8 @@ def check(spec: Spec) -> None:
         except ValueError as caught:
             raise TableError(("relations", index, "message"), str(caught)) from None
         _check_bound(("relations", index, "message"), shown, known)
-    _check_determined(spec)
     _check_body(spec, known)
+    _check_determined(spec)
     _check_upgrades(spec)
     _check_repairs(spec)
     _check_input_makers(spec)
@@ -219,7 +220,7 @@ def _check_determined(spec: Spec) -> None:
     given = axis_names(spec.shape.inputs) | set(spec.args) | set(spec.let)
     given |= {arg.binds for arg in spec.args.values() if arg.binds}
     given |= names_in(*[r.require for r in spec.relations if r.require.sides])
-    if name := min(axis_names(spec.shape.outputs) - given, default=None):
+    if name := min(axis_names(spec.shape.outputs) - given - {*data_sizes(spec)}, default=None):
         if name == REST:
             raise TableError(("shape",), "an output has `...`, but no input has `...`")
         raise TableError(
@@ -227,7 +228,14 @@ def _check_determined(spec: Spec) -> None:
             f"nothing determines the output size `{name}`",
             *did_you_mean(name, axis_names(spec.shape.inputs)),
             f'add a relation `{name} == ...`, or an argument with `binds = "{name}"`',
+            f"if it depends on the data, give it only a bound: `{name} <= ...`",
         )
+    for name in data_sizes(spec):
+        forward = spec.torch and spec.torch.forward
+        if forward and name in python.names(forward.code)[0]:
+            message = f"reads `{name}`, which depends on the data and is known only afterwards"
+            raise TableError(("torch", "forward"), message, "take it from a tensor's shape")
+    _check_bound(("may_be_zero",), spec.may_be_zero, axis_names(spec.shape.inputs))
 
 
 def _check_body(spec: Spec, known: set[str]) -> None:

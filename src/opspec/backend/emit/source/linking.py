@@ -26,7 +26,7 @@ _STANDARD = {
 # What a built model's code is given, beside those.
 _HOSTS = """
     _Block _FollowsDtype _Generated _Network _Tensor _adapts _checkpointed _isinstance _len _refuse
-    _torch
+    _require _torch
 """
 _TAKEN = frozenset({*vars(builtins), *keyword.kwlist, *RESERVED, *_HOSTS.split(), "_"})
 

@@ -212,6 +212,15 @@ class Spec:
         "that are fixed at 1, and leading axes that they lack. The code gets them as they are.",
         (),
     )
+    may_be_zero: tuple[str, ...] = key(
+        ListOf(TEXT),
+        "Sizes that are often 0, such as a number of boxes. A network's run-time size that stands "
+        "for one may then be 0 too.",
+        (),
+    )
+    takes_empty: bool = key(
+        FLAG, "The code is right for any empty input, even where an output is not empty.", False
+    )
     broadcasting: str | None = key(
         TEXT, "An op to suggest where this one refuses shapes that would broadcast.", None
     )
