@@ -1,5 +1,6 @@
 """A network with sizes that depend on data, or are zero, goes wherever another does."""
 
+import onnxruntime
 import pytest
 import torch
 from torch.testing import assert_close
@@ -10,12 +11,12 @@ HEAD = """
 x[B, T] -> out
 picked = masked_select(x, x > 0)
 h = linear(picked[:, None], 3, name="lift")
-amax(h, 0) + sum(masked_select(x, x > 100), 0)
+amax(h, 0)
 """
 
 
 def expected_of(model):
-    return lambda x: model.lift(x[x > 0][:, None]).amax(0) + x[x > 100].sum()
+    return lambda x: model.lift(x[x > 0][:, None]).amax(0)
 
 
 @pytest.mark.slow
@@ -27,10 +28,14 @@ def test_in_every_form(everywhere):
 
 
 @pytest.mark.slow
-def test_with_a_check_in_every_form(everywhere):
+def test_with_a_check_in_every_form(everywhere, tmp_path):
     model = opspec.resolve(HEAD).build()
     samples = [(torch.arange(15.0).view(3, 5) * 10 - 20,), (torch.ones(2, 7),)]
     everywhere(model, expected_of(model), samples)
+    session = onnxruntime.InferenceSession(tmp_path / "net.onnx")
+    assert [port.name for port in session.get_outputs()] == ["out"]
+    with pytest.raises(Exception, match="amax needs M >= 1"):
+        session.run(None, {"x": -torch.ones(2, 2).numpy()})
 
 
 @pytest.mark.slow

@@ -127,7 +127,8 @@ def test_what_cannot_hold_is_refused(resolve, text, words):
             1,
         ),
         (
-            "h = keep_rows(x, keep)\nrearrange(h, 'm d -> (m d)')\nrearrange('(m d) -> m d', m=h.shape[0], d=4)",
+            "h = keep_rows(x, keep)\nrearrange(h, 'm d -> (m d)')\n"
+            "rearrange('(m d) -> m d', m=h.shape[0], d=4)",
             lambda h: h,
             0,
         ),
@@ -151,7 +152,7 @@ def test_what_a_later_call_needs_is_checked_as_the_model_runs(
 def test_a_part_of_a_composite_is_checked_too(resolve):
     model = resolve("x[N, 4] -> out\ntop_row()").build()
     assert_close(model(X), X[2:].amax(0))
-    with pytest.raises(opspec.Error, match="E_RUNTIME.*amax needs M >= 1"):
+    with pytest.raises(opspec.Error, match=r"E_RUNTIME.*amax needs M >= 1"):
         model(-X.abs())
 
 

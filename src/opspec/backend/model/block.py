@@ -10,6 +10,7 @@ import torch
 from attrs import evolve
 from torch import Tensor, nn
 
+from opspec.backend.data_checks import require
 from opspec.backend.emit import programs
 from opspec.backend.emit.wiring import Wiring
 from opspec.backend.model import refusal, tensors
@@ -139,7 +140,7 @@ class Network(Block, FollowsDtype):
 def hosts() -> Mapping[str, object]:
     """What the source of a built model takes from opspec."""
     bases = {f"_{kind.__name__}": kind for kind in (Block, Network, Generated, FollowsDtype)}
-    return {**refusal.GLOBALS, **bases, "_checkpointed": checkpointed}
+    return {**refusal.GLOBALS, **bases, "_checkpointed": checkpointed, "_require": require}
 
 
 def unwrapped(model: _Model) -> _Model | nn.Module:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
-from opspec.base.diagnostics import Diagnostic, Error, Label, counted, error, listing
+from opspec.base.diagnostics import Diagnostic, Error, Label, counted, listing
 from opspec.base.dtypes import COMPLEX, dtype_name, in_plan
 from opspec.ir.network import Requirement
 from opspec.plan.plan import Plan
@@ -55,16 +55,6 @@ def _refuse(model: _Model, *inputs: Tensor) -> None:
             if _is_known(entry.condition, sizes) and not _value(entry.condition, sizes)
         ]
     raise Error(*diagnostics)
-
-
-def _require(holds: bool | torch.SymBool | torch.fx.Proxy, message: Callable[[], str]) -> None:
-    """Check a size that depends on data, once it is known."""
-    if isinstance(holds, torch.fx.Proxy):
-        return
-    if torch.compiler.is_compiling() or isinstance(holds, torch.SymBool):
-        torch._check(holds, message)  # type: ignore[no-untyped-call]
-    elif not holds:
-        raise error("E_RUNTIME", message())
 
 
 def _wrong_kind(model: _Model, name: str, value: object) -> Diagnostic | None:
@@ -160,5 +150,4 @@ GLOBALS = {
     "_len": len,
     "_adapts": _adapts,
     "_refuse": _refuse,
-    "_require": _require,
 }

@@ -6,7 +6,7 @@ import logging
 import secrets
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from glob import escape
 from pathlib import Path
@@ -15,10 +15,18 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
+from opspec.backend.data_checks import checks_as_outputs
 from opspec.backend.extras import optional
 from opspec.backend.freeze.draws import generators
 from opspec.backend.model.block import Network, network_in
-from opspec.backend.onnx.check import Check, WrongExportError, first_line, outputs_of, random_inputs
+from opspec.backend.onnx.check import (
+    Check,
+    Inputs,
+    WrongExportError,
+    first_line,
+    outputs_of,
+    random_inputs,
+)
 from opspec.backend.onnx.check_sizes import sizes_to_check
 from opspec.backend.onnx.pools import PoolsByBins
 from opspec.backend.weights import tensor_file
@@ -58,11 +66,14 @@ def export_onnx(
         _evaluating(model),
         torch.autocast(device.type, enabled=False),
     ):
+        traced = samples[0]
+        if model.plan.bounds:
+            samples = _with_fitting_data(model, samples, bool(example_inputs))
         before = generators(device)
         # This also refuses wrong examples, before the slow part.
         halves = [out.dtype is torch.float16 for out in outputs_of(model, samples[-1])]
         opset = OPSET if generators(device) == before else _OPSET_WITH_NOISE
-        graph = _translate(model, samples[0], halves, guard, opset)
+        graph = _translate(model, traced, halves, guard, opset)
         data = _write(graph, scratch, size)
         try:
             check = Check(scratch, model)
@@ -78,6 +89,19 @@ def export_onnx(
             data.replace(target.resolve().with_name(data.name))
     for file in stale:
         file.unlink()
+
+
+def _with_fitting_data(model: Network, samples: list[Inputs], has_example: bool) -> list[Inputs]:
+    """Random values may select fewer rows than a later layer needs."""
+    kept = []
+    for inputs in samples[:-1] if has_example else samples:
+        with suppress(Error):
+            outputs_of(model, inputs)
+            kept.append(inputs)
+    if not (kept or has_example):
+        message = "the export cannot be checked: random inputs give sizes that the model refuses"
+        raise error("E_RUNTIME", message, None, "pass example inputs")
+    return [*kept, samples[-1]] if has_example else kept
 
 
 def _check_exportable(model: Network) -> None:
@@ -125,7 +149,7 @@ def _translate(
     plan, dynamic = model.plan, tuple(model.dynamic_shapes().values())
     export = partial(torch.onnx.export, dynamo=True, opset_version=opset, verbose=False)
     try:
-        with _quietly(), PoolsByBins():
+        with _quietly(), PoolsByBins(), checks_as_outputs(model) as checks:
             try:
                 program = export(model, inputs, dynamic_shapes=dynamic)
             except PassError:  # the optimiser fails on some valid graphs, such as a dynamic chunk
@@ -136,7 +160,7 @@ def _translate(
             cause = cause.__cause__
         raise _failed(plan, f"torch cannot export the model: {first_line(cause)}") from caught
     assert program
-    complete_graph(program, plan, halves, guard)
+    complete_graph(program, plan, halves, guard, checks)
     return program.model
 
 

@@ -10,15 +10,15 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass, NameFixPass
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from opspec.backend.emit import entry
-from opspec.backend.onnx.guard import add_guard
+from opspec.backend.onnx.guard import add_guard, guard_outputs
 from opspec.backend.onnx.nodes import Nodes
 from opspec.plan.plan import Plan
 
 
 def complete_graph(
-    program: torch.onnx.ONNXProgram, plan: Plan, halves: list[bool], guard: bool
+    program: torch.onnx.ONNXProgram, plan: Plan, halves: list[bool], guard: bool, checks: list[str]
 ) -> None:
-    """`halves` says which of the model's outputs are float16."""
+    """`halves` says which of the model's outputs are float16. One for each of `checks` follows."""
     model = program.model
     assert program.exported_program
     calls = {call.name: call for call in program.exported_program.graph.nodes}
@@ -27,7 +27,10 @@ def complete_graph(
             _remove_output_padding(node)
         elif _copies_nearest(node) and not _doubles(calls.get(node.outputs[0].name)):
             _gather_nearest(model.graph, node)
+    flags = [model.graph.outputs.pop() for _ in checks][::-1]
     _restore_halves(model.graph, halves)
+    if guard and checks:
+        guard_outputs(model.graph, list(zip(checks, flags, strict=True)))
     _name_ports(model.graph, plan)
     if guard:
         add_guard(model.graph, plan)

@@ -32,13 +32,11 @@ def add_guard(graph: ir.Graph, plan: Plan) -> None:
         return
     users = {value: list(value.uses()) for value in graph.inputs}
     nodes = _Formulas(dict(zip(map(entry.shape_name, plan.input_types), graph.inputs, strict=True)))
-    ones = []
-    for text, source in needs.items():
-        holds = nodes.value(ast.parse(source, mode="eval").body)
-        length = nodes.add("Where", holds, nodes.ints(1), nodes.ints(2))
-        ones.append(nodes.add("Reshape", nodes.ints(1), length))
-        nodes.made[-1].name = f"the model needs {text}"
-    one = reduce(lambda a, b: nodes.add("Mul", a, b), ones)
+    flags = [
+        (f"the model needs {text}", nodes.value(ast.parse(source, mode="eval").body))
+        for text, source in needs.items()
+    ]
+    one = _one_if_all(nodes, flags)
     # Every input waits for the guard, so no optimiser can drop it, and no layer can fail first.
     for value in graph.inputs:
         if value.shape:
@@ -47,6 +45,28 @@ def add_guard(graph: ir.Graph, plan: Plan) -> None:
             for user, index in users[value]:
                 user.replace_input_with(index, passed)
     graph.insert_before(graph[0], nodes.made)
+
+
+def guard_outputs(graph: ir.Graph, flags: list[tuple[str, ir.Value]]) -> None:
+    """Every output waits for the checks of sizes that depend on data."""
+    nodes = Nodes()
+    one = _one_if_all(nodes, flags)
+    no_axes = nodes.add("Slice", one, one, one)
+    for index, value in enumerate(graph.outputs):
+        passed = nodes.add("Expand", value, one if value.shape else no_axes)
+        passed.type, passed.shape = value.type, value.shape
+        graph.outputs[index] = passed
+    graph.extend(nodes.made)
+
+
+def _one_if_all(nodes: Nodes, flags: list[tuple[str, ir.Value]]) -> ir.Value:
+    """A flag that is false makes a node fail, whose name is its message."""
+    ones = []
+    for message, holds in flags:
+        length = nodes.add("Where", holds, nodes.ints(1), nodes.ints(2))
+        ones.append(nodes.add("Reshape", nodes.ints(1), length))
+        nodes.made[-1].name = message
+    return reduce(lambda a, b: nodes.add("Mul", a, b), ones)
 
 
 class _Formulas(Nodes):
