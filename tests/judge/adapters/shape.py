@@ -1,0 +1,71 @@
+import torch
+from calls import adapter
+
+PAD_MODES = {"Reflection": "reflect", "Replication": "replicate", "Circular": "circular"}
+
+
+@adapter("chunk", "split", "stack", "concat")
+def first_axis(call):
+    call.spell_out("dim")
+
+
+@adapter("concat")
+def axis_by_name(call):
+    if not call.takes("dim"):
+        call.rename(dim="axis")
+
+
+@adapter("split")
+def two_parts(call):
+    sections = call.take("split_size_or_sections")
+    call.need(isinstance(sections, int) or len(sections) == 2, "it gives two parts")
+    call.args["size"] = sections if isinstance(sections, int) else sections[0]
+
+
+@adapter("narrow")
+def start_and_stop(call):
+    start, length = torch.as_tensor(call.take("start")), call.take("length")
+    call.need(start.ndim == 0 and start.dtype == torch.int64, "the start is one whole number")
+    start = int(start)
+    call.need(length >= 0, "a slice has no negative length")
+    reaches_end = start < 0 and start + length == 0
+    call.need(start >= 0 or start + length <= 0, "a slice from the end cannot pass it")
+    call.args |= {"start": start, "stop": None if reaches_end else start + length}
+
+
+@adapter("permute")
+def order_after_the_batch(call):
+    dims = [dim + call.input.ndim if dim < 0 else dim for dim in call.take("dims")]
+    call.need(dims[:1] == [0], "axis 0 stays first")
+    call.args["dims"] = dims[1:]
+
+
+@adapter("reshape")
+def sizes_after_the_batch(call):
+    call.rename(size="shape")
+    shape = tuple(call.take("shape"))
+    call.need(shape[:1] == call.input.shape[:1] != (), "axis 0 keeps its size")
+    call.args["shape"] = shape[1:]
+
+
+@adapter("flatten")
+def from_axis_zero(call):
+    if call.takes("start_dim"):
+        call.spell_out("start_dim")
+    else:
+        call.need(call.take("start_dim") == 1, "it starts at axis 1")
+
+
+@adapter("pad")
+def padding_layers(call):
+    call.rename(pad="padding")
+    if call.is_layer:
+        kind, _, axes = call.name.removeprefix("nn.").partition("Pad")
+        call.args["mode"] = PAD_MODES.get(kind, "constant")
+        call.args["padding"] = torch.nn.modules.utils._ntuple(2 * int(axes[0]))(call.get("padding"))
+
+
+@adapter("sum", "mean", "amax", "vector_norm")
+def no_axes_for_all(call):
+    if call.get("dim") in ((), []):
+        call.drop("dim")
