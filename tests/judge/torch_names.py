@@ -16,6 +16,7 @@ KINDS = {
     "int": (int, torch.dtype, torch.layout, torch.memory_format),
     "bool": (bool, int),
     "str": (str,),
+    "Device": (str, torch.device),
 }
 
 

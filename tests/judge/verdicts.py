@@ -15,7 +15,7 @@ import opspec
 KINDS = ("wrong", "accepted", "apart", "refused", "unwritable")
 # These come from an op's patterns, relations, arguments and dtypes, which its page shows.
 STATED = {"E_CONSTRAINT", "E_ARGUMENT", "E_DTYPE", "E_AMBIGUOUS"}
-NO_TENSOR = ("in the contract: a tensor has at most", "in the contract: `0`")
+TOO_MANY_AXES = "in the contract: a tensor has at most"
 MOST_OUTPUTS = 8
 MISCOUNT = r"cannot unpack|must be a tensor, not"
 
@@ -143,7 +143,7 @@ def _miscounts(refusal):
 
 def _refused(refusal, network):
     first = refusal.diagnostics[0]
-    kind = "refused" if first.code in STATED or first.message.startswith(NO_TENSOR) else "wrong"
+    kind = "refused" if first.code in STATED or first.message.startswith(TOO_MANY_AXES) else "wrong"
     return Verdict(kind, f"{first.code}: {first.message}", network)
 
 

@@ -46,6 +46,8 @@ def sizes_after_the_batch(call):
     shape = tuple(call.take("shape"))
     call.need(shape[:1] == call.input.shape[:1] != (), "axis 0 keeps its size")
     call.args["shape"] = shape[1:]
+    if shape[0] == 0 and -1 in shape:
+        call.extension = "a size is inferred from one sample, so the batch may be empty"
 
 
 @adapter("flatten")
