@@ -6,6 +6,7 @@ TYPE_CHECKING = False  # importing `typing` for it would double the cost of this
 if TYPE_CHECKING:
     from opspec.api import (
         analyze,
+        diff,
         export_onnx,
         export_python,
         freeze,
@@ -27,6 +28,7 @@ __all__ = [
     "Plan",
     "Registry",
     "analyze",
+    "diff",
     "export_onnx",
     "export_python",
     "freeze",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from opspec.base import resources
-from opspec.base.diagnostics import Error, did_you_mean, error, listing
+from opspec.base.diagnostics import Error, did_you_mean, error, listing, read_text
 from opspec.base.dtypes import dtype_name
 from opspec.explain import analysis
 from opspec.frontend.source import Source
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import torch
 
     from opspec.backend.model.block import Network
+    from opspec.report.diff import Diff
 
     DType = str | torch.dtype | None
     Shape = Sequence[int | str | None]
@@ -97,6 +98,40 @@ def _request(
 def plan_from_json(text: str, *, registry: Registry | None = None) -> Plan:
     """The plan that `plan.to_json()` wrote. `registry` must hold any of your own ops in it."""
     return from_json(text, _ops(registry), torch_backend)
+
+
+def diff(
+    old: Plan | torch.nn.Module | str | os.PathLike[str],
+    new: Plan | torch.nn.Module | str | os.PathLike[str],
+    *,
+    registry: Registry | None = None,
+) -> Diff:
+    """How two networks differ in structure. The result is false if they do not.
+
+    Each is a plan, a model, a network's text, or the `Path` of a network, of a plan's JSON or of
+    a saved model.
+    """
+    from opspec.report.diff import Diff
+
+    return Diff(_plan_of(old, registry), _plan_of(new, registry))
+
+
+def _plan_of(
+    source: Plan | torch.nn.Module | str | os.PathLike[str], registry: Registry | None
+) -> Plan:
+    from opspec.plan.stored_files import is_saved_model, is_stored
+
+    if isinstance(source, Plan):
+        return source
+    if isinstance(source, os.PathLike) and is_stored(path := Path(source)):
+        if is_saved_model(path):
+            return load(path, device="meta", registry=registry).plan
+        return plan_from_json(read_text(path, "E_SYNTAX"), registry=registry)
+    if isinstance(source, str | os.PathLike):
+        return resolve(source, registry=registry)
+    from opspec.backend.weights.changes import unchanged_network
+
+    return unchanged_network(source, "diff").plan
 
 
 def _ops(registry: Registry | None) -> Registry:

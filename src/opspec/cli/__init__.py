@@ -1,4 +1,4 @@
-"""The `opspec` command. Each subcommand is a module here, with `configure` and `run`."""
+"""The `opspec` command. Each subcommand is a module here or below, with `configure` and `run`."""
 
 from __future__ import annotations
 
@@ -17,12 +17,14 @@ COMMANDS = {
     "summary": "Print a network's layer tree with parameters and multiply-adds.",
     "graph": "Draw a network as SVG or Mermaid.",
     "export": "Write a network or a saved model as ONNX, or as PyTorch source.",
+    "diff": "Compare two networks, plans or saved models by their structure.",
     "ops": "List and search the ops, or show one's page.",
     "errors": "List the error codes, or explain one.",
     "new": "Write a small spec to start from.",
     "test": "Run specs' examples and generated cases.",
     "docs": "Write, build or serve the reference site.",
 }
+_MODULES = {name: f"networks.{name}" for name in ("summary", "graph", "export", "diff")}
 
 
 class _Version(argparse.Action):
@@ -43,7 +45,7 @@ def parser(commands: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentParser
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary)
         if name in commands:
-            module = import_module(f"{__name__}.{name}")
+            module = import_module(f"{__name__}.{_MODULES.get(name, name)}")
             module.configure(subparser)
             subparser.add_argument(
                 "--specs",

@@ -28,8 +28,12 @@ def add_network_options(
     what: str = "a file, a zoo name, or - for standard input",
     nargs: str | None = None,
 ) -> None:
-    """NETWORK, `--shape`, `--set` and `--dtype`, which `plan_from` reads."""
     parser.add_argument("network", nargs=nargs, metavar="NETWORK", help=what)
+    add_size_options(parser)
+
+
+def add_size_options(parser: argparse.ArgumentParser) -> None:
+    """`--shape`, `--set` and `--dtype`, which `plan_from` reads."""
     parser.add_argument(
         "--shape", help="a contract, or its inputs alone, as in 'x[B, 3, 64, 64]' or 'B,3,64,64'"
     )

@@ -107,6 +107,15 @@ class Plan(ResolvedNetwork):
         """A new model. With `seed`, its weights are the same every time and on every device."""
         return self._backend().build(self, device, seed)
 
+    def __eq__(self, other: object) -> bool:
+        """Whether they have one structure, whatever their texts."""
+        from opspec.report.diff import Diff
+
+        return self is other or not Diff(self, other) if isinstance(other, Plan) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash((self.dtype, *self.input_types.values(), *self.output_types.values()))
+
     def __repr__(self) -> str:
         return shape_table(self)
 

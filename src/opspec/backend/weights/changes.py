@@ -26,8 +26,8 @@ def unchanged_network(wrapped: object, action: str) -> Network:
     model = network_in(wrapped, action)
     if changed := changed_layers(model):
         places = listing([f"`{path}`" if path else "the model itself" for path in changed][:8])
-        message = f"`{action}` writes the model's plan, which no longer describes {places}"
-        helps = "make the change in the network's text", "or export `model.plan`, as it was written"
+        message = f"`{action}` reads the model's plan, which no longer describes {places}"
+        helps = "make the change in the network's text", "or pass `model.plan`, as it was written"
         raise error("E_ARGUMENT", message, None, *helps)
     return model
 

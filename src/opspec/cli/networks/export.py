@@ -18,6 +18,7 @@ from opspec.base.files import is_stream
 from opspec.cli.common import add_network_options, registry_from
 from opspec.cli.output import files_read, plan_for_output, protect, same_file
 from opspec.plan.plan import Plan
+from opspec.plan.stored_files import first_bytes, is_saved_model
 from opspec.report.table import ports_text
 from opspec.spec.format.helpers import helper_files
 from opspec.spec.registry import Registry
@@ -61,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     if (args.keymap or args.skip or args.entry or args.config) and not args.weights:
         message = "--keymap, --skip, --entry and --config apply to --weights, which is not given"
         raise error("E_ARGUMENT", message)
-    saved = _is_saved_model(source)
+    saved = is_saved_model(source)
     if saved and (args.shape or args.set or args.dtype not in (None, "float32")):
         raise error("E_ARGUMENT", "--shape, --set and --dtype do not apply to a saved model")
     if is_python:
@@ -146,22 +147,10 @@ def _require_onnx_name(output: Path) -> None:
     help_text = "give -o a name that ends in .onnx, or in .py for PyTorch source"
     if output.suffix.lower() not in ("", ".onnx"):
         raise error("E_ARGUMENT", f"cannot write ONNX to {output}, by its suffix", None, help_text)
-    if _is_saved_model(output) or _is_torch_file(output):
+    if is_saved_model(output) or _is_torch_file(output):
         raise error("E_ARGUMENT", f"{output} holds a model's weights, not ONNX", None, help_text)
 
 
 def _is_torch_file(path: Path) -> bool:
     """`torch.save` writes a zip archive, or in its older form a pickle."""
-    return _start(path).startswith((b"PK\3\4", b"\x80\2"))
-
-
-def _is_saved_model(path: Path) -> bool:
-    """By its suffix, or by the length that starts its header: no text has zero bytes."""
-    return path.suffix == ".safetensors" or _start(path)[4:] == b"\0\0\0\0{"
-
-
-def _start(path: Path) -> bytes:
-    if not path.is_file():
-        return b""
-    with path.open("rb") as file:
-        return file.read(9)
+    return first_bytes(path).startswith((b"PK\3\4", b"\x80\2"))
