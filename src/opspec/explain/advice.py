@@ -138,6 +138,8 @@ class Adviser:
         arg = op.spec.args[name]
         if type(value) is not int or arg.type in ("axis", "axes", "number"):
             return
+        if op.blocks or self.draft.source.is_in_other_spec(call.site):
+            return  # the text cannot change that call alone
         shapes = [self.solver.system.resolve(self.solver.types[t][0]) for t in call.inputs]
 
         def evaluated(size: object) -> Evaluation | None:

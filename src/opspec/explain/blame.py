@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from attrs import evolve
 
 from opspec.base.diagnostics import Diagnostic, Label
-from opspec.frontend.draft import DraftCall, diagnose
+from opspec.frontend.draft import DraftCall, as_written, diagnose
 from opspec.infer.contract import End
 from opspec.infer.fault import OPEN_CODES, Fault, Site
 from opspec.infer.solver import Solver
@@ -33,7 +33,7 @@ def blamed(fault: Fault, tracer: Tracer) -> Diagnostic:
     if isinstance(site, DraftCall):
         said = _about_call(said, fault, site, site.op, solver) if site.op else said
     elif fault.code not in OPEN_CODES:
-        if origin := solver.draft.source.origin:
+        if (origin := solver.draft.source.origin) and site not in solver.inner_ends:
             message = f"its body does not give what its `shape` declares: {fault.message}"
             return Diagnostic("E_SPEC", message, origin)
         # The call that set the wrong size is more often the thing to change than the contract.
@@ -76,9 +76,13 @@ def _about_call(
 def labels_of(solver: Solver, sources: Mapping[Site, str]) -> tuple[Label, ...]:
     labels = []
     for site, text in list(sources.items())[:_MAX_LABELS]:
-        trail = site.trail if isinstance(site, DraftCall) else None
+        source = solver.draft.source
+        trail = (
+            as_written(source, site.site, site.trail)[1] if isinstance(site, DraftCall) else None
+        )
         if trail and trail.block:
-            text += f", in the block called on line {solver.draft.source.span(trail.site).line}"
+            line = source.span(as_written(source, trail.site, trail.outer)[0]).line
+            text += f", in the block called on line {line}"
         elif trail:
             text += f", in iteration {trail.iteration + 1}"
         if span := solver.span_of(site):

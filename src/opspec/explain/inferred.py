@@ -8,7 +8,7 @@ from attrs import frozen
 
 from opspec.base.diagnostics import Label, Span
 from opspec.explain.blame import labels_of
-from opspec.frontend.draft import DraftCall
+from opspec.frontend.draft import DraftCall, as_written
 from opspec.infer.solver import Solver
 from opspec.infer.trace import Tracer
 from opspec.spec.evaluate.probe import axes_in
@@ -35,7 +35,8 @@ def inferences(solver: Solver) -> Iterator[Inference]:
         if not isinstance(call, DraftCall):
             continue
         instance, waiting = solver.instances[call.index], solver.pending.get(call.index)
-        span = solver.draft.source.span(call.site)
+        source = solver.draft.source
+        span = source.span(as_written(source, call.site, call.trail)[0])
         for (name, arg), given in zip(instance.op.spec.args.items(), call.args, strict=True):
             value = instance.sizes[name]
             has_gaps = isinstance(given, tuple) and (

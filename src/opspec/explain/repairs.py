@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from opspec.base.diagnostics import Diagnostic, Edit, Fix
 from opspec.explain.edits import EditChecker
-from opspec.frontend.draft import DraftBlock, DraftCall
+from opspec.frontend.draft import DraftBlock, DraftCall, as_written
 from opspec.infer.contract import End
 from opspec.infer.fault import Fault, Site
 from opspec.infer.trace import Tracer
@@ -33,7 +33,8 @@ def repair_for(
         for edit, advice in _edits(call, repair, tracer, checker):
             if checker.run(diagnostic, [edit]).is_clean:
                 assert call.op
-                line, solver = checker.source.span(call.site).line, tracer.solver
+                site, solver = as_written(checker.source, call.site, call.trail)[0], tracer.solver
+                line = checker.source.span(site).line
                 shape = show(solver.system.resolve(solver.types[call.inputs[0]][0]))
                 given = f"{call.op.name} on line {line} is given {shape}"
                 return Fix(f"{given}, {repair.cause}: {advice}", (edit,))

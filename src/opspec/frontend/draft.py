@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from attrs import define, field
@@ -26,6 +27,7 @@ class Trail(NamedTuple):
     block: str = ""
     iteration: int = 0
     item: object = None
+    is_op: bool = False
 
 
 @define(eq=False)
@@ -45,6 +47,7 @@ class DraftCall:
     maybe: frozenset[str] = frozenset()  # its optional ports that are given optional tensors
     tie: Member | None = None  # the call whose module `tie=` names
     same_as: Member | None = None  # that, or its like inside a block that is called again
+    results: tuple[int, ...] = ()  # for a `declared` call: the tensors that the body gives
 
 
 class Imported(NamedTuple):
@@ -57,7 +60,12 @@ class Imported(NamedTuple):
 
 @define(eq=False)
 class DraftBlock:
-    """One call of a `def` block, or the whole network. `variables` names some of its tensors."""
+    """One call of a `def` block, or the whole network. `variables` names some of its tensors.
+
+    For a composite that takes a block, `declared` is a call that holds the spec's shape and
+    relations. It is no member of any block, and nothing reads its outputs. `parts` are the ops
+    that the spec itself names.
+    """
 
     name: str
     site: ast.AST
@@ -73,6 +81,8 @@ class DraftBlock:
     same_as: Member | None = None
     callee: object = None
     given: dict[str, object] = field(factory=dict)  # `args`, as the text has them
+    declared: DraftCall | None = None
+    parts: frozenset[Op] = frozenset()
 
     def take_parameters(self, values: Mapping[str, object]) -> None:
         for name, value in values.items():
@@ -105,9 +115,21 @@ class Draft:
     has_options: bool
     # The first whole number assigned to each name outside any block or loop.
     constants: dict[str, int]
-    networks: list[DraftBlock]  # the calls of imported ones
+    contracted: list[DraftBlock]  # those that are `imported` or `declared`, the inner ones first
     steps: int = 0  # the work that unfolding took
     optional: frozenset[int] = frozenset()  # the tensors that may be `None` at run time
+
+    @property
+    def networks(self) -> list[DraftBlock]:
+        """The calls of imported ones."""
+        return [block for block in self.contracted if block.imported]
+
+
+def as_written(source: Source, site: ast.AST, trail: Trail | None) -> tuple[ast.AST, Trail | None]:
+    """For a place in a spec's body that unfolds in `source`, the call of that op."""
+    while trail and source.is_in_other_spec(site):
+        site, trail = trail.site, trail.outer
+    return site, trail
 
 
 def diagnose(
@@ -121,9 +143,15 @@ def diagnose(
     """A diagnostic at `site` that also tells the loop iterations and the chain of blocks."""
     labels: list[Label] = []
     notes: list[str] = []
+    if site and source.is_in_other_spec(site):
+        inner, (site, trail) = source.span(site), as_written(source, site, trail)
+        labels.append(Label(inner, f"in the definition of {Path(inner.file).stem}"))
+        code = "E_SPEC" if code in ("E_SYNTAX", "E_NAME") else code
     while trail and len(labels) + len(notes) < _MOST_CONTEXT:
         span = source.span(trail.site)
-        if isinstance(trail.site, ast.For):
+        if source.is_in_other_spec(trail.site):
+            pass
+        elif isinstance(trail.site, ast.For):
             note = f"in iteration {trail.iteration + 1} of the loop on line {span.line}"
             if site and span.file != source.span(site).file:
                 note += f" of {span.file}"
@@ -134,7 +162,8 @@ def diagnose(
         elif isinstance(trail.site, ast.alias):
             labels.append(Label(span, "imported here"))
         else:
-            labels.append(Label(span, f"in this call of block `{trail.block}`"))
+            kind = "" if trail.is_op else "block "
+            labels.append(Label(span, f"in this call of {kind}`{trail.block}`"))
         trail = trail.outer
     place = source.span(site) if site else None
     return Diagnostic(code, message, place, tuple(labels), tuple(notes), helps)

@@ -17,14 +17,12 @@ from opspec.frontend.calls.dispatch import Dispatcher
 from opspec.frontend.calls.options import INITIALIZERS
 from opspec.frontend.calls.unknown_names import unknown_variable
 from opspec.frontend.constants import FUNCTIONS, Constants
-from opspec.frontend.measures import Axes, Measured
+from opspec.frontend.measures import Axes, Measured, SpecValue
 from opspec.frontend.values import (
     OPTIONAL_HELP,
-    Block,
     Broken,
     Callee,
     FollowOnError,
-    Network,
     Operation,
     Tensor,
     TextError,
@@ -43,7 +41,7 @@ class Statements(Protocol):
     """What expressions need of the part that runs statements."""
 
     def call_block(
-        self, callee: Block | Network, site: ast.Call, values: list[Given], named: dict[str, Given]
+        self, callee: Callee, site: ast.Call, values: list[Given], named: dict[str, Given]
     ) -> object: ...
 
     def iterations(self, loop: ast.For) -> Generator[None]: ...
@@ -165,7 +163,9 @@ class Evaluator:
             spread = self.value(node.value)
             if type(spread) is Broken:
                 raise FollowOnError
-            if measures.is_run(spread):  # it spreads once its length is known
+            if measures.is_run(spread) or isinstance(
+                spread, SpecValue
+            ):  # it spreads once its length is known
                 spread = (spread,)
             if not isinstance(spread, tuple):
                 raise TextError("E_ARGUMENT", node, f"`*` needs a list, not {brief(spread)}")
@@ -282,9 +282,9 @@ class Evaluator:
                 return self.dispatcher.call_function(called.id, node, values, named)
         else:
             callee = None if isinstance(called, ast.Attribute) else self.value(called)
-        if type(callee) is Operation:
+        if type(callee) is Operation and not callee.op.blocks:
             return self.dispatcher.call_op(callee.op, node, values, named)
-        if isinstance(callee, Block | Network):
+        if isinstance(callee, Callee):
             return self.statements.call_block(callee, node, values, named)
         if type(callee) is Broken:
             raise FollowOnError

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from opspec.base.diagnostics import counted
 from opspec.frontend.constants import FUNCTIONS, Constants
@@ -59,6 +59,20 @@ class Axes(Measured):
 
 
 @frozen(eq=False, repr=False)
+class SpecValue(Measured):
+    """A size of a spec whose body unfolds in place, from the `call` of that index.
+
+    `tensor` is the call's first input. `index` picks from a pack.
+    """
+
+    call: int
+    name: str
+    tensor: int
+    is_run: bool
+    index: int | slice | None = None
+
+
+@frozen(eq=False, repr=False)
 class Formula(Measured):
     """`operation` is an operator, or the name of a function of constants."""
 
@@ -68,15 +82,22 @@ class Formula(Measured):
     parts: int
 
 
+class Known(NamedTuple):
+    """What the solver has found so far."""
+
+    shapes: Mapping[int, Shape]
+    value_of: Callable[[SpecValue], Any]
+
+
 class OpenSizeError(Exception):
     """A formula needs numbers, and met `sizes`, which are not."""
 
-    def __init__(self, formula: Formula, sizes: tuple[object, ...]) -> None:
+    def __init__(self, formula: Measured, sizes: tuple[object, ...]) -> None:
         self.formula, self.sizes = formula, sizes
 
 
 def is_run(value: object) -> bool:
-    return isinstance(value, Axes) and value.is_run
+    return isinstance(value, Axes | SpecValue) and value.is_run
 
 
 def formula(node: ast.AST, operation: ast.operator | str, *operands: object) -> Formula:
@@ -92,6 +113,8 @@ def formula(node: ast.AST, operation: ast.operator | str, *operands: object) -> 
 
 def subscript(node: ast.AST, shape: Measured, index: object) -> object:
     """An axis of `x.shape`, or several: as a list, where their number does not need the rank."""
+    if isinstance(shape, SpecValue) and shape.index is None and isinstance(index, int | slice):
+        return evolve(shape, written=node, is_run=isinstance(index, slice), index=index)
     if not (isinstance(shape, Axes) and shape.index == slice(None)):
         raise too_early(node, shape)
     if type(index) is int:
@@ -133,24 +156,37 @@ def measured_tensors(value: object) -> tuple[int, ...]:
     for found in measures_in(value):
         if isinstance(found, Formula):
             tensors += measured_tensors(found.operands)
-        elif isinstance(found, Axes):
+        elif isinstance(found, Axes | SpecValue):
             tensors.append(found.tensor)
     return tuple(dict.fromkeys(tensors))
 
 
-def computed(value: object, shapes: Mapping[int, Shape], scope: Scope) -> object:
-    """`value`, with these shapes put in. May raise `ValueError` or `OpenSizeError`."""
+def computed(value: object, known: Known, scope: Scope) -> object:
+    """`value`, with what is known put in. May raise `ValueError` or `OpenSizeError`."""
     if isinstance(value, dict):
-        return {key: computed(item, shapes, scope) for key, item in value.items()}
+        return {key: computed(item, known, scope) for key, item in value.items()}
     if isinstance(value, tuple):
         items: list[object] = []
         for item in value:
-            found = computed(item, shapes, scope)
-            items += found if is_run(item) and isinstance(found, tuple) else [found]
+            found = computed(item, known, scope)
+            items.extend(
+                found if isinstance(item, Measured) and isinstance(found, tuple) else [found]
+            )
         return tuple(items)
     if isinstance(value, Axes):
-        return _read(value, shapes[value.tensor])
-    return _formula(value, shapes, scope) if isinstance(value, Formula) else value
+        return _read(value, known.shapes[value.tensor])
+    if isinstance(value, SpecValue):
+        return _picked(value, known.value_of(value))
+    return _formula(value, known, scope) if isinstance(value, Formula) else value
+
+
+def _picked(wanted: SpecValue, value: Any) -> object:
+    try:
+        return value if wanted.index is None else value[wanted.index]
+    except (TypeError, IndexError):
+        raise ValueError(
+            f"there is no `{wanted}`, since `{wanted.name}` is {show(value)}"
+        ) from None
 
 
 def _read(axes: Axes, shape: Shape) -> Dim | Shape:
@@ -162,15 +198,15 @@ def _read(axes: Axes, shape: Shape) -> Dim | Shape:
     return shape[axes.index]
 
 
-def _formula(formula: Formula, shapes: Mapping[int, Shape], scope: Scope) -> object:
+def _formula(formula: Formula, known: Known, scope: Scope) -> object:
     operation, (first, *_) = formula.operation, formula.operands
     is_quotient = isinstance(first, Formula) and isinstance(first.operation, ast.Div)
     if operation in ("ceil", "floor", "int") and is_quotient:
         assert isinstance(first, Formula)
-        top, bottom = [whole(computed(each, shapes, scope)) for each in first.operands]
+        top, bottom = [whole(computed(each, known, scope)) for each in first.operands]
         if isinstance(top, Size) and type(bottom) is int and bottom > 0:
             return (top + (bottom - 1 if operation == "ceil" else 0)) // bottom
-    values = [computed(each, shapes, scope) for each in formula.operands]
+    values = [computed(each, known, scope) for each in formula.operands]
     try:
         if Size in map(type, values):
             return _of_sizes(formula, list(map(whole, values)), scope)

@@ -37,11 +37,15 @@ class Source:
         self.statements = self._parse(code)
 
     def claim_nodes(self) -> None:
-        """Mark its syntax as its own, for the file that imports it."""
+        """Mark its syntax as its own, for the text that imports it or unfolds it."""
         for statement in self.statements:
             for node in ast.walk(statement):
                 if hasattr(node, "lineno"):  # operators have no place, and all trees share them
                     vars(node)["source"] = self
+
+    def is_in_other_spec(self, node: ast.AST) -> bool:
+        owner: Source = getattr(node, "source", self)
+        return owner is not self and owner.origin is not None
 
     def span(self, node: ast.AST) -> Span:
         """Where a node is, in this file or in one that it imports."""

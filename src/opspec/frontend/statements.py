@@ -18,11 +18,9 @@ from opspec.frontend.expressions import Evaluator
 from opspec.frontend.overrides import overridden
 from opspec.frontend.syntax import Unreadable
 from opspec.frontend.values import (
-    Block,
     Broken,
     Callee,
     FollowOnError,
-    Network,
     Reading,
     Tensor,
     TextError,
@@ -39,11 +37,9 @@ class Runner:
         self.builder = Builder(source)
         self.evaluator = Evaluator(self.builder, variables, self)
         self.bodies = Bodies(self.evaluator, self.run, reading)
-        # A spec is stored as it is, so its body keeps the meaning that it had.
-        self.allows_chains = reading.is_first_language or source.origin is not None
 
     def call_block(
-        self, callee: Block | Network, site: ast.Call, values: list[Given], named: dict[str, Given]
+        self, callee: Callee, site: ast.Call, values: list[Given], named: dict[str, Given]
     ) -> object:
         return self.bodies.call(callee, site, values, named)
 
@@ -68,11 +64,16 @@ class Runner:
                 except (TextError, FollowOnError) as caught:
                     builder.report(caught if isinstance(caught, TextError) else None)
                     self.skip(node)
-            if takers.chained and not self.allows_chains:
+            if takers.chained and not self.allows_chains():
                 self.refuse_chain(node, takers)
             if result is not KEEP_GOING:
                 return result
         return KEEP_GOING
+
+    def allows_chains(self) -> bool:
+        """A spec is stored as it is, so its body keeps the meaning that it had."""
+        origin = self.evaluator.variables.text.source.origin
+        return self.reading.is_first_language or origin is not None
 
     def refuse_chain(self, node: ast.stmt, takers: Takers) -> None:
         builder = self.builder

@@ -74,7 +74,7 @@ def unfold(
         diagnostics,
         builder.has_options,
         text.first_values,
-        builder.networks,
+        builder.contracted,
         runner.evaluator.constants.steps,
         frozenset(builder.optional),
     )

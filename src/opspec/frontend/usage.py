@@ -18,9 +18,11 @@ def unused(draft: Draft) -> list[Diagnostic]:
     read = set(draft.root.outputs)
     for call in draft.calls:
         read.update(call.inputs, call.measured)
-    for block in reversed(draft.networks):  # one output of an imported network is use enough
+    for block in reversed(draft.contracted):  # one output of a network or an op is use enough
         if not read.isdisjoint(block.outputs):
-            read.update(block.outputs)
+            read.update(block.outputs, block.declared.outputs if block.declared else ())
+        elif block.declared:
+            read.update(block.outputs)  # so that the call is reported, and not its parts
     if len(read) == draft.tensors:
         return []
     ports = source.contract.inputs if source.contract else ()

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
 from attrs import evolve
 
-from opspec.frontend.source import Source
+from opspec.frontend.calls.composites import body_of
 from opspec.frontend.unfold import unfold
-from opspec.frontend.values import Reading, Unusable
+from opspec.frontend.values import Operation, Reading, Unusable
 from opspec.infer.contract import End, hole
 from opspec.infer.inference import Outcome, with_best_ranks
 from opspec.infer.solver import Task
 from opspec.ir.graph import Instance, Parts
-from opspec.spec.format import python
-from opspec.spec.op import Op
 from opspec.symbolic.pack import Pack
 from opspec.symbolic.show import plain, show
 from opspec.symbolic.size import Atom, Dim, Size, leaves, substitute
 
 
 def solve_body(instance: Instance, parts: Parts) -> Outcome:
-    op, (source, names) = instance.op, _body(instance.op)
+    op, (source, names) = instance.op, body_of(instance.op)
     known = {n: _constant(n, instance.values[n]) for n in names if n in instance.values}
+    blocks = {op.names[index]: instance.given_args[index] for index in op.blocks}
+    known |= {name: Operation(op.parts[str(part)]) for name, part in blocks.items() if part}
     given = {
         port.name: instance.ports.count(port.name) if port.variadic else None
         for port in op.spec.shape.inputs
@@ -41,14 +39,6 @@ def solve_body(instance: Instance, parts: Parts) -> Outcome:
         outputs = [evolve(end, shape=substitute(end.shape, holes)) for end in outputs]
     home = str(hash((op, instance.given_args, instance.inputs)))
     return with_best_ranks(Task(draft, inputs, outputs, instance.compute, parts, home))
-
-
-@lru_cache(maxsize=1024)
-def _body(op: Op) -> tuple[Source, frozenset[str]]:
-    """The parsed body, and the arguments and sizes that it reads."""
-    text = (op.spec.body or "").strip("\n")
-    origin, ports = op.spec.find(op.spec.body or ""), op.input_names | op.output_dtypes.keys()
-    return Source(text, origin.file, origin), (python.names(text)[0] & op.value_names) - ports
 
 
 def _constant(name: str, value: object) -> object:

@@ -29,6 +29,8 @@ class UnbuildableError(Exception):
 
 def buildable_needs(instance: Instance) -> list[Need]:
     """What a composite's parts require of run-time sizes. Raises `UnbuildableError`."""
+    if instance.op.blocks:
+        return []  # its parts are calls of the draft
     if instance.maybe:
         _check_without(instance)
     if instance.is_composite:

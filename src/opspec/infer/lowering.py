@@ -64,6 +64,8 @@ class _Lowering:
                 callee, inputs, outputs = self._block(member)
                 module = Module(name, member.name, span, member.options)
                 call = Call(module, callee, inputs, outputs, span, loops)
+                if callee.instance and member.declared and member.declared in self._checks:
+                    call = self._with_sizes(call, callee.instance, member.declared, block)
             elif instance := self.instances.get(member.index):
                 module = Module(name, instance.op.name, span, member.options)
                 used = self._shared.get(member, instance)
@@ -155,7 +157,9 @@ class _Lowering:
             except UnsharableError as caught:
                 self._refuse_tie(block, block.same_as, caught)
         network = block.imported.key if block.imported else ""
-        callee = Block(graph, MappingProxyType(block.args), network)
+        instance = self.instances.get(block.declared.index) if block.declared else None
+        whole = instance and instance.with_body(graph)
+        callee = Block(graph, MappingProxyType(block.args), network, whole, block.parts)
         return callee, tuple(inputs.values()), tuple(results)
 
     def _span(self, site: ast.AST) -> Span:

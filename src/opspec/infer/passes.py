@@ -20,6 +20,7 @@ from opspec.infer.recovery import go_past, lose
 from opspec.infer.sizes.arguments import measure, needs_number
 from opspec.infer.sizes.imported import check_imported_outputs
 from opspec.infer.sizes.stretching import Stretching
+from opspec.infer.sizes.unfolded import check_unfolded_outputs
 from opspec.infer.solver import Pending, Solver
 from opspec.ir.graph import Instance, TensorType, Values
 from opspec.spec.evaluate.evaluation import NOTHING_GIVEN, Evaluation, OpenRankError
@@ -58,6 +59,7 @@ def first_pass(solver: Solver) -> None:
             _accept(solver, call, *known)
         elif len(solver.faults) < _MAX_FAULTS:
             _visit(solver, call, given)
+    check_unfolded_outputs(solver)
     check_imported_outputs(solver)
     solver.check_outputs()
 
@@ -82,6 +84,7 @@ def second_pass(solver: Solver) -> None:
             if all(dtype for _, dtype in given) and not unknowns((given, *inferred.values())):
                 _visit(solver, call, given, inferred)
     if solver.pending and not solver.faults:
+        check_unfolded_outputs(solver)
         check_imported_outputs(solver)
         solver.check_outputs()
 

@@ -50,7 +50,9 @@ class Lookahead:
         for extension in EXTENSIONS:
             if results := _result_ranks(form, ranks, extension):
                 states[extension] = dict(zip(call.outputs, map(_only, results), strict=True))
-        return self._survivors(call, states) or [0]
+        made = [self._known(tensor) for tensor in call.results]
+        fitting = [n for n, state in states.items() if list(state.values()) == made]
+        return fitting or self._survivors(call, states) or [0]
 
     def ranks_of(self, call: DraftCall, tensor: int) -> list[int]:
         """The ranks that what follows allows for the result of a call that failed."""

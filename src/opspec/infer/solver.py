@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from opspec.base.diagnostics import Span, counted
 from opspec.base.lazy import lazy
-from opspec.frontend.draft import Draft, DraftCall
+from opspec.frontend.draft import Draft, DraftCall, as_written
 from opspec.infer.contract import CONTRACT, End
 from opspec.infer.fault import Cause, Fault, Site, TensorAxis, worded
 from opspec.infer.ranks import Lookahead
@@ -88,7 +88,9 @@ class Solver:
         self._probes: dict[object, Evaluation] = {}
 
     def span_of(self, site: Site) -> Span | None:
-        return site.span if isinstance(site, End) else self.draft.source.span(site.site)
+        if isinstance(site, End):
+            return site.span
+        return self.draft.source.span(as_written(self.draft.source, site.site, site.trail)[0])
 
     def tensor_of(self, end: End) -> int:
         if end in self.inner_ends:

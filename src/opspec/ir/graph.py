@@ -10,7 +10,7 @@ from functools import reduce
 from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from opspec.base.diagnostics import Span
 from opspec.base.lazy import lazy
@@ -147,6 +147,9 @@ class Instance:
         """A composite's parts."""
         return self._parts.expand(self) if self.is_composite else None
 
+    def with_body(self, body: Graph) -> Instance:
+        return evolve(self, parts=self._parts._replace(expand=lambda _: body))
+
     @lazy
     def weights(self) -> Weights:
         spec = self.op.spec
@@ -191,12 +194,15 @@ class Iteration(NamedTuple):
 class Block(NamedTuple):
     """What one call of a `def` block unfolds to, and the constants that it was given.
 
-    For a whole network that was imported, `network` is its key, such as `zoo/unet`.
+    For a whole network that was imported, `network` is its key, such as `zoo/unet`. A composite
+    that takes a block is one too, with its `instance`; `parts` are the ops that its spec names.
     """
 
     graph: Graph
     args: Values
     network: str = ""
+    instance: Instance | None = None
+    parts: frozenset[Op] = frozenset()
 
 
 class Check(NamedTuple):

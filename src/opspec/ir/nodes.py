@@ -45,8 +45,9 @@ class Node:
 
     @property
     def instance(self) -> Instance | None:
-        """`None` for a block."""
-        return None if isinstance(self.call.callee, Block) else self.call.callee
+        """`None` for a `def` block or a network."""
+        callee = self.call.callee
+        return callee.instance if isinstance(callee, Block) else callee
 
     @property
     def leaf(self) -> Instance | None:
@@ -55,7 +56,7 @@ class Node:
 
     @property
     def is_block(self) -> bool:
-        return self.instance is None
+        return isinstance(self.call.callee, Block)
 
     @property
     def body(self) -> Graph | None:
@@ -64,7 +65,7 @@ class Node:
 
     @property
     def args(self) -> Mapping[str, object]:
-        callee = self.call.callee
+        callee = self.instance or self.call.callee
         if isinstance(callee, Block):
             return copy.deepcopy(dict(callee.args))
         return callee.op.Args.resolved({name: plain(v) for name, v in callee.args.items()})
@@ -76,6 +77,13 @@ class Node:
         ports = callee.graph.inputs if isinstance(callee, Block) else None
         names = callee.op.tensor_names(callee.ports) if isinstance(callee, Instance) else ports
         return dict(zip(names or (), self.call.inputs, strict=True))
+
+    @property
+    def port_positions(self) -> dict[int, int]:
+        """The place of each input among its instance's. A block that an op takes may read more."""
+        instance = self.instance
+        names = instance.op.tensor_names(instance.ports) if instance else []
+        return {n: names.index(name) for n, name in enumerate(self.input_tensors) if name in names}
 
     @property
     def output_tensors(self) -> dict[str, int]:
@@ -103,7 +111,7 @@ class Node:
     @lazy
     def weight_keys(self) -> tuple[str, ...]:
         """Its keys in `plan.weights`, those of its children included."""
-        if self.instance:
+        if self.instance and not self.is_block:
             return tuple([f"{self.path}.{key}" for key in self.instance.weights])
         own = [child for child in self.children if not child.call.tie]
         return tuple([key for child in own for key in child.weight_keys])

@@ -26,7 +26,7 @@ def shared(instances: Sequence[Instance]) -> Instance:
         _compare(first, other)
     if first.is_composite:
         body = _shared_graph([instance.body for instance in distinct if instance.body])
-        return evolve(first, parts=first._parts._replace(expand=lambda _: body))
+        return first.with_body(body)
     if not first.run_names or all(_reads_the_same(first, other) for other in others):
         return first
     if len({tuple([len(shape) for shape, _ in each.inputs]) for each in distinct}) > 1:

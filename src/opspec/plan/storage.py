@@ -17,7 +17,7 @@ from opspec.base.diagnostics import MAX_TEXT_BYTES, Error, error
 from opspec.frontend.source import Source
 from opspec.ir.graph import Graph
 from opspec.plan.request import Request, fix_sizes, make_request
-from opspec.plan.stored_ops import Origin, StoredOps, digest, first_release
+from opspec.plan.stored_ops import Origin, StoredOps, digest, first_release, named_by_network
 from opspec.spec.format.arguments import brief
 from opspec.spec.format.forms import Form, Parsed, Record, TableError, TableOf, key
 from opspec.spec.format.model.values import EMPTY, TEXT, WHOLE
@@ -92,7 +92,7 @@ def read_request(text: str) -> tuple[Request, Source]:
 
 
 def check_listed(request: Request, graph: Graph) -> None:
-    used, stored = {instance.op for instance in graph.instances()}, request.stored
+    used, stored = named_by_network(graph), request.stored
     if stored and (unlisted := sorted(op.name for op in used if not stored.name_of(op))):
         raise _malformed(f"`ops` does not give the version of `{unlisted[0]}`")
 

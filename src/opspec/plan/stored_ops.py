@@ -14,7 +14,7 @@ from attrs import evolve, frozen
 
 from opspec.base import resources
 from opspec.base.diagnostics import Diagnostic, Error, listing
-from opspec.ir.graph import Graph
+from opspec.ir.graph import Graph, Instance
 from opspec.spec.folders import project_name
 from opspec.spec.format import python
 from opspec.spec.format.arguments import brief
@@ -207,18 +207,44 @@ def first_release() -> dict[str, dict[str, str]]:
     return tomllib.loads(resources.FIRST_RELEASE.read_text(encoding="utf-8"))
 
 
+def named_by_network(graph: Graph) -> set[Op]:
+    """The ops that only the network's own text can have named."""
+    uses = {(text, instance.op) for text, instance in _uses(graph, _NETWORK)}
+    return {op for _, op in uses} - {op for text, op in uses if text != _NETWORK}
+
+
+def _uses(graph: Graph, caller: str) -> Iterator[tuple[str, Instance]]:
+    """Each call in a graph, with the text that names its op: "" for a built-in's body.
+
+    Where a spec's body unfolds in the graph, an op that the body names may be the caller's too.
+    """
+    for callee in [call.callee for call in graph.calls]:
+        if isinstance(callee, Instance):
+            yield caller, callee
+            continue
+        yield from [(caller, callee.instance)] if callee.instance else ()
+        for text, instance in _uses(callee.graph, caller):
+            if callee.instance and instance.op in callee.parts:
+                yield _text_of(callee.instance.op.spec), instance
+                if instance.op.written_as:  # then it is the body's alone
+                    continue
+            yield text, instance
+
+
 def _calls(graph: Graph, caller: str, seen: set[object]) -> Iterator[tuple[str, Op]]:
-    """Each op in use, with the text that calls it. A built-in's body is always up to date."""
-    for instance in graph.instances():
-        if (caller, instance.op) not in seen:
-            seen.add((caller, instance.op))
-            yield caller, instance.op
-        if instance.body and instance not in seen:
+    """Each op in use, with the text that calls it."""
+    for text, instance in _uses(graph, caller):
+        if (text, instance.op) not in seen:
+            seen.add((text, instance.op))
+            yield text, instance.op
+        if not instance.op.blocks and instance.body and instance not in seen:
             seen.add(instance)
-            spec = instance.op.spec
-            yield from _calls(
-                instance.body, "" if spec.has_builtin_body else _body_digest(spec), seen
-            )
+            yield from _calls(instance.body, _text_of(instance.op.spec), seen)
+
+
+def _text_of(composite: Spec) -> str:
+    """A built-in's body is always up to date."""
+    return "" if composite.has_builtin_body else _body_digest(composite)
 
 
 def _origin(op: Op) -> Origin:

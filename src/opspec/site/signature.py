@@ -136,12 +136,16 @@ def call_form(spec: Spec) -> str:
             return _starred(name, argument)
         if argument.default is None and (argument.default_from or argument.binds):
             return f"{name}={'...' if argument.default_from else '?'}"
-        return f"{name}={literal(argument.default)}"
+        return f"{name}={_written_default(argument)}"
 
     first = [written(n, a) for n, a in spec.args.items() if a.positional or a.variadic]
     rest = [written(n, a) for n, a in spec.args.items() if not (a.positional or a.variadic)]
     star = ["*"] if rest and not any(part[0] == "*" for part in [*first, rest[0]]) else []
     return f"{spec.name}({', '.join([*first, *star, *rest])})"
+
+
+def _written_default(argument: Argument) -> str:
+    return str(argument.default) if argument.type == "block" else literal(argument.default)
 
 
 def _starred(name: str, argument: Argument) -> str:
@@ -158,7 +162,7 @@ def _divisions(expressions: Iterable[Expression]) -> list[str]:
 
 def _default(argument: Argument) -> Markup:
     if argument.default is not None:
-        return code(literal(argument.default))
+        return code(_written_default(argument))
     if argument.default_from:
         return Markup(f"from {code(argument.default_from)}")
     if argument.binds:

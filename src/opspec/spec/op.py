@@ -73,6 +73,7 @@ class Op:
         self.collector = next((self.index[n] for n, a in args.items() if a.type == "sizes"), None)
         self.widths = tuple(self.index[n] for n, a in args.items() if a.binds and a.default is None)
         self.numbers = tuple(self.index[n] for n, a in args.items() if a.type == "number")
+        self.blocks = tuple(self.index[n] for n, a in args.items() if a.type == "block")
         self.required = tuple(self.index[n] for n, a in args.items() if is_required(a))
         self.defaults = tuple(
             (Pack() if a.variadic else None) if a.default is None else validate(a.default)

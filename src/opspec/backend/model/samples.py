@@ -116,7 +116,9 @@ def _made_inputs(
             made = _made_inputs(node.body, {inner[p]: t for p, t in own.items()}, sizes, generator)
             own = {position: made[inner[position]] for position in own}
         if own and node.instance and node.instance.op.spec.verify.inputs:
-            own = _made_for(node.instance, own, sizes, generator)
+            places = {n: place for n, place in node.port_positions.items() if n in own}
+            made = _made_for(node.instance, {places[n]: own[n] for n in places}, sizes, generator)
+            own |= {n: made[place] for n, place in places.items()}
         drawn = drawn | {given[position]: tensor for position, tensor in own.items()}
     return drawn
 
@@ -171,8 +173,8 @@ def _uses(graph: Graph, tensor: int) -> Iterator[tuple[Instance, str]]:
     for node in nodes_of(graph):
         call = node.call
         for position in [i for i, given in enumerate(call.inputs) if given in reached]:
-            if node.instance:
-                yield node.instance, node.instance.ports[position]
+            if node.instance and position in (places := node.port_positions):
+                yield node.instance, node.instance.ports[places[position]]
             if dtype not in (*PLAN_DTYPES, *COMPLEX_DTYPES):
                 reached |= {made for made in call.outputs if graph.types[made][1] == dtype}
             if node.body:

@@ -131,6 +131,8 @@ def _converted(op: Op, index: int, value: object) -> object:
         if op.spec.args[name].type not in _NUMBERS or name in op.port_deciders:
             raise ArgumentError("must be known before any shape is, so it cannot depend on one")
         return value
+    if index in op.blocks and isinstance(value, Callee):
+        return value
     if isinstance(value, Operation) and value.op.is_builtin:
         with suppress(ArgumentError):
             return op.validators[index](value.name)

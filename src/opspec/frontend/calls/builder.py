@@ -15,7 +15,7 @@ from opspec.frontend.calls.binding import Given, as_now_written, bind_arguments,
 from opspec.frontend.calls.chains import Takers
 from opspec.frontend.calls.options import Options, node_name, weight_options
 from opspec.frontend.calls.repeats import check_arguments, find_module, first_arguments
-from opspec.frontend.draft import DraftBlock, DraftCall, Member, Trail, diagnose
+from opspec.frontend.draft import DraftBlock, DraftCall, Member, Trail, as_written, diagnose
 from opspec.frontend.measures import measured_tensors
 from opspec.frontend.source import Source
 from opspec.frontend.values import Broken, FollowOnError, LimitError, Tensor, TextError
@@ -48,7 +48,7 @@ class Builder:
         self.trail: Trail | None = None
         self.iterations: tuple[int, ...] = ()
         self.has_options = self.has_measures = False
-        self.networks: list[DraftBlock] = []
+        self.contracted: list[DraftBlock] = []
         self.dropped: set[int] = set()  # the tensors of files that were run for their blocks
         self.optional: set[int] = set()
         self.depth = 0
@@ -63,11 +63,11 @@ class Builder:
     @contextmanager
     def scratch(self) -> Iterator[None]:
         """Drop the calls that are made inside. Mistakes are kept."""
-        kept, first = (self.calls, self.current, self.has_options, self.networks), self.tensors
-        self.calls, self.networks = [], []
+        kept, first = (self.calls, self.current, self.has_options, self.contracted), self.tensors
+        self.calls, self.contracted = [], []
         yield
         stand_ins = [call for call in self.calls if call.op is None]
-        self.calls, self.current, self.has_options, self.networks = kept
+        self.calls, self.current, self.has_options, self.contracted = kept
         self.dropped.update(range(first, self.tensors))
         for call in stand_ins:  # the variables that hold them live on
             self.dropped.difference_update(call.outputs)
@@ -80,9 +80,12 @@ class Builder:
 
     def report(self, error: TextError | None) -> None:
         """Keep a mistake, once for its place however often a loop or a block comes by."""
-        if error is None or (error.node, error.code) in self.diagnostics:
+        if error is None:
             return
-        self.diagnostics[error.node, error.code] = diagnose(
+        key = as_written(self.source, error.node, self.trail)[0], error.code
+        if key in self.diagnostics:
+            return
+        self.diagnostics[key] = diagnose(
             self.source, error.node, self.trail, error.code, str(error), error.helps
         )
         if len(self.diagnostics) >= MAX_DIAGNOSTICS:
@@ -179,20 +182,39 @@ class Builder:
         if args is None:
             self.current = self.broken(site, tensors)
             return self.current
-        first = self.tensors
-        self.tensors += 1 if op.gives_one else len(op.output_ports(args, _MAX_TENSORS + 1))
-        if self.tensors > MAX_NODES:
-            self._check_room(site)
-        inputs, outputs = tuple([t.number for t in tensors]), tuple(range(first, self.tensors))
-        call = DraftCall(
-            len(self.calls), op, args, ports, inputs, outputs, site, self.trail, options
-        )
         if tie:
             assert first_args is not None
             inferred = [index for index in op.widths if first_args[index] is None]
             rows = enumerate(zip(op.names, first_args, args, strict=True))
             check_arguments(site, [row for index, row in rows if index not in inferred])
-            call.tie = call.same_as = tie
+        call = self.add_call(op, site, ports, tensors, args)
+        call.options, call.tie, call.same_as = options, tie, tie
+        self.add_member(site, name, call)
+        return self.results_of(op, call.outputs)
+
+    def results_of(self, op: Op, outputs: tuple[int, ...]) -> Tensor | tuple[Tensor, ...]:
+        if op.gives_one or (len(outputs) == 1 and not op.spec.shape.outputs[0].variadic):
+            self.current = Tensor(outputs[0])
+            return self.current
+        results = tuple(map(Tensor, outputs))
+        self.current = results[0] if len(results) == 1 else None
+        return results
+
+    def add_call(
+        self,
+        op: Op,
+        site: ast.AST,
+        ports: tuple[str, ...],
+        tensors: list[Tensor],
+        args: tuple[object, ...],
+    ) -> DraftCall:
+        """For the solver. It is not yet a member of a block."""
+        first = self.tensors
+        self.tensors += 1 if op.gives_one else len(op.output_ports(args, _MAX_TENSORS + 1))
+        if self.tensors > MAX_NODES:
+            self._check_room(site)
+        inputs, outputs = tuple([t.number for t in tensors]), tuple(range(first, self.tensors))
+        call = DraftCall(len(self.calls), op, args, ports, inputs, outputs, site, self.trail)
         if self.has_measures:
             call.measured = measured_tensors(args)
         if self.optional:
@@ -201,14 +223,8 @@ class Builder:
             message = f"{op.name} is given a tensor, or a size, of the network in another file"
             fix = "make it a parameter of the block, or import the whole network"
             raise TextError("E_NAME", site, message, fix)
-        self.add_member(site, name, call)
         self.calls.append(call)
-        if op.gives_one or (len(outputs) == 1 and not op.spec.shape.outputs[0].variadic):
-            self.current = Tensor(first)
-            return self.current
-        results = tuple(map(Tensor, outputs))
-        self.current = results[0] if len(results) == 1 else None
-        return results
+        return call
 
     def _follow_optional(self, op: Op, call: DraftCall) -> None:
         """An op that cannot do without a tensor which is `None` gives `None` itself."""

@@ -47,14 +47,7 @@ class Dispatcher:
     ) -> object:
         if values and op.name in FUNCTIONS and op.is_builtin and not tensors_in(values[0][0]):
             return self.call_function(op.name, node, values, named)
-        tensors: list[Tensor] = []
-        while values and (given := _as_tensors(values[0][0])):
-            tensors += given
-            del values[0]
-        for tensor in tensors:
-            if type(tensor) is Broken and not tensor.is_tensor:
-                raise FollowOnError  # it may be an argument, so the others' places are unsure
-        return self.builder.call(op, node, tensors, values, named)
+        return self.builder.call(op, node, take_tensors(values), values, named)
 
     def call_function(
         self, name: str, node: ast.Call, values: list[Given], named: dict[str, Given]
@@ -94,6 +87,18 @@ class Dispatcher:
         if any(isinstance(value, measures.Measured) for value in values):
             raise measures.too_early(node, tuple(values))
         return self.constants.apply(node, FUNCTIONS[name], *values)
+
+
+def take_tensors(values: list[Given]) -> list[Tensor]:
+    """Those that an op's call starts with. They are taken out of `values`."""
+    tensors: list[Tensor] = []
+    while values and (given := _as_tensors(values[0][0])):
+        tensors += given
+        del values[0]
+    for tensor in tensors:
+        if type(tensor) is Broken and not tensor.is_tensor:
+            raise FollowOnError  # it may be an argument, so the others' places are unsure
+    return tensors
 
 
 def _as_tensors(value: object) -> list[Tensor]:

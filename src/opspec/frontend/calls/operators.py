@@ -43,7 +43,7 @@ _MIRRORED: dict[type[ast.AST], type[ast.AST]] = {
 }
 _TIMES_NUMBER, _PLUS_NUMBER, _NUMBER_MINUS, _NUMBER_OVER = "scale", "shift", "rsub", "rdiv"
 _PICK_ONE, _PICK_RANGE, _PICK_STEPS, _NEW_AXIS = "select", "narrow", "strided_slice", "unsqueeze"
-_INVERT = "logical_not"
+_INVERT, _UNCHANGED = "logical_not", "identity"
 
 
 def binary(builder: Builder, node: ast.AST, sign: Sign, a: object, b: object) -> Tensor:
@@ -57,6 +57,10 @@ def unary(builder: Builder, node: ast.UnaryOp, tensor: Tensor) -> Tensor:
         return _call(builder, node, (_INVERT, {}), [tensor])
     is_plus = isinstance(node.op, ast.UAdd)
     return tensor if is_plus else binary(builder, node, ast.Mult(), tensor, -1)
+
+
+def passed_on(builder: Builder, node: ast.AST, tensor: Tensor) -> Tensor:
+    return _call(builder, node, (_UNCHANGED, {}), [tensor])
 
 
 def index(builder: Builder, node: ast.AST, tensor: Tensor, entries: object) -> Tensor:

@@ -43,7 +43,7 @@ class Importer:
             raise TextError("E_NAME", site, message, "move what they share to another file")
 
     def _check_form(self, node: ast.stmt, alias: ast.alias, variables: Variables) -> None:
-        if self.library is None:
+        if self.library is None or variables.text.source.origin:
             raise TextError("E_SYNTAX", node, "a spec's body cannot import", "make the part an op")
         if node.col_offset and node not in variables.text.source.statements:
             raise TextError("E_SYNTAX", node, "an import stands outside any block, loop or `if`")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 from opspec.frontend.draft import DraftCall
-from opspec.frontend.measures import OpenSizeError, computed, measures_in
-from opspec.frontend.values import whole
+from opspec.frontend.measures import Known, OpenSizeError, computed, measures_in
+from opspec.frontend.values import FollowOnError, whole
 from opspec.infer.fault import Fault
+from opspec.infer.sizes.unfolded import value_of
 from opspec.infer.solver import Solver
 from opspec.spec.format.arguments import ArgumentError, limits
 from opspec.spec.op import Op
@@ -35,13 +37,16 @@ def measure(solver: Solver, call: DraftCall) -> Arguments | None:
     if not all(tensor in solver.types for tensor in call.measured):
         return None
     shapes = {t: solver.system.resolve(solver.types[t][0]) for t in call.measured}
+    known = Known(shapes, partial(value_of, solver))
     args, waits = list(call.args), False
     fault = None
     for index, written in [(i, arg) for i, arg in enumerate(call.args) if measures_in(arg)]:
         name = op.names[index]
         scope.rule = Rule("", frozenset([name]))
         try:
-            args[index] = _validated(op, index, computed(written, shapes, scope), scope)
+            args[index] = _validated(op, index, computed(written, known, scope), scope)
+        except FollowOnError:
+            return None
         except ArgumentError as caught:
             fault = Fault("E_CONSTRAINT", call, f"`{name}` {caught}")
         except ValueError as caught:

@@ -20,6 +20,7 @@ from opspec.symbolic.size import Size, bounds
 PRESET_KEYWORD = "policy"
 CALL_OPTIONS = ("name", "init", "trainable", "tie")
 _REAL = ("float", "floats", "number")
+_WORDS = ("str", "dtype", "block")
 _NOUNS = {
     "int": "a whole number",
     "axis": "a whole number",
@@ -31,6 +32,7 @@ _NOUNS = {
     "bool": "True or False",
     "str": "a string",
     "dtype": "the name of a dtype",
+    "block": "an op or a block",
 }
 
 
@@ -75,7 +77,7 @@ def validator(argument: Argument) -> Callable[[object], object]:
     nullable = bool(argument.binds or argument.optional or argument.default_from)
 
     def wrong_type(value: object) -> ArgumentError:
-        beside = [] if kind in ("str", "dtype") else words
+        beside = [] if kind in _WORDS else words
         wanted = listing([_NOUNS[kind], *map(repr, beside)], "or")
         helps = did_you_mean(value, words) if isinstance(value, str) else ()
         return ArgumentError(f"must be {wanted}, not {brief(value)}", *helps)
@@ -116,9 +118,9 @@ def validator(argument: Argument) -> Callable[[object], object]:
         if quick and type(value) is int and least <= value <= most and value != unset:
             return value
         if type(value) is str:
-            if value in words or (kind == "str" and not words):
+            if value in words or (kind in ("str", "block") and not words):
                 return value
-            if kind in ("str", "dtype"):
+            if kind in _WORDS:
                 wanted = listing(map(repr, words), "or")
                 advice = dtype_advice if kind == "dtype" else did_you_mean
                 raise ArgumentError(f"must be {wanted}, not {brief(value)}", *advice(value, words))
@@ -147,7 +149,7 @@ def validator(argument: Argument) -> Callable[[object], object]:
         elif kind == "bool":
             if type(value) is bool:
                 return value
-        elif kind not in ("str", "dtype"):
+        elif kind not in _WORDS:
             return number(value)
         raise wrong_type(value)
 

@@ -163,6 +163,12 @@ def _check_arguments(spec: Spec, sizes: frozenset[str], known: set[str]) -> None
             )
         if arg.unset is not None and not (arg.binds or arg.default_from or arg.optional):
             raise TableError(("args", name, "unset"), "needs `binds`, `default_from` or `optional`")
+        if arg.type == "block" and (spec.body is None or not spec.shape.inputs):
+            message = "can be `block` only in a composite that has an input, whose `body` calls it"
+            raise TableError(("args", name, "type"), message)
+        if arg.type == "block" and (arg.choices or arg.default_from):
+            message = "takes any op or block, so it has no `choices` and no `default_from`"
+            raise TableError(("args", name), message, "a `default` is the name of an op")
         if arg.meets and arg.type != "number":
             raise TableError(("args", name, "type"), "must be `number`, since it meets a tensor")
         if arg.meets and arg.meets not in [port.name for port in spec.shape.inputs]:
@@ -217,6 +223,13 @@ def _expressions(spec: Spec) -> Iterator[tuple[Key, Expression | None, frozenset
 
 
 def _check_determined(spec: Spec) -> None:
+    if any(arg.type == "block" for arg in spec.args.values()):
+        if name := min(data_sizes(spec), default=None):
+            message = (
+                f"`{name}` has only a bound, but an op that takes a block has its body's sizes"
+            )
+            raise TableError(("relations",), message, "remove the bound")
+        return
     given = axis_names(spec.shape.inputs) | set(spec.args) | set(spec.let)
     given |= {arg.binds for arg in spec.args.values() if arg.binds}
     given |= names_in(*[r.require for r in spec.relations if r.require.sides])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
+from opspec.ir.graph import Instance
 from opspec.spec.format.arguments import ArgumentError, choices, limits
 from opspec.spec.format.model.arguments import AXIS_TYPES
 from opspec.spec.op import Op
@@ -126,6 +127,12 @@ def values_of(op: Op, name: str) -> tuple[Any, ...]:
             return False
 
     return tuple(filter(valid, dict.fromkeys([*choices(argument), *found])))
+
+
+def can_be_redrawn(instance: Instance) -> bool:
+    """Whether the call can be written outside its network: a `def` that it is given cannot."""
+    op = instance.op
+    return all(instance.given_args[n] in (None, *op.parts) for n in op.blocks)
 
 
 def sampled_sizes(op: Op) -> dict[str, tuple[int, ...]]:

@@ -34,6 +34,7 @@ ARGUMENT_TYPES = (
     "dtype",
     "equation",
     "sizes",
+    "block",
 )
 
 AXIS_TYPES = ("axis", "axes")
@@ -48,7 +49,9 @@ class Argument:
         "`ints` and `floats` are tuples, for which one number may stand. An `axis` may be "
         "negative. `axes` is one axis, or a tuple of different ones. A "
         "`number` stays an int or a float, as it was written. An "
-        "`equation` names axes, as in `b (h d) -> b h d`. `sizes` collects all other keywords.",
+        "`equation` names axes, as in `b (h d) -> b h d`. `sizes` collects all other keywords. "
+        "A `block` is an op, a `def` block or an imported network, for a composite's `body` to "
+        "call; formulas, defaults and samples have its name.",
     )
     doc: str = key(TEXT, "One sentence, as plain text.", "")
     default: object = key(Form(), "The value where a call gives none.", None)

@@ -1,0 +1,42 @@
+"""The composites that unfold where they are called: a body gives what its `shape` declares."""
+
+from __future__ import annotations
+
+from opspec.base.diagnostics import Error
+from opspec.frontend.measures import OpenSizeError, SpecValue
+from opspec.frontend.values import FollowOnError
+from opspec.infer.contract import End
+from opspec.infer.solver import Solver
+from opspec.spec.evaluate.evaluator import evaluator_of
+from opspec.symbolic.size import unknowns
+
+
+def check_unfolded_outputs(solver: Solver) -> None:
+    for call in [block.declared for block in solver.draft.contracted if block.declared]:
+        assert call.op
+        names, span = call.op.tensor_names(call.op.output_ports(call.args)), solver.span_of(call)
+        for name, declared, tensor in zip(names, call.outputs, call.results, strict=True):
+            if declared in solver.types:
+                end = End(f"{call.op.name}.{name}", *solver.types[declared], span)
+                solver.inner_ends[end] = tensor
+                solver.check_output(end, tensor)
+
+
+def value_of(solver: Solver, wanted: SpecValue) -> object:
+    """May raise `OpenSizeError`, or `FollowOnError` after a mistake in its call."""
+    if instance := solver.instances.get(wanted.call):
+        return instance.values[wanted.name]
+    if wanted.call not in solver.pending:
+        raise FollowOnError
+    op, sizes = solver.draft.calls[wanted.call].op, solver.pending[wanted.call].sizes
+    assert op
+    values = {n: solver.system.resolve(v) if n in op.value_names else v for n, v in sizes.items()}
+    if wanted.name in values:
+        return values[wanted.name]
+    try:
+        return evaluator_of(op).with_late_values(values)[wanted.name]
+    except Error:
+        read = [values.get(name) for name in sorted(op.schedule.depends[wanted.name])]
+        if open_sizes := tuple([unknown.size for unknown in unknowns(tuple(read))]):
+            raise OpenSizeError(wanted, open_sizes) from None
+        raise
