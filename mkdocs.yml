@@ -40,6 +40,7 @@ nav:
           - python-api.md
           - cli.md
           - trust-and-limits.md
+          - conformance.md
           - performance.md
           - architecture.md
   - Ops: [reference/ops/index.md]

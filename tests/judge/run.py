@@ -77,7 +77,7 @@ def print_reasons(missed):
         groups = defaultdict(list)
         for title, verdict in verdicts:
             gist = re.sub(r"\[[^]]*\]|\([^)]*\)|-?\d[\d.e+-]*|u?int\d+", "", verdict.reason)
-            groups[verdict.kind, gist].append((title, verdict))
+            groups[verdict.kind, title.endswith("fail"), gist].append((title, verdict))
         print(row)
         for group in sorted(groups.values(), key=len, reverse=True):
             title, first = group[0]
@@ -110,9 +110,12 @@ def main():
             verdict = judge(ops, sample)
             rows[row].update(counted(sample, verdict))
             categories[ops[0].spec.category].update(counted(sample, verdict))
-            is_asked = options.ops and not sample.must_fail and verdict.kind != "accepted"
+            is_asked = options.ops and verdict.kind != (
+                "refused" if sample.must_fail else "accepted"
+            )
+            title_shown = f"{title}, must fail" if sample.must_fail else title
             if verdict.kind == "wrong" or is_asked:
-                missed[row].append((title, verdict))
+                missed[row].append((title_shown, verdict))
 
     print_table("Op", rows)
     if not options.ops:

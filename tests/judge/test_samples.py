@@ -50,4 +50,4 @@ def test_the_judge_finds_planted_mistakes(tmp_path):
     assert rows.keys() == {f"my_{name}" for name in PLANTED}
     lines = done.stdout.splitlines()
     for name, (_, words) in PLANTED.items():
-        assert any(f"WRONG ({name})" in line and words in line for line in lines), name
+        assert any(f"WRONG ({name}" in line and words in line for line in lines), name

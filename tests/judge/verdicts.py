@@ -29,6 +29,10 @@ class Verdict:
 
 def judge(ops, sample):
     """The verdict on a sample, which any of the ops may accept and none may get wrong."""
+    if "out" in sample.call.kwargs:
+        return Verdict("apart", "out=")
+    if any(tensor.device.type != "cpu" for tensor in sample.tensors()):
+        return Verdict("apart", "devices")
     try:
         result = sample.run()
     except Exception as refusal:  # torch raises errors of every class
@@ -36,7 +40,7 @@ def judge(ops, sample):
             return Verdict("wrong", f"torch fails on its own sample: {_first_line(refusal)}")
         verdict_of = partial(_on_bad_sample, refusal=refusal)
     else:
-        if sample.must_fail:  # copies of its tensors share no memory, and are on the CPU
+        if sample.must_fail:  # copies of its tensors share no memory
             return Verdict("apart", "memory overlap")
         verdict_of = partial(_on_good_sample, result=result)
     verdicts = []
@@ -61,8 +65,6 @@ def _on_good_sample(op, sample, result):
     try:
         plan = _resolve(call, network, inputs)
     except opspec.Error as refusal:
-        if any(0 in tensor.shape for tensor in (*sample.tensors(), *expected)):
-            return Verdict("refused", "a size of 0", network)
         if _miscounts(refusal):
             return Verdict("unwritable", "it has another number of outputs", network)
         return _refused(refusal, network)
@@ -92,10 +94,6 @@ def _compare(plan, call, inputs, expected):
 
 
 def _on_bad_sample(op, sample, refusal):
-    if "out" in sample.call.kwargs:
-        return Verdict("apart", "out=")
-    if any(tensor.device.type != "cpu" for tensor in sample.tensors()):
-        return Verdict("apart", "devices")
     call = Call(op, sample)
     inputs, text = call.written()
     for count in range(1, MOST_OUTPUTS + 1):  # torch gave no result to count
