@@ -120,8 +120,7 @@ def reference_for(instance, module):
     scope |= {"weights": module.state_dict(keep_vars=True), "compute": torch.float32}
     scope |= {port.name: None for port in spec.shape.inputs} | {"training": False}
     names = tuple(sorted(python.names(code)[0] & scope.keys()))
-    helpers = tuple([Snippet.of(spec, helper) for helper in spec.verify.helpers])
-    compute = function("reference", names, Snippet.of(spec, code), helpers)
+    compute = function("reference", names, Snippet.of(spec, code), Snippet.helpers(spec, "verify"))
 
     def call(owner, *inputs):
         given = (
@@ -136,8 +135,11 @@ def check_alike(ours, peer, inputs, shares_weights):
     """A ratio means something only if both sides do the same job."""
     counts = [sum(weight.numel() for weight in side.parameters()) for side in (ours, peer)]
     assert abs(counts[0] - counts[1]) <= 0.01 * counts[0], f"parameters differ: {counts}"
-    with torch.no_grad():
-        outputs = [as_tensors(side.eval()(*inputs)) for side in (ours, peer)]
+    outputs = []
+    for side in (ours, peer):
+        torch.manual_seed(0)  # some ops draw numbers
+        with torch.no_grad():
+            outputs.append(as_tensors(side.eval()(*inputs)))
     for a, b in zip(*outputs, strict=True):
         assert a.shape == b.shape and b.isfinite().all(), f"{a.shape} beside {b.shape}"
         if shares_weights or not counts[0]:

@@ -18,5 +18,5 @@ FUNCTIONS = [
     (f"{ROW} -> a, b", "broadcast_tensors(x, y)", torch.broadcast_tensors),
     (TOKENS, "rdiv(2)", lambda x: 2 / x),
     (TOKENS, "shift(1)", lambda x: x + 1),
-    (TOKENS, "strided_slice(1, step=2)", lambda x: x[:, ::2]),
+    (TOKENS, "strided_slice(1, 0, None, step=2)", lambda x: x[:, ::2]),
 ]

@@ -15,6 +15,8 @@ def give_input(call, *shape):
 def sequence(call):
     call.need(isinstance(call.get("batch_first", True), bool), "no argument `batch_first`")
     if "input" not in call.args:
+        if any(isinstance(size, float) and size.is_integer() for size in call.get("args")):
+            call.extension = "in a network, a whole float is that number"
         give_input(call, 2, 4, max(int(call.get("args")[0]), 1))
 
 
