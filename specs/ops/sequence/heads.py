@@ -58,9 +58,15 @@ def attend(
     causal: bool = False,
     window: int | None = None,
     bias: Tensor | None = None,
+    allowed: Tensor | None = None,
 ) -> Tensor:
-    """The heads' results side by side. Each key and value head serves `groups` query heads."""
-    if not (window or softcap or mask is not None or bias is not None):
+    """The heads' results side by side. Each key and value head serves `groups` query heads.
+
+    `mask` is `[B, key]`. `bias` and `allowed` broadcast to `[B, heads, query, key]`.
+    """
+    if mask is not None:
+        allowed = mask[:, None, None] if allowed is None else allowed & mask[:, None, None]
+    if not (window or softcap or allowed is not None or bias is not None):
         mixed = F.scaled_dot_product_attention(
             q, k, v, dropout_p=dropout, is_causal=causal, scale=scale, enable_gqa=groups > 1
         )
@@ -68,8 +74,8 @@ def attend(
     keep = None
     if causal or window:
         keep = within_reach(q, causal, window)
-    if mask is not None:
-        keep = mask[:, None, None] if keep is None else keep & mask[:, None, None]
+    if allowed is not None:
+        keep = allowed if keep is None else keep & allowed
         # Not every kernel survives a query with no key: let it see all, then zero its result.
         blind = ~keep.any(-1, keepdim=True)
         keep = keep | blind
@@ -82,20 +88,40 @@ def attend(
         scores = q @ k.transpose(2, 3) * ((scale or q.shape[3] ** -0.5) / softcap)
         scores = scores.tanh() * softcap
         if bias is not None:
-            scores = scores + bias
-        elif keep is not None:
-            scores = torch.where(keep, scores, -math.inf)
-        mixed = F.dropout(scores.softmax(-1), dropout, dropout > 0) @ v
+            shares = softmax_or_zero(scores + bias)
+        else:
+            shares = (scores if keep is None else torch.where(keep, scores, -math.inf)).softmax(-1)
+        mixed = F.dropout(shares, dropout, dropout > 0) @ v
     else:
         pattern = keep if bias is None else bias
         mixed = F.scaled_dot_product_attention(q, k, v, pattern, dropout, scale=scale)
-    if mask is not None:
+    if allowed is not None:
         mixed = torch.where(blind, 0.0, mixed)
     mixed = mixed.transpose(1, 2)
     if bias is not None:
         # With a learned bias, the layout differs between the ONNX exporter's passes.
         mixed = mixed.clone(memory_format=torch.contiguous_format)
     return mixed.flatten(2)
+
+
+def softmax_or_zero(scores: Tensor) -> Tensor:
+    """Zeros for a row of minus infinities, as `scaled_dot_product_attention` gives."""
+    blind = scores.amax(-1, keepdim=True) == -math.inf
+    return scores.masked_fill(blind, 0.0).softmax(-1).masked_fill(blind, 0.0)
+
+
+def for_each_head(table: Tensor) -> Tensor:
+    """A mask or a bias with four axes. Of three, the first is the batch."""
+    if table.ndim == 4:
+        return table
+    return table[:, None] if table.ndim == 3 else table[None, None]
+
+
+def with_key(table: Tensor | None, entry: float) -> Tensor | None:
+    """A mask or a bias, with `entry` for one more key."""
+    if table is None:
+        return None
+    return torch.cat((table, torch.full_like(table[..., :1], entry)), -1)
 
 
 def within_reach(q: Tensor, causal: bool, window: int | None) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..core.references import Weights, reference_linear
-from .rotary_reference import reference_rotation
+from .rotary_reference import reference_turn
 
 
 def reference_heads(
@@ -39,6 +39,8 @@ def reference_mix(
     causal: bool = False,
     window: int | None = None,
     bias: Tensor | None = None,
+    attn_mask: Tensor | None = None,
+    attn_bias: Tensor | None = None,
 ) -> Tensor:
     """Attention one head and one query at a time, over a list of the keys that it sees."""
     (batch, heads, length, width), keys = q.shape, k.shape[2]
@@ -47,14 +49,25 @@ def reference_mix(
         real = [j for j in range(keys) if mask is None or mask[b, j]]
         for i in range(length):
             near = [j for j in real if not window or abs(i - j) < window]
-            seen = [j for j in near if j <= i or not causal]
             for h in range(heads):
+                seen = [j for j in near if j <= i or not causal]
+                if attn_mask is not None:
+                    allowed = row_of(attn_mask, b, h, i).tolist()
+                    seen = [j for j in seen if allowed[j]]
                 shared = h * k.shape[1] // heads
                 scores = k[b, shared, seen] @ q[b, h, i] * (scale or width**-0.5)
                 scores = softcap * torch.tanh(scores / softcap) if softcap else scores
                 scores = scores if bias is None else scores + bias[i, seen, h]
+                scores = scores if attn_bias is None else scores + row_of(attn_bias, b, h, i)[seen]
                 out[b, i, h] = scores.softmax(0) @ v[b, shared, seen]
     return out.flatten(2)
+
+
+def row_of(table: Tensor, sample: int, head: int, query: int) -> Tensor:
+    """One query's entries of a mask or a bias. An axis of size 1 serves every index."""
+    for index in (sample, head)[: table.ndim - 2] + (query,):
+        table = table[index if len(table) > 1 else 0]
+    return table
 
 
 def reference_offsets(table: Tensor, rows: int, columns: int) -> Tensor:
@@ -86,30 +99,43 @@ def reference_attention(
     causal: bool = False,
     window: int | None = None,
     zero_centered: bool = False,
+    pos: Tensor | None = None,
+    context_pos: Tensor | None = None,
+    tables: tuple[Tensor | None, Tensor | None] = (None, None),
+    turning: Sequence[Any] = (),
 ) -> Tensor:
-    """The attention layer `name`. `turn` has the settings of `reference_rotation`."""
+    """The attention layer `name`. `tables` are its `attn_mask` and `attn_bias`.
+
+    `turn` has the settings of `reference_rotation`, and `turning` the rest for `reference_turn`.
+    """
+    x = x if pos is None else x + pos
+    keys = context if context_pos is None else context + context_pos
     q = reference_heads(x, weights, f"{name}.q", head_dim, qk_norm, eps, zero_centered)
-    k = reference_heads(context, weights, f"{name}.k", head_dim, qk_norm, eps, zero_centered)
+    k = reference_heads(keys, weights, f"{name}.k", head_dim, qk_norm, eps, zero_centered)
     v = reference_heads(context, weights, f"{name}.v", head_dim)
     if turn:
-        q, k = reference_rotation(q, *turn), reference_rotation(k, *turn)
-    mixed = reference_mix(q, k, v, mask, scale, softcap, causal, window)
+        q, k = reference_turn(q, turn, *turning), reference_turn(k, turn, *turning)
+    mixed = reference_mix(q, k, v, mask, scale, softcap, causal, window, None, *tables)
     return reference_linear(mixed, weights, f"{name}.o_proj")
 
 
 def reference_mlp(
-    x: Tensor, weights: Weights, prefix: str, activation: str, equalized: bool = False
+    x: Tensor,
+    weights: Weights,
+    prefix: str,
+    activation: str,
+    equalized: bool = False,
+    gated: bool = False,
 ) -> Tensor:
-    """The MLP whose keys start with `prefix`. One that has a gate is a SwiGLU."""
+    """The MLP whose keys start with `prefix`. A gate takes SiLU, or if `gated`, `activation`."""
 
     def layer(name: str, h: Tensor) -> Tensor:
         weight = weights[f"{prefix}{name}.weight"]
         weight = weight / math.sqrt(weight.shape[1]) if equalized else weight
         return h @ weight.T + weights.get(f"{prefix}{name}.bias", 0)
 
-    h = layer("up", x)
-    if f"{prefix}gate.weight" in weights:
-        return layer("down", h * layer("gate", x) * torch.sigmoid(layer("gate", x)))
+    has_gate = f"{prefix}gate.weight" in weights
+    h = layer("gate" if has_gate else "up", x)
     share = {
         "gelu": (1 + torch.erf(h / math.sqrt(2))) / 2,
         "gelu_tanh": (1 + torch.tanh(math.sqrt(2 / math.pi) * (h + 0.044715 * h**3))) / 2,
@@ -117,6 +143,8 @@ def reference_mlp(
         "silu": torch.sigmoid(h),
         "quick_gelu": torch.sigmoid(1.702 * h),
     }
+    if has_gate:
+        return layer("down", layer("up", x) * h * share[activation if gated else "silu"])
     return layer("down", h * share[activation])
 
 

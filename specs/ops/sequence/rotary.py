@@ -57,15 +57,19 @@ def rotary_table(
     slow: float = 1.0,
     mscale: float = 1.0,
     mscale_all_dim: float = 0.0,
+    ids: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Cosines and sines, each `[length, width // 2]`, with the device and dtype of `like`."""
+    """Cosines and sines, each `[length, width // 2]`, with the device and dtype of `like`.
+
+    Given position `ids`, their axes take the place of `length`.
+    """
     # Half precision cannot count positions past a few hundred.
     exact = torch.promote_types(like.dtype, torch.float32)
     if grid is not None:
         width = width // 2
     pairs = torch.arange(width // 2, device=like.device, dtype=exact)
     frequencies = rotary_frequencies(pairs, width, theta, scaling, scale, trained, fast, slow)
-    positions = torch.arange(length, device=like.device)[:, None]
+    positions = (torch.arange(length, device=like.device) if ids is None else ids)[..., None]
     if grid is None:
         angles = positions * frequencies
     else:
@@ -86,3 +90,12 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False) -> Te
     halves = x.chunk(2, -1)
     a, b = halves[0], halves[1]
     return torch.cat((a * cos - b * sin, b * cos + a * sin), -1)
+
+
+def rotate_first(
+    x: Tensor, cos: Tensor, sin: Tensor, count: int | None, interleaved: bool
+) -> Tensor:
+    """Turn the first `count` features, or all of them."""
+    if count is None:
+        return rotate(x, cos, sin, interleaved)
+    return torch.cat((rotate(x[..., :count], cos, sin, interleaved), x[..., count:]), -1)

@@ -1,5 +1,9 @@
 """Rotary positions for references: complex products, with transformers' frequencies."""
 
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -57,10 +61,11 @@ def reference_rotation(
     mscale: float = 1.0,
     mscale_all_dim: float = 0.0,
     interleaved: bool = False,
+    positions: list[int] | None = None,
 ) -> Tensor:
     """`x[..., T, width]`, turned by its positions."""
     length, width = x.shape[-2:]
-    places = [divmod(t, grid[1]) if grid else (t,) for t in range(length)]
+    places = [divmod(t, grid[1]) if grid else (t,) for t in positions or range(length)]
     frequencies, gain = reference_frequencies(
         width // len(places[0]), theta, scaling, scale, trained, fast, slow, mscale, mscale_all_dim
     )
@@ -72,3 +77,19 @@ def reference_rotation(
     first, second = x.double().chunk(2, -1)
     turned = torch.complex(first, second) * turns
     return torch.cat((turned.real, turned.imag), -1).to(x.dtype)
+
+
+def reference_turn(
+    x: Tensor,
+    settings: Sequence[Any],
+    count: int | None = None,
+    interleaved: bool = False,
+    ids: Tensor | None = None,
+) -> Tensor:
+    """`x[B, ..., T, width]`, with the first `count` features of each sample turned by its `ids`."""
+    out = x.clone()
+    for b, sample in enumerate(x[..., :count]):
+        positions = None if ids is None else ids[b].tolist()
+        turn = partial(reference_rotation, interleaved=interleaved, positions=positions)
+        out[b, ..., :count] = turn(sample, *settings)
+    return out

@@ -1,0 +1,35 @@
+"""Biases of attention that depend on how far a key is from its query."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def bucket_starts(count: int, max_distance: int) -> list[int]:
+    """The least distance in each of `count` buckets but the first."""
+    exact = count // 2
+    growth = (max_distance / exact) ** (1 / (count - exact))
+    # A start that is a whole number must not be rounded past it.
+    wide = [math.ceil(exact * growth**step - 1e-7) for step in range(count - exact)]
+    return [*range(1, exact), *wide]
+
+
+def offset_buckets(
+    length: int, count: int, max_distance: int, bidirectional: bool, device: torch.device
+) -> Tensor:
+    """`[query, key]`: the bucket of each pair. Each direction has `count` buckets."""
+    places = torch.arange(length, device=device)
+    starts = torch.tensor(bucket_starts(count, max_distance), device=device)
+    by_distance = (places[:, None] >= starts).sum(1)
+    behind = places[:, None] - places
+    if bidirectional:
+        return by_distance[behind.abs()] + (behind < 0) * count
+    return by_distance[behind.clamp(min=0)]
+
+
+def alibi_slopes(heads: int, max_bias: float) -> list[float]:
+    """A geometric run for a power of two of the heads. The others fall between its steps."""
+    whole = 2 ** (heads.bit_length() - 1)
+    steps = [head + 1 if head < whole else head - whole + 0.5 for head in range(heads)]
+    return [2 ** (-max_bias * step / whole) for step in steps]
