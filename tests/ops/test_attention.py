@@ -146,3 +146,76 @@ def test_arguments_change_the_parameter_count_as_they_do_in_hndl(call):
     shapes = {"input_shape": ("B", 8, 32), "output_shape": ("B", 8, 32)}
     theirs = hndl.torch.network(call, **shapes, device="cpu")
     assert opspec.resolve(call, **shapes).parameters == sum(p.numel() for p in theirs.parameters())
+
+
+@pytest.mark.parametrize("bias_kv", [False, True])
+@pytest.mark.parametrize("zero", [False, True])
+def test_cross_attention_with_every_input_equals_torchs_layer(bias_kv, zero):
+    model = build(f"""q[B, T, 8], k[B, S, 6], v[B, S, 3], real[B, S], sees[B, T, S],
+        extra[1, 2, T, S] -> out
+cross_attention(
+    q, k, 2, value=v, mask=real, attn_mask=sees, attn_bias=extra, add_bias_kv={bias_kv},
+    add_zero_attn={zero},
+)""")
+    layer = nn.MultiheadAttention(8, 2, 0.0, True, bias_kv, zero, 6, 3, batch_first=True)
+    state = {key.replace("o_proj", "out_proj"): w for key, w in model[0].state_dict().items()}
+    state["in_proj_bias"] = torch.cat([state.pop(f"{p}_proj.bias") for p in "qkv"])
+    state |= {f"{p}_proj_weight": state.pop(f"{p}_proj.weight") for p in "qkv"}
+    layer.load_state_dict(state)
+    # As many samples as heads, so that only the meaning of a mask's first axis tells them apart.
+    q, k, v, extra = map(torch.randn, [(2, 4, 8), (2, 5, 6), (2, 5, 3), (1, 2, 4, 5)])
+    real, sees = torch.arange(5) < torch.tensor([[5], [3]]), torch.rand(2, 4, 5) < 0.6
+    sees[..., 0] = True
+    scores = extra.masked_fill(~(sees & real[:, None])[:, None], -torch.inf).flatten(0, 1)
+    assert_close(model(q, k, v, real, sees, extra), layer(q, k, v, attn_mask=scores)[0])
+
+
+def test_texts_packed_into_a_row_give_what_they_give_apart():
+    model = build("""x[B, T, 16], same?[B, T, T], places?[B, T] -> out
+pos_embed(8, position_ids=places)
+transformer_block(2, causal=True, rope=True, attn_mask=same, position_ids=places)""")
+    x, text = torch.randn(1, 7, 16), torch.tensor([0, 0, 0, 1, 1, 1, 1])
+    packed = model(x, (text[:, None] == text)[None], torch.tensor([[0, 1, 2, 0, 1, 2, 3]]))
+    assert_close(packed, torch.cat([model(x[:, :3]), model(x[:, 3:])], 1))
+
+
+@pytest.mark.parametrize("cap", [0.0, 5.0])
+@pytest.mark.parametrize("port", ["attn_mask", "attn_bias"])
+def test_a_query_that_a_table_leaves_no_key_mixes_to_zero(port, cap):
+    model = build(
+        f"x[B, T, 8], table[T, T] -> out\nattention(2, {port}=table, logit_softcap={cap}, bias=False)"
+    )
+    x, sees = torch.randn(2, 3, 8, requires_grad=True), torch.ones(3, 3).tril(-1)
+    out = model(x, sees.bool() if port == "attn_mask" else sees.log())
+    out.sum().backward()
+    assert not out[:, 0].any() and out[:, 1:].all()
+    assert x.grad.isfinite().all()
+
+
+def test_every_optional_input_of_a_block_may_be_none():
+    names = ["attn_mask", "attn_bias", "position_ids", "pos"]
+    names += ["cross_attn_mask", "cross_attn_bias", "context_pos"]
+    shapes = ["T, T", "T, T", "B, T", "B, T, 8", "T, T", "T, T", "B, T, 8"]
+    ports = ", ".join(f"{name}?[{shape}]" for name, shape in zip(names, shapes, strict=True))
+    given = ", ".join(f"{name}={name}" for name in names)
+    full = build(f"x[B, T, 8], {ports} -> out\ndecoder_block(x, x, 2, rope=True, {given})")
+    plain, x = build("x[B, T, 8] -> out\ndecoder_block(x, x, 2, rope=True)"), torch.randn(2, 3, 8)
+    assert_close(full(x), plain(x))
+
+
+@pytest.mark.parametrize("call", ["attention", "transformer_block"])
+@pytest.mark.parametrize("table", ["4, 5, 5", "2, 3, 5, 5", "2, 5", "5, 1", "5", "1, 1, 1, 5, 5"])
+@pytest.mark.parametrize("port", ["attn_mask", "attn_bias"])
+def test_a_table_that_does_not_fit_the_scores_is_refused(call, table, port, refused):
+    error = refused(f"x[2, 5, 8], table[{table}] -> out\n{call}(4, {port}=table)")
+    assert error.code == "E_CONSTRAINT"
+    assert port in str(error)
+
+
+def test_t5s_buckets_start_where_the_formula_says():
+    model = build("x[B, T] -> out\nrelative_position_bias(1)")
+    model[0].weight.data = torch.arange(32.0)[:, None]
+    buckets = model(torch.zeros(1, 200))[0, 0].long()
+    earlier, later = buckets[:, 0].tolist(), buckets[0].tolist()
+    assert [earlier.index(n) for n in range(16)] == [*range(9), 12, 16, 23, 32, 46, 64, 91]
+    assert later == [0, *(16 + n for n in earlier[1:])]

@@ -117,6 +117,16 @@ def for_each_head(table: Tensor) -> Tensor:
     return table[:, None] if table.ndim == 3 else table[None, None]
 
 
+def with_four_axes(x: Tensor) -> Tensor:
+    """`x` with leading axes of size 1 up to four axes, which the fused kernels and ONNX need."""
+    return x if x.ndim >= 4 else x[(None,) * (4 - x.ndim)]
+
+
+def as_kernel_mask(mask: Tensor, dtype: torch.dtype) -> Tensor:
+    """A mask of any real dtype, as bools or as scores of `dtype`."""
+    return with_four_axes(mask.to(dtype) if mask.is_floating_point() else mask.bool())
+
+
 def with_key(table: Tensor | None, entry: float) -> Tensor | None:
     """A mask or a bias, with `entry` for one more key."""
     if table is None:

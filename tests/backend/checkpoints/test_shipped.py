@@ -4,6 +4,7 @@ import ast
 import copy
 import json
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -125,7 +126,13 @@ def repeatable():
 
 
 def test_every_shipped_key_map_has_a_case():
-    assert shipped().keys() == CASES.keys()
+    """Here, or in another file that compares a real checkpoint with transformers."""
+    texts = [path.read_text("utf-8") for path in Path(__file__).parents[2].rglob("test_*.py")]
+    comparing = "".join(
+        text for text in texts if "mark.download" in text and "transformers" in text
+    )
+    assert [name for name in shipped() if f'"{name}"' not in comparing] == []
+    assert CASES.keys() <= shipped().keys()
 
 
 def tiny(name, kind=None, **changes):

@@ -32,6 +32,8 @@ from opspec.spec.format.loader import located, parse_toml
 from opspec.spec.format.model.values import EMPTY, FLAG, TEXT, WHOLE
 
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}", re.ASCII)
+# Where a placeholder is used, a number may be added to it or taken from it.
+_USE = re.compile(r"\{([A-Za-z_]\w*)([+-]\d{1,9})?\}", re.ASCII)
 _MAX_PLACEHOLDERS = 4
 _VALUE = Scalar(str, int, float, bool)
 
@@ -159,7 +161,14 @@ class KeyMap:
 
 
 def _filled(template: str, match: re.Match[str]) -> str:
-    return _PLACEHOLDER.sub(lambda found: match[found[1]], template)
+    def value(use: re.Match[str]) -> str:
+        text, shift = match[use[1]], use[2]
+        if not shift:
+            return text
+        # Text that is no number keeps the sum, so that the missing key shows it.
+        return str(int(text) + int(shift)) if text.isdecimal() else text + shift
+
+    return _USE.sub(value, template)
 
 
 @lru_cache(maxsize=4096)
@@ -263,13 +272,16 @@ def _check_setting(setting: Setting, keymap: KeyMap, where: Key) -> None:
 
 def _check_placeholders(pattern: str, templates: tuple[str, ...], where: Key) -> None:
     known = _check_pattern(pattern, where)
-    used = [name for text in templates for name in _PLACEHOLDER.findall(text)]
+    used = [name for text in templates for name, _ in _USE.findall(text)]
     if unset := [name for name in used if name not in known]:
         raise TableError(where, f"uses `{{{unset[0]}}}`, which the name on its left does not set")
 
 
 def _check_pattern(pattern: str, where: Key) -> list[str]:
     names = _PLACEHOLDER.findall(pattern)
+    if len(_USE.findall(pattern)) > len(names):
+        fix = 'shift it on the right, as in `"stage{i}" = "layer{i+1}"`'
+        raise TableError(where, "cannot add to a placeholder where it is set", fix)
     if len(set(names)) < len(names) or len(names) > _MAX_PLACEHOLDERS:
         raise TableError(where, f"may hold up to {_MAX_PLACEHOLDERS} placeholders, each once")
     return names
