@@ -182,9 +182,8 @@ transformer_block(2, causal=True, rope=True, attn_mask=same, position_ids=places
 @pytest.mark.parametrize("cap", [0.0, 5.0])
 @pytest.mark.parametrize("port", ["attn_mask", "attn_bias"])
 def test_a_query_that_a_table_leaves_no_key_mixes_to_zero(port, cap):
-    model = build(
-        f"x[B, T, 8], table[T, T] -> out\nattention(2, {port}=table, logit_softcap={cap}, bias=False)"
-    )
+    call = f"attention(2, {port}=table, logit_softcap={cap}, bias=False)"
+    model = build(f"x[B, T, 8], table[T, T] -> out\n{call}")
     x, sees = torch.randn(2, 3, 8, requires_grad=True), torch.ones(3, 3).tril(-1)
     out = model(x, sees.bool() if port == "attn_mask" else sees.log())
     out.sum().backward()

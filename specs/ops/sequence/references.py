@@ -65,7 +65,7 @@ def reference_mix(
 
 def row_of(table: Tensor, sample: int, head: int, query: int) -> Tensor:
     """One query's entries of a mask or a bias. An axis of size 1 serves every index."""
-    for index in (sample, head)[: table.ndim - 2] + (query,):
+    for index in (*(sample, head)[: table.ndim - 2], query):
         table = table[index if len(table) > 1 else 0]
     return table
 

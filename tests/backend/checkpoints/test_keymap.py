@@ -196,3 +196,15 @@ def test_parts_in_another_order_and_reversed_axes():
 def test_reorderings_that_do_not_fit(steps, words, fails):
     model, keymap = torch.nn.Linear(2, 2), {"weight": {"source": "weight", **steps}}
     assert words in fails("E_WEIGHTS", opspec.load_weights, model, model.state_dict(), keymap)
+
+
+def test_a_placeholder_that_counts_from_another_start(model, fails):
+    stored = {key.replace("fc", "layer1"): w + 1 for key, w in model.state_dict().items()}
+    opspec.load_weights(model, stored, {"fc{i}": "layer{i+10}"})
+    assert torch.equal(model.fc1.weight, stored["layer11.weight"])
+    for keymap, words in [
+        ({"fc{i-10}": "layer{i}"}, "shift it on the right"),
+        ({"fc{i}": "layer{j+10}"}, "uses `{j}`"),
+        ({"f{i}": "layer{i+10}"}, "layerc0+10"),
+    ]:
+        assert words in fails("E_WEIGHTS", opspec.load_weights, model, stored, keymap)
