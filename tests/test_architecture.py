@@ -89,6 +89,8 @@ def test_no_op_is_named_in_the_engine():
         "backend/freeze/kernels.py": {"add"},
         "backend/freeze/tracing.py": {"chunk"},  # a tensor's method
         "cli/ops.py": {"identity"},
+        # The names of torch's functions and of Python's, which these watch.
+        **{f"verify/behaviour/{name}.py": names for name in ("devices", "tracing")},
         "verify/checks/watched_model.py": {"buffer", "parameter"},  # the kinds of weight
     }
     found = [

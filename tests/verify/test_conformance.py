@@ -248,14 +248,15 @@ def test_hints_that_cannot_work_are_reported(outcome_of, tables, key):
             "2 * B * H * T * T * D",
         ),
         (
-            "nn.LSTM(D, 3, batch_first=True).to(x)(x)[0]",
+            "cell(x)[0]",
             "x[B, T, D] -> out[B, T, 3]",
             "B * T * 12 * (D + 3)",
         ),
     ],
 )
 def test_products_that_fused_kernels_hide_are_counted(outcome_of, forward, shape, macs):
-    text = plain(forward, shape, f'macs = "{macs}"')
+    cell = "modules.cell = 'nn.LSTM(D, 3, batch_first=True)'\n[unsupported]\ncompile = 'No.'"
+    text = plain(forward, shape, f'macs = "{macs}"', cell if "cell" in forward else "")
     assert outcome_of(text).failure is None
     assert outcome_of(text, f'macs = "{macs}"', f'macs = "{macs} + 1"').failure.check == "macs"
 

@@ -62,6 +62,8 @@ class Report:
         lines += [f"  updated {change}" for change in self.updated]
         skipped = {reason for outcome in self.outcomes for reason in outcome.skipped}
         lines += [f"  skipped: {reason}" for reason in sorted(skipped)]
+        notes = {note for outcome in self.outcomes for note in outcome.notes if not found}
+        lines += [f"  note: {note}" for note in sorted(notes)]
         text = "\n\n".join(["\n".join(lines), *(diagnostic.render(color) for diagnostic in found)])
         return f"{text}\n" if found else text
 

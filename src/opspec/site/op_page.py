@@ -20,7 +20,7 @@ from opspec.spec.format import python
 from opspec.spec.format.files import File
 from opspec.spec.format.helpers import helper_files
 from opspec.spec.format.inheritance import is_group
-from opspec.spec.format.model.testing import Example
+from opspec.spec.format.model.testing import Example, values_text
 from opspec.spec.registry import Registry, registry_of
 
 _LIBRARIES = {"torch": "PyTorch", "keras": "Keras", "onnx": "ONNX"}
@@ -45,6 +45,16 @@ class Worked:
     def outputs(self) -> Markup:
         assert self.plan
         return _shapes(self.plan.output_shapes)
+
+    @property
+    def values(self) -> str:
+        """The inputs that it is given and the outputs that it gives, if it shows them."""
+        rows = [("given", self.example.given), ("gives", self.example.gives)]
+        return "\n".join(
+            (start := f"{word} {name} = ") + values_text(values, 0, len(start) + 1)
+            for word, tensors in rows
+            for name, values in tensors.items()
+        )
 
     @property
     def branches(self) -> bool:

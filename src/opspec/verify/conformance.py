@@ -18,6 +18,8 @@ from opspec.backend.model.samples import fix
 from opspec.base.diagnostics import Error
 from opspec.spec.op import Op
 from opspec.symbolic.size import Symbol, leaves
+from opspec.verify.behaviour.arguments import check_arguments
+from opspec.verify.behaviour.tracing import check_tracing
 from opspec.verify.cases.case import Case
 from opspec.verify.cases.choices import BITS, Chooser, options_of, sampled_sizes
 from opspec.verify.cases.generate import accepted_case
@@ -27,6 +29,7 @@ from opspec.verify.checks.accepted import check_case, laboratory
 from opspec.verify.checks.inference import Hidden, check_inference, hideable
 from opspec.verify.checks.refused import check_refused
 from opspec.verify.failure import Failure, blaming, shown_with
+from opspec.verify.remarks import Remarks
 
 _SIZE_NAMES = "BNMKJIHGFEDCA"
 _SHRINKS = 150
@@ -54,11 +57,11 @@ class Draw:
     hidden: Hidden | None
 
 
-def check_op(op: Op, thorough: bool, seed: int, counts: dict[str, int], skipped: set[str]) -> None:
+def check_op(op: Op, thorough: bool, seed: int, counts: dict[str, int], remarks: Remarks) -> None:
     """Raise the smallest failure found. `counts` gets the number of distinct cases of each kind."""
     spec, profile = op.spec, THOROUGH if thorough else QUICK
     check_hints(op)
-    search = _Search(profile, counts, skipped)
+    search = _Search(profile, counts, remarks)
     chance = random.Random(f"{op.name} {seed}")
     with laboratory(), blaming("cases", spec, ("relations",), "cannot generate calls"):
         search.explore(_draws(op, {}), profile.cases + profile.per_argument * len(op.names), chance)
@@ -68,7 +71,11 @@ def check_op(op: Op, thorough: bool, seed: int, counts: dict[str, int], skipped:
         for name, sizes in sampled_sizes(op).items():
             for size in sizes:
                 if not search.failures and not search.explore(_draws(op, {name: size}), 2, chance):
-                    skipped.add(f"the sample {name} = {size} fits no small call")
+                    remarks.skipped.add(f"the sample {name} = {size} fits no small call")
+        if not search.failures:
+            cases = list(search.accepted.values())
+            check_arguments(op, cases, chance)
+            check_tracing(cases, always=thorough)
     if search.failures:
         raise min(search.failures, key=_size)
     if not counts.get("accepted"):
@@ -101,10 +108,11 @@ def _draws(draw: strategies.DrawFn, op: Op, pinned: dict[str, object]) -> Draw |
 class _Search:
     """Checks each distinct case once, however often hypothesis comes back to it."""
 
-    def __init__(self, profile: Profile, counts: dict[str, int], skipped: set[str]) -> None:
-        self.profile, self.counts, self.skipped = profile, counts, skipped
+    def __init__(self, profile: Profile, counts: dict[str, int], remarks: Remarks) -> None:
+        self.profile, self.counts, self.remarks = profile, counts, remarks
         self.failures: list[Failure] = []
         self.tried: list[tuple[str, object]] = []
+        self.accepted: dict[str, Case] = {}
         self._checked: dict[object, Failure | None] = {}
         self._found = False
         self._shrinks = itertools.count()
@@ -149,11 +157,12 @@ class _Search:
     def _check(self, draw: Draw) -> None:
         case, hidden, dtypes = draw.case, draw.hidden, self.profile.dtypes
         self.tried += case.args.items()
+        self.accepted[case.text] = case
         failed = self.failures[0].check if self.failures else None
         if failed not in ("refusal", "inference"):
             self._once(
                 ("accepted", case.text, draw.open_sizes),
-                lambda: check_case(_opened(case, draw.open_sizes), dtypes, self.skipped),
+                lambda: check_case(_opened(case, draw.open_sizes), dtypes, self.remarks),
             )
         if failed in (None, "refusal", "relations"):
             for index, neighbour in enumerate(refused_neighbours(case)):

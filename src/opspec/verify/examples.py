@@ -15,6 +15,8 @@ from opspec.verify.cases.case import Case
 from opspec.verify.checks.accepted import check_case, check_runs, devices, laboratory
 from opspec.verify.checks.watched_model import WatchedModel
 from opspec.verify.failure import Failure, blaming, from_error, shown_with
+from opspec.verify.remarks import Remarks
+from opspec.verify.values import check_values
 
 _UPDATE = "if the actual value is right, `opspec test --update` writes it"
 
@@ -35,7 +37,7 @@ def agree(expected: object, actual: object) -> bool:
     return same_meaning(str(expected), str(actual))
 
 
-def check_example(op: Op, index: int, example: Example, skipped: set[str]) -> None:
+def check_example(op: Op, index: int, example: Example, remarks: Remarks) -> None:
     """Resolve, build and run the whole network; then check each call of `op` on its own."""
     spec, network = op.spec, example.network.strip("\n")
     with laboratory(), shown_with(f"{example.shape}\n{network}"):
@@ -53,7 +55,7 @@ def check_example(op: Op, index: int, example: Example, skipped: set[str]) -> No
             message = f"example {index + 1} never calls `{op.name}`"
             raise Failure("example", spec, ("examples", index, "network"), message)
         for case in {case.text: case for case in cases}.values():
-            check_case(case, (), skipped)
+            check_case(case, (), remarks)
         for key, actual in found.items():
             expected = getattr(example, key)
             if expected is not None and not agree(expected, actual):
@@ -61,6 +63,7 @@ def check_example(op: Op, index: int, example: Example, skipped: set[str]) -> No
                 shown = "unknown" if actual is None else actual
                 where = ("examples", index, key)
                 raise Failure("example", spec, where, message, expected, shown, (_UPDATE,))
+        check_values(spec, index, example, plan, _UPDATE)
 
 
 def _expected_plan(op: Op, index: int, example: Example) -> Plan | None:

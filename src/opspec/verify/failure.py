@@ -71,6 +71,18 @@ def body_key(spec: Spec) -> Key:
     return ("torch", "forward" if spec.torch.forward else "module")
 
 
+def declaring(line: str) -> str:
+    """The help that tells how to say that something is meant."""
+    return f"if that is on purpose, add `{line}` under [verify]"
+
+
+def place_in(spec: Spec, stack: traceback.StackSummary | None = None) -> Span | None:
+    """The last of the spec's lines in a stack; by default, in the one that is running."""
+    files = {str(file.path): file for file in (*spec.files, *helper_files(spec))}
+    frames = [frame for frame in stack or traceback.extract_stack() if frame.filename in files]
+    return files[frames[-1].filename].line_span(frames[-1].lineno or 1) if frames else None
+
+
 def from_error(check: str, spec: Spec, key: Key, what: str, caught: Error) -> Failure:
     """A failure for a diagnostic that should not have been given."""
     first = caught.diagnostics[0]
@@ -90,9 +102,7 @@ def blaming(check: str, spec: Spec, key: Key, what: str) -> Iterator[None]:
     except Error as caught:
         raise from_error(check, spec, key, what, caught) from caught
     except Exception as caught:
-        files = {str(file.path): file for file in (*spec.files, *helper_files(spec))}
-        frames = [f for f in traceback.extract_tb(caught.__traceback__) if f.filename in files]
-        place = files[frames[-1].filename].line_span(frames[-1].lineno or 1) if frames else None
+        place = place_in(spec, traceback.extract_tb(caught.__traceback__))
         reason = str(caught).strip()[:600]
         message = f"{what}: {type(caught).__name__}: {reason}"
         raise Failure(check, spec, key, message, place=place) from caught

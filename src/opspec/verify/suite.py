@@ -9,18 +9,18 @@ from attrs import define, field, frozen
 from opspec.spec.format.model.testing import Example
 from opspec.spec.op import Op
 from opspec.verify.failure import Failure
+from opspec.verify.remarks import Remarks
 
 GENERATED = "generated"
 
 
 @define
-class Outcome:
-    """`cases` counts generated calls by kind. `skipped` says what could not be checked here."""
+class Outcome(Remarks):
+    """`cases` counts generated calls by kind."""
 
     name: str
     failure: Failure | None = None
     cases: dict[str, int] = field(factory=dict)
-    skipped: set[str] = field(factory=set)
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -28,6 +28,7 @@ class Outcome:
             "ok": self.failure is None,
             "cases": self.cases,
             "skipped": sorted(self.skipped),
+            "notes": sorted(self.notes),
             "failure": self.failure and self.failure.to_json(),
         }
 
@@ -50,11 +51,11 @@ class OpTest:
             if self.index is None or self.example is None:
                 from opspec.verify.conformance import check_op
 
-                check_op(self.op, thorough, seed, outcome.cases, outcome.skipped)
+                check_op(self.op, thorough, seed, outcome.cases, outcome)
             else:
                 from opspec.verify.examples import check_example
 
-                check_example(self.op, self.index, self.example, outcome.skipped)
+                check_example(self.op, self.index, self.example, outcome)
         except Failure as failure:
             outcome.failure = failure
         return outcome

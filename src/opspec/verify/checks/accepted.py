@@ -12,6 +12,11 @@ import torch
 from opspec.backend.model.samples import fix, sample_sizes
 from opspec.base.diagnostics import listing
 from opspec.plan.plan import Plan
+from opspec.verify.behaviour.batch import check_batch
+from opspec.verify.behaviour.devices import check_devices
+from opspec.verify.behaviour.gradients import check_gradients
+from opspec.verify.behaviour.state import check_state
+from opspec.verify.behaviour.tracing import check_value_reads
 from opspec.verify.cases.case import Case
 from opspec.verify.checks.autocast import check_autocast
 from opspec.verify.checks.leaks import check_causal, check_mask
@@ -19,6 +24,7 @@ from opspec.verify.checks.macs import check_macs
 from opspec.verify.checks.reference import check_reference
 from opspec.verify.checks.watched_model import WatchedModel
 from opspec.verify.failure import blaming, noting, shown_with
+from opspec.verify.remarks import Remarks
 
 
 def devices() -> list[str]:
@@ -45,15 +51,17 @@ def _without_onednn() -> AbstractContextManager[None]:
     return torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
 
 
-def check_case(case: Case, dtypes: Sequence[str], skipped: set[str]) -> None:
+def check_case(case: Case, dtypes: Sequence[str], remarks: Remarks) -> None:
     """All checks in float32, then those that need no precision in each of `dtypes`."""
     spec = case.op.spec
     with shown_with(case.text):
         plan = accepted_plan(case)
         for device in devices():
             with noting(f"on {device}" if device != "cpu" else ""):
-                _check_closely(case, WatchedModel(spec, plan, case.sizes, device), skipped)
-        for dtype in [dtype for dtype in dtypes if dtype not in spec.unsupported]:
+                _check_closely(case, WatchedModel(spec, plan, case.sizes, device), remarks)
+        # Some dtype besides torch's default must show a tensor that is made without one.
+        others = [("float64" if dtype in spec.unsupported else dtype) for dtype in dtypes]
+        for dtype in [dtype for dtype in dict.fromkeys(others) if dtype not in spec.unsupported]:
             for device in devices():
                 setting = f"in {dtype}" if device == "cpu" else f"in {dtype} on {device}"
                 with noting(setting), _without_onednn():
@@ -81,8 +89,10 @@ def check_runs(watched: WatchedModel) -> bool:
     return can_train
 
 
-def _check_closely(case: Case, watched: WatchedModel, skipped: set[str]) -> None:
+def _check_closely(case: Case, watched: WatchedModel, remarks: Remarks) -> None:
     watched.scramble()
+    watched.check_weights()
+    check_state(watched)
     can_train = check_runs(watched)
     if watched.device == "cpu":
         with blaming("macs", watched.spec, ("macs",), "cannot count its multiply-adds"):
@@ -90,9 +100,14 @@ def _check_closely(case: Case, watched: WatchedModel, skipped: set[str]) -> None
             if declared is not None:
                 check_macs(watched, fix(declared, watched.sizes))
     # Another device draws other random numbers than the reference does on the CPU.
-    check_reference(case, watched, can_train and watched.device == "cpu", skipped)
+    references = check_reference(case, watched, can_train and watched.device == "cpu", remarks)
     check_causal(watched)
     check_mask(watched)
+    if watched.device == "cpu":
+        check_batch(watched, can_train)
+        check_value_reads(watched, can_train)
+        check_devices(watched, can_train)
+        check_gradients(case, watched, references, can_train)
     if case.run_time:
         watched.resize(sample_sizes(watched.plan))
         with noting("at " + listing(f"{name} = {size}" for name, size in watched.sizes.items())):

@@ -10,10 +10,9 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
-from opspec.verify.checks.watched_model import WatchedModel
+from opspec.verify.checks.watched_model import WatchedModel, tensors_in
 from opspec.verify.failure import Failure
 
 aten = torch.ops.aten
@@ -37,10 +36,6 @@ _UNCOUNTED: dict[object, Callable[..., int]] = {
 }
 
 
-def _tensors(*values: object) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
-
-
 class _OtherProducts(TorchDispatchMode):
     """Counts those products where they depend on an input: work on weights alone stays free."""
 
@@ -60,12 +55,12 @@ class _OtherProducts(TorchDispatchMode):
         kwargs: dict[str, object] | None = None,
     ) -> object:
         result = func(*args, **(kwargs or {}))
-        if any(id(tensor) in self._derived for tensor in _tensors(args, kwargs)):
-            self._derived |= {id(tensor): tensor for tensor in _tensors(result)}
+        if any(id(tensor) in self._derived for tensor in tensors_in(args, kwargs)):
+            self._derived |= {id(tensor): tensor for tensor in tensors_in(result)}
             if count := _UNCOUNTED.get(func.overloadpacket):
-                self.macs += count(*[tensor.shape for tensor in _tensors(args)])
+                self.macs += count(*[tensor.shape for tensor in tensors_in(args)])
             if func.overloadpacket is aten._trilinear:
-                first, weight, second = _tensors(args)
+                first, weight, second = tensors_in(args)
                 sizes = (0, len(weight) * first.numel(), len(weight) * second.numel())
                 self.optional = {before + size for before in self.optional for size in sizes}
         return result
@@ -84,15 +79,21 @@ class _ShortSums(TorchFunctionMode):
         kwargs: dict[str, object] | None = None,
     ) -> object:
         if func is torch.einsum:
-            self.possible |= any(1 in tensor.shape for tensor in _tensors(args))
+            self.possible |= any(1 in tensor.shape for tensor in tensors_in(args))
         return func(*args, **(kwargs or {}))
 
 
 def check_macs(watched: WatchedModel, declared: int) -> None:
-    """Fused attention and recurrent kernels are turned off, since torch counts them as nothing."""
+    """Fused attention and recurrent kernels are turned off, since torch counts them as nothing.
+
+    The declared cost is that of a batch with no padding.
+    """
+    pairs = zip(watched.nodes[0][1].ports, watched.inputs, strict=True)
+    mask = watched.spec.verify.padding_mask
+    inputs = [torch.ones_like(tensor) if port == mask else tensor for port, tensor in pairs]
     with sdpa_kernel(SDPBackend.MATH), torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
-        with FlopCounterMode(display=False) as counter, _OtherProducts(watched.inputs) as others:
-            watched.run()
+        with FlopCounterMode(display=False) as counter, _OtherProducts(inputs) as others:
+            watched.run(inputs)
         counted = counter.get_total_flops() // 2 + others.macs
     if declared - counted in others.optional:
         return

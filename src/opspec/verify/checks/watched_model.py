@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
+from torch.utils._pytree import tree_leaves
 
 from opspec.backend.model.op_module import weights_of
 from opspec.backend.model.samples import fix, sample_inputs
@@ -16,6 +18,8 @@ from opspec.ir.nodes import Node
 from opspec.ir.weights import Weight
 from opspec.plan.plan import Plan
 from opspec.spec.format.model.spec import Spec
+from opspec.symbolic.expression import Expression, environment
+from opspec.symbolic.scope import Scope, truth
 from opspec.symbolic.show import show
 from opspec.verify.failure import Failure, blaming, body_key
 
@@ -26,6 +30,25 @@ _TOO_FEW_VALUES = "Expected more than 1"
 
 def as_tensors(result: Any) -> list[Any]:
     return list(result) if isinstance(result, tuple | list) else [result]
+
+
+def reseed(seed: int = 0, device: str = "cpu") -> None:
+    """`torch.manual_seed` also records a stack trace for each kind of device, which is slow."""
+    torch.default_generator.manual_seed(seed)
+    if device == "cuda":
+        torch.cuda.manual_seed(seed)
+
+
+def tensors_in(*values: object) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
+
+
+def identical(a: Tensor, b: Tensor) -> bool:
+    """NaN is the same as NaN."""
+    if (a.shape, a.dtype, a.layout) != (b.shape, b.dtype, b.layout):
+        return False
+    a, b = a.to_dense(), b.to_dense()
+    return torch.equal(a, b) or bool(((a == b) | (a.isnan() & b.isnan())).all())
 
 
 def is_finite(tensor: Tensor) -> bool:
@@ -46,6 +69,27 @@ class WatchedModel:
         self.nodes = [(node, node.instance) for node in plan.walk() if node.instance]
         for node, instance in self.nodes:
             self.module(node).register_forward_hook(self._watcher(node, instance))
+        self._is_stateful = self.declares("stateful")
+
+    def values_of(self, instance: Instance) -> dict[str, Any]:
+        """What a spec's formulas see."""
+        values = {name: fix(value, self.sizes) for name, value in instance.values.items()}
+        return values | environment(Scope())
+
+    def holds(self, formula: Expression | None, instance: Instance, training: bool = False) -> bool:
+        if formula is None:
+            return False
+        with blaming("cases", instance.op.spec, ("verify",), f"cannot work out `{formula}`"):
+            return bool(truth(formula.evaluate(self.values_of(instance) | {"training": training})))
+
+    def declares(
+        self, key: Literal["random", "stateful", "mixes_samples"], training: bool = False
+    ) -> bool:
+        """Whether the op, or one of its parts, does this on purpose."""
+        return any(
+            self.holds(getattr(instance.op.spec.verify, key), instance, training)
+            for _, instance in self.nodes
+        )
 
     def resize(self, sizes: Mapping[str, int]) -> None:
         """Draw inputs with these run-time sizes, for the same model."""
@@ -65,15 +109,35 @@ class WatchedModel:
             noise = noise * _NOISE / fan_in**0.5
             weight.detach().add_(noise.to(weight))
 
-    def run(self, inputs: Iterable[Tensor] | None = None, training: bool = False) -> list[Tensor]:
-        """The outputs. Every run draws the same random numbers."""
+    def run(
+        self,
+        inputs: Iterable[Tensor] | None = None,
+        training: bool = False,
+        seed: int = 0,
+        keep_buffers: bool = False,
+    ) -> list[Tensor]:
+        """The outputs, from copies of the inputs. Runs in eval mode can be compared: they draw the
+        same random numbers, and leave no state that the spec declares.
+        """
+        copies = [tensor.clone() for tensor in (self.inputs if inputs is None else inputs)]
+        return self.call(
+            copies, training, seed, keep_buffers or (self._is_stateful and not training)
+        )
+
+    def call(
+        self, inputs: Sequence[Tensor], training: bool, seed: int = 0, keep_buffers: bool = False
+    ) -> list[Tensor]:
+        """The outputs, from these very tensors."""
         self.model.train(training)
-        torch.manual_seed(0)
+        reseed(seed, self.device)
         when = " in training" if training else ""
         what = f"it fails{when} on a call that the checker accepts"
         try:
             with blaming("forward", self.spec, body_key(self.spec), what):
-                return as_tensors(self.model(*(self.inputs if inputs is None else inputs)))
+                if keep_buffers and (buffers := dict(self.model.named_buffers())):
+                    copies = {key: buffer.clone() for key, buffer in buffers.items()}
+                    return as_tensors(functional_call(self.model, copies, tuple(inputs)))
+                return as_tensors(self.model(*inputs))
         except Failure as failure:
             if failure.check == "forward":
                 key = failure.dotted_key
@@ -109,7 +173,8 @@ class WatchedModel:
                 lowered = torch.is_autocast_enabled(self.device) and tensor.is_floating_point()
                 if dtype != actual and not lowered:
                     message = f"its body gives `{port}` another dtype than the spec does"
-                    raise Failure("dtype", spec, body_key(spec), message, dtype, actual)
+                    helps = ("a tensor that the code makes needs `dtype=`, such as an input's",)
+                    raise Failure("dtype", spec, body_key(spec), message, dtype, actual, helps)
 
         return watch
 
@@ -131,7 +196,7 @@ class WatchedModel:
         self.model.zero_grad()
         # cuDNN's recurrent kernels have no backward pass in eval mode.
         with torch.backends.cudnn.flags(enabled=training, allow_tf32=False):
-            outputs = self.run([leaf.clone() for leaf in leaves], training)
+            outputs = self.run(leaves, training)
         if not all(map(is_finite, outputs)):
             port = spec.shape.inputs[0].name
             helps = (
@@ -145,6 +210,8 @@ class WatchedModel:
         named = dict(self.model.named_parameters())
         for name in weights:
             if name in named and named[name].requires_grad and named[name].grad is None:
+                if name.partition(".")[2] in spec.verify.gradient:
+                    continue
                 message = f"no gradient reaches the weight `{name.partition('.')[2]}`"
                 raise Failure("gradient", spec, key, message)
         for name, tensor in [*zip(self.plan.input_types, leaves, strict=True), *named.items()]:

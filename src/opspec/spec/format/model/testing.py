@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,6 +43,17 @@ class Values(Form[Any]):
         except (ValueError, OverflowError):
             raise TableError(key, f"must hold numbers, not {value!r}") from None
         return value
+
+
+def values_text(values: Any, width: int = 70, indent: int = 1) -> str:
+    """As TOML. What is wider than `width` has a line for each row, `indent` columns in."""
+    if not isinstance(values, tuple):
+        return json.dumps(values) if isinstance(values, bool | str) else repr(values)
+    items = [values_text(item, width, indent + 1) for item in values]
+    line = f"[{', '.join(items)}]"
+    if (len(line) <= width and "\n" not in line) or not values or type(values[0]) is not tuple:
+        return line
+    return "[" + f",\n{' ' * indent}".join(items) + "]"
 
 
 @frozen

@@ -1,0 +1,1 @@
+"""What a layer must not do unless its spec declares it."""
