@@ -177,6 +177,24 @@ def test_a_zoo_model_finds_its_key_map_through_wrappers(tmp_path):
     compare_decoder(ours.cpu(), theirs)
 
 
+def test_a_key_map_that_extends_a_shipped_one(fails):
+    theirs, ours = tiny("gpt2"), zoo_model("gpt2")
+    state = {key.replace("h.1.ln_2", "odd"): w for key, w in theirs.state_dict().items()}
+    keymap = {"extends": "gpt2", "weights": {"block1.norm2": "odd"}}
+    assert "n_head" in fails(
+        "E_WEIGHTS", opspec.load_weights, ours, state, keymap, config={"n_head": 4}
+    )
+    opspec.load_weights(ours, state, keymap, config=theirs.config.to_dict())
+    compare_decoder(ours, theirs)
+    assert "`gpt2`" in fails("E_WEIGHTS", opspec.load_weights, ours, state, {"extends": "gtp2"})
+
+
+def test_inherited_config_entries_may_name_layers_that_a_model_lacks():
+    model = opspec.network('x[B, T]:int64 -> out\nembedding(5, 2, name="tokens")')
+    opspec.load_weights(model, {"wte.weight": torch.ones(5, 2)}, {"extends": "gpt2"})
+    assert model.tokens.weight.sum() == 10
+
+
 def rope(kind, **values):
     return {"rope_parameters": {"rope_type": kind, "rope_theta": 1e5, **values}}
 

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from attrs import frozen
 
-from opspec.backend.checkpoints.keymap import KeyMap, Setting, matcher
+from opspec.backend.checkpoints.keymap import KeyMap, Setting, matcher, read_keymap
 from opspec.backend.checkpoints.planned import planned
 from opspec.backend.checkpoints.wrappers import Bare
 from opspec.base.diagnostics import Diagnostic, Error, did_you_mean, error, listing
@@ -124,7 +124,10 @@ def _ops_of_category(node: Node, category: str) -> Iterator[str]:
 def check_targets(keymap: KeyMap, model: Bare) -> None:
     """A misspelt layer or argument would otherwise compare nothing."""
     layers = _Layers(model, ())
-    targets = [target for setting in keymap.config.values() for target in setting.sets]
+    # A shipped map's entries also serve networks that lack some layers.
+    inherited = read_keymap(keymap.extends).config if keymap.extends else {}
+    own = [setting for name, setting in keymap.config.items() if setting != inherited.get(name)]
+    targets = [target for setting in own for target in setting.sets]
     if idle := next((target for target in targets if not list(layers.values(target))), None):
         message = f"the key map's `[config]` sets `{idle}`, which no layer of the model has"
         raise error("E_WEIGHTS", message, None, *layers.advice_for(idle))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import einops
 import torch
-from attrs import frozen
+from attrs import evolve, frozen
 from torch import Tensor
 
 from opspec.base import resources
@@ -125,6 +125,7 @@ class KeyMap:
     """A key map file. A name in it also covers every key below that name."""
 
     checkpoint: str = key(TEXT, "The checkpoint that it was written for.", "")
+    extends: str = key(TEXT, "A shipped key map that this one adds to and overrides.", "")
     prefixes: tuple[str, ...] = key(ListOf(TEXT), "Dropped from the start of stored keys.", ())
     suffixes: Mapping[str, str] = key(TableOf(TEXT), "Replaced at the end of stored keys.", EMPTY)
     renames: Mapping[str, str] = key(TableOf(TEXT), "Other spellings of stored names.", EMPTY)
@@ -230,6 +231,8 @@ def _as_toml(value: object, where: Key) -> Any:
 
 def _checked(table: dict[str, object]) -> KeyMap:
     keymap: KeyMap = Record(KeyMap).read(table, ())
+    if "extends" in table:
+        keymap = _extended(keymap, table.keys())
     for pattern in keymap.ignore:
         _check_pattern(pattern, ("ignore",))
     for pattern, usual in keymap.renames.items():
@@ -240,6 +243,20 @@ def _checked(table: dict[str, object]) -> KeyMap:
     for name, setting in keymap.config.items():
         _check_setting(setting, keymap, ("config", name))
     return keymap
+
+
+def _extended(own: KeyMap, given: Iterable[str]) -> KeyMap:
+    """Its parent, with the `given` keys from `own`. In a table, its own entries come first."""
+    if not is_shipped(own.extends):
+        helps = did_you_mean(own.extends, shipped()) or (f"there are {listing(shipped())}",)
+        raise TableError(("extends",), "is not a key map that opspec ships", *helps)
+    parent = read_keymap(own.extends)
+    changes = {name: getattr(own, name) for name in given}
+    for name, value in changes.items():
+        if isinstance(value, Mapping):
+            inherited = getattr(parent, name).items()
+            changes[name] = {**value, **{k: entry for k, entry in inherited if k not in value}}
+    return evolve(parent, **changes)
 
 
 def _check_rule(rule: Rule, where: Key) -> None:
