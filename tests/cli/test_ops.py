@@ -26,6 +26,15 @@ def test_search(capsys):
     assert listed(capsys, "patch_e", "--category", "vision") == ["patch_embed"]
 
 
+def test_an_exact_name_comes_first(capsys):
+    assert listed(capsys, "--search", "torch.nn.Conv2d") == ["conv"]
+    assert listed(capsys, "patch_embed()") == ["patch_embed"]
+    first, *others = listed(capsys, "--search", "sigmoid")
+    assert first == "sigmoid" and "hardsigmoid" in others
+    assert cli.main(["ops", "Conv2D"]) == 0
+    assert capsys.readouterr().out.startswith("Known as Conv2D\n  conv ")
+
+
 def test_a_page_in_the_terminal(capsys):
     assert cli.main(["ops", "patch_embed"]) == 0
     lines = capsys.readouterr().out.splitlines()

@@ -13,6 +13,7 @@ from opspec.site.render import Templates
 from opspec.site.signature import call_form
 from opspec.spec.expanded import expanded_json, expanded_text
 from opspec.spec.format.model.spec import Spec
+from opspec.spec.names import ops_known_as
 from opspec.spec.registry import Registry
 
 
@@ -34,8 +35,11 @@ def run(args: argparse.Namespace) -> int:
     if args.expanded:
         _show_expanded(name, registry, args.format)
         return 0
+    if name.removesuffix("()") in registry:
+        name = name.removesuffix("()")
     one = name in registry and not (args.search or args.category)
-    specs = [registry[name].spec] if one else _matching(registry, name, args.category)
+    known = [] if one else ops_known_as(name, registry)
+    specs = [registry[name].spec] if one else _matching(registry, name, args.category, known)
     diagnostics = [*registry.clashes.values(), *registry.broken_packages]
     if args.format == "json":
         ops = [_as_json(spec, registry) for spec in specs]
@@ -45,8 +49,9 @@ def run(args: argparse.Namespace) -> int:
         emit(templates.render("terminal/op.txt.jinja", op=page, spec=page.spec).rstrip())
     else:
         replacing = list(filter(registry.replaces_builtin, registry))
-        values = {"specs": specs, "replacing": replacing, "diagnostics": diagnostics}
-        emit(templates.render("terminal/ops.txt.jinja", **values).strip())
+        groups = _groups(specs, name, known)
+        values = {"specs": specs, "groups": groups, "replacing": replacing}
+        emit(templates.render("terminal/ops.txt.jinja", **values, diagnostics=diagnostics).strip())
     return 0
 
 
@@ -55,7 +60,8 @@ def _show_expanded(name: str, registry: Registry, form: str) -> None:
         message = "--expanded needs the name of an op"
         raise error("E_ARGUMENT", message, None, "as in `opspec ops NAME --expanded`")
     if name not in registry:
-        helps = did_you_mean(name, registry) or ("`opspec ops` lists them all",)
+        known = [f"did you mean `{op}`?" for op in ops_known_as(name, registry)[:1]]
+        helps = known or did_you_mean(name, registry) or ("`opspec ops` lists them all",)
         raise error("E_NAME", f"there is no op `{name}`", None, *helps)
     spec = registry[name].spec
     if form == "json":
@@ -65,8 +71,20 @@ def _show_expanded(name: str, registry: Registry, form: str) -> None:
         emit(expanded_text(spec).rstrip())
 
 
-def _matching(registry: Registry, query: str, category: str | None) -> list[Spec]:
-    """The ops with every word in their name, category or summary; else, anywhere in their prose."""
+def _groups(specs: list[Spec], query: str, known: list[str]) -> dict[str, list[Spec]]:
+    """By heading: the ops of that name, and then the others' categories."""
+    groups: dict[str, list[Spec]] = {}
+    for spec in sorted(specs, key=lambda s: "" if s.name in known else s.category):
+        groups.setdefault(f"Known as {query}" if spec.name in known else spec.category, []).append(
+            spec
+        )
+    return groups
+
+
+def _matching(registry: Registry, query: str, category: str | None, known: list[str]) -> list[Spec]:
+    """The `known` ops. Then those with every word in a name, their category or their summary; or
+    else, anywhere in their prose.
+    """
     specs = [op.spec for op in registry.values()]
     categories = sorted({spec.category for spec in specs})
     if category is not None and category not in categories:
@@ -74,15 +92,19 @@ def _matching(registry: Registry, query: str, category: str | None) -> list[Spec
         raise error("E_NAME", f"there is no category `{category}`", None, *helps)
     specs = [spec for spec in specs if category in (None, spec.category)]
     words = query.lower().split()
+    first = [spec for name in known for spec in specs if spec.name == name]
+    others = [spec for spec in specs if spec.name not in known]
     for in_depth in (False, True):
-        if found := [s for s in specs if all(word in _text(s, in_depth) for word in words)]:
-            return found
+        found = [s for s in others if all(word in _text(s, in_depth) for word in words)]
+        if first or found:
+            return first + found
     helps = did_you_mean(query, registry) or ("`opspec ops` lists them all",)
     raise error("E_NAME", f"no op matches `{query}`", None, *helps)
 
 
 def _text(spec: Spec, in_depth: bool) -> str:
     more = [spec.description, *spec.args] if in_depth else []
+    more += [name for names in spec.known_as.values() for name in names]
     return " ".join([spec.name, spec.category, spec.summary, *more]).lower()
 
 
@@ -92,6 +114,7 @@ def _as_json(spec: Spec, registry: Registry) -> dict[str, object]:
         "identity": spec.identity,
         "category": spec.category,
         "summary": spec.summary,
+        "known_as": dict(spec.known_as),
         "call": call_form(spec),
         "shape": str(spec.shape),
         "path": str(spec.path),

@@ -37,9 +37,9 @@ class Catalog(Mapping[str, "Op"]):
     def built_in(self) -> Catalog:
         """What the names mean in the zoo, where no other op takes a built-in's place."""
 
-    def wrapping(self, layer: str) -> str | None:
-        """The op to suggest for `nn.<layer>`."""
-        return None
+    def listed_names(self, word: str) -> Mapping[str, Mapping[str, tuple[str, ...]]]:
+        """The `known_as` of each op that may list `word`, which is in lower case and has no `_`."""
+        return {}
 
 
 class Op:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -16,8 +16,9 @@ from opspec.base.diagnostics import Error, did_you_mean, error, listing, read_te
 from opspec.spec.folders import Packages, installed_packages, project_folders, spec_files
 from opspec.spec.format import helpers, python
 from opspec.spec.format.files import RELEASED, File, parse_toml
-from opspec.spec.format.forms import TableError
+from opspec.spec.format.forms import ListOf, TableError, TableOf
 from opspec.spec.format.loader import load, located
+from opspec.spec.format.model.values import TEXT
 from opspec.spec.op import Catalog, Op
 
 _LOADING = threading.RLock()
@@ -115,13 +116,16 @@ class Registry(Catalog):
         except Error:
             return False
 
-    def wrapping(self, layer: str) -> str | None:
-        """The built-in op whose spec speaks most of `nn.<layer>`, without loading any."""
-        mention = re.compile(rf"`nn\.{re.escape(layer)}\b")
-        ops = builtin_registry()
-        counts = {name: len(mention.findall(ops._read(ops.path(name)).text)) for name in ops}
-        best = max(counts, key=lambda name: (counts[name], -len(name)))
-        return best if counts[best] else None
+    def listed_names(self, word: str) -> dict[str, Mapping[str, tuple[str, ...]]]:
+        """No spec is loaded, and none is kept: a pickled model carries those that were."""
+        found = {}
+        for name in self:
+            with suppress(Error, TableError):  # it is reported where the op is used
+                file = File(self.path(name), read_text(self.path(name), "E_SPEC"))
+                if word in file.text.lower().replace("_", ""):
+                    table = parse_toml(file).get("known_as", {})
+                    found[name] = TableOf(ListOf(TEXT)).read(table, ("known_as",))
+        return found
 
     def offered(self, offer: Offer) -> Op:
         """The op of one offer, even if another has its name or its parents disagree.

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Collection
 
 from opspec.base.diagnostics import guess, spellings
 from opspec.frontend.values import TextError
+from opspec.spec.names import ops_known_as
 from opspec.spec.op import Catalog
 
 _TORCH_MODULES = ("torch", "nn", "F")
@@ -30,9 +30,10 @@ def unknown_op(node: ast.expr, others: Collection[str], ops: Catalog) -> TextErr
     """`node` is the called name, or an attribute such as `nn.Linear`."""
     written = ast.unparse(node)[:80]
     name = node.attr if isinstance(node, ast.Attribute) else written
-    if ours := _our_spelling(name, ops):
+    known = ops_known_as(_dotted(node, name), ops)
+    if ours := next(iter(known), None):
         page = f"the op for that is `{ours}`, with its own arguments: see `opspec ops {ours}`"
-        helps = guess(written, {ours: f"did you mean `{ours}`?"}, page)
+        helps = guess(written, {op: f"did you mean `{op}`?" for op in known[:3]}, page)
     else:
         helps = guess(written, spellings(name, [*ops, *others]), _ALL_OPS)
     if isinstance(node, ast.Name):
@@ -51,11 +52,7 @@ def unknown_op(node: ast.expr, others: Collection[str], ops: Catalog) -> TextErr
     return TextError("E_SYNTAX", node, message, *helps)
 
 
-def _our_spelling(name: str, ops: Catalog) -> str | None:
-    """The op that a torch name such as `ReLU`, `Conv2d` or `MaxPool2d` means."""
-    squeezed = {op.replace("_", ""): op for op in ops}
-    word = name.lower().replace("_", "")
-    found = squeezed.get(word) or squeezed.get(re.sub(r"[123]d$", "", word))
-    if found is None and name != word:
-        found = ops.wrapping(name)
-    return found
+def _dotted(node: ast.expr, name: str) -> str:
+    """A method of what a call gives, as in `relu(x).view`, is one of a tensor."""
+    written = ast.unparse(node)
+    return written if written.replace(".", "_").isidentifier() else f"Tensor.{name}"
