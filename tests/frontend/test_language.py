@@ -123,7 +123,7 @@ linear(bias=False, name="head", tie={"weight": "table.weight"})""")
         ("linear(4, name='a')\nlinear(3, tie={'weight': 'a.weight'})", "E_CONSTRAINT", 3, "[4, 4]"),
         ("linear(4, tie={'weight': 'b.weight'})", "E_NAME", 2, "no weight `b.weight`"),
         ("split(2)\nrelu()", "E_ARGUMENT", 3, "no current tensor"),
-        ("a, b, c = split(2)\nadd(a, b)", "E_ARGUMENT", 2, "2 values into 3 names"),
+        ("a, b, c = topk(2)\nadd(a, b)", "E_ARGUMENT", 2, "2 values into 3 names"),
         ("add(x)", "E_ARGUMENT", 2, "`a` and `b`"),
         ("x + None", "E_ARGUMENT", 2, "a tensor or a number"),
         ("if x:\n    relu()", "E_SYNTAX", 2, "constant"),

@@ -50,6 +50,7 @@ FAMILIES = {
 # An output's `:any.total` is the dtype of the inputs' family `any`, changed by the table `total`.
 DERIVED = {
     "total": dict.fromkeys(INTEGER_RANGES, "int64"),
+    "float": dict.fromkeys(INTEGER_RANGES, "float32"),
     "real": {"complex64": "float32", "complex128": "float64"},
 }
 

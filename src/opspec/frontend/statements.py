@@ -84,6 +84,7 @@ class Runner:
         evaluator = self.evaluator
         match node:
             case ast.Assign(targets, value):
+                self.builder.note_names(targets[0], value)
                 result = evaluator.value(value)
                 for target in targets:
                     self.assign(target, result, overridable=True)

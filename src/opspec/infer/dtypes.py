@@ -14,7 +14,7 @@ from opspec.spec.op import Op
 def declared(op: Op, args: tuple[object, ...], word: str | None, compute: str) -> str:
     """The dtype or the family that a port's annotation stands for in this call."""
     if word in op.index:
-        word = str(args[op.index[word]] or COMPUTE)
+        word = str(args[op.index[word]] or op.spec.args[word].otherwise or COMPUTE)
     return in_plan(word or COMPUTE, compute)
 
 

@@ -71,6 +71,10 @@ class Op:
         self.positional = tuple(self.index[n] for n, a in args.items() if a.positional)
         self.variadic = next((self.index[n] for n, a in args.items() if a.variadic), None)
         self.collector = next((self.index[n] for n, a in args.items() if a.type == "sizes"), None)
+        self.unpacked = next((name for name, a in args.items() if a.unpacked), None)
+        self.for_lists = {
+            self.index[n]: self.index[a.if_list] for n, a in args.items() if a.if_list
+        }
         self.widths = tuple(self.index[n] for n, a in args.items() if a.binds and a.default is None)
         self.numbers = tuple(self.index[n] for n, a in args.items() if a.type == "number")
         self.blocks = tuple(self.index[n] for n, a in args.items() if a.type == "block")

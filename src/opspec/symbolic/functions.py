@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from functools import reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 from opspec.base.diagnostics import counted
 from opspec.symbolic.condition import Truth, above, all_of, any_of, at_least, equal, negate
@@ -13,6 +13,8 @@ from opspec.symbolic.equation import among, axis_numbers, axis_sizes, open_names
 from opspec.symbolic.pack import Pack, RankError, beside, each, subscript
 from opspec.symbolic.scope import Scope
 from opspec.symbolic.size import Dim, Size, leaves, maximum, minimum, unknowns
+
+Axes: TypeAlias = int | tuple[int, ...]
 
 
 def window(
@@ -88,13 +90,24 @@ def replaced(shape: tuple[Dim, ...], axis: int, size: Dim) -> Pack:
     return Pack([size if i == axis else n for i, n in enumerate(shape)])
 
 
-def reduced(
-    shape: tuple[Dim, ...], axes: int | tuple[int, ...] | None, keep: Truth = False
-) -> Pack:
+def moved(shape: tuple[Dim, ...], source: Axes, destination: Axes) -> Pack:
+    """The shape with the axes `source` at the places `destination`, and the rest in their order."""
+    places, axes = _listed(destination), _listed(source)
+    if len(places) != len(axes):
+        raise RankError(f"{counted(len(axes), 'axis', 'axes')} cannot go to {len(places)} places")
+    arriving, rest = dict(zip(places, axes, strict=True)), iter(reduced(shape, axes))
+    return Pack([shape[arriving[i]] if i in arriving else next(rest) for i in range(len(shape))])
+
+
+def _listed(axes: Axes) -> tuple[int, ...]:
+    return axes if isinstance(axes, tuple) else (axes,)
+
+
+def reduced(shape: tuple[Dim, ...], axes: Axes | None, keep: Truth = False) -> Pack:
     """The shape without these axes, or with `keep`, with 1 in their places. `None` is all axes."""
     if axes is None or not shape:
         return Pack([1] * len(shape) if keep else [])
-    gone = subscript(Pack(range(len(shape))), axes if isinstance(axes, tuple) else (axes,))
+    gone = subscript(Pack(range(len(shape))), _listed(axes))
     assert isinstance(gone, Pack)
     return Pack([1 if i in gone else n for i, n in enumerate(shape) if keep or i not in gone])
 
@@ -165,6 +178,7 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     "range": lambda *ends: Pack(range(*ends)),
     "sorted": lambda pack: Pack(sorted(pack)),
     "repeat": lambda value, count: Pack((value,) * count),
+    "moved": moved,
     "reduced": reduced,
     "replaced": replaced,
     "axis_numbers": axis_numbers,

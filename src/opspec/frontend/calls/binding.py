@@ -97,6 +97,9 @@ def bind_arguments(
             errors.append(TextError("E_ARGUMENT", item[1], message))
         else:
             given[index] = item
+    for index, other in op.for_lists.items():
+        if index in given and other not in given and isinstance(given[index][0], tuple):
+            given[other] = given.pop(index)
     args = list(op.defaults if earlier is None else earlier)
     preset: dict[int, object] = {}
     if PRESET_KEYWORD in named and op.spec.presets:

@@ -52,6 +52,7 @@ class Builder:
         self.dropped: set[int] = set()  # the tensors of files that were run for their blocks
         self.optional: set[int] = set()
         self.depth = 0
+        self._name_counts: dict[ast.AST, int] = {}
         self.takers = Takers(None)
         self.last_site: ast.AST | None = None  # of the call that set the current tensor
         self.diagnostics: dict[tuple[ast.AST | None, str], Diagnostic] = {}
@@ -72,6 +73,11 @@ class Builder:
         for call in stand_ins:  # the variables that hold them live on
             self.dropped.difference_update(call.outputs)
             self.calls.append(evolve(call, index=len(self.calls), inputs=()))
+
+    def note_names(self, target: ast.expr, value: ast.expr) -> None:
+        """An op may give as many tensors as there are names in `a, b = op(...)`."""
+        if isinstance(target, ast.Tuple | ast.List) and ast.Starred not in map(type, target.elts):
+            self._name_counts[value] = len(target.elts)
 
     def descend(self, node: ast.AST) -> None:
         self.depth += 1
@@ -176,6 +182,8 @@ class Builder:
         ports, tensors = bind_ports(op, site, tensors, named, self.take_current)
         if op.written_as:
             values, named = [], as_now_written(op, op.written_as, site, values, named)
+        if op.unpacked and site in self._name_counts:
+            named.setdefault(op.unpacked, (self._name_counts[site], site))
         first_args = first_arguments(op, site, tie) if tie else None
         args = bind_arguments(op, site, values, named, self.report, first_args)
         self.last_site = site

@@ -37,11 +37,11 @@ class OperandAxis(NamedTuple):
 
 
 def operands_of(op: Op, ports: Sequence[str], shapes: Sequence[Shape]) -> list[Operand]:
-    names = op.tensor_names(ports)
+    names, kept = op.tensor_names(ports), op.spec.stretch_except
     return [
-        Operand(position, names[position], shapes[position], port in op.spec.stretch)
-        for position, port in enumerate(ports)
-        if port in op.aligned_ports
+        Operand(position, names[position], shape[: len(shape) - kept], port in op.spec.stretch)
+        for position, (port, shape) in enumerate(zip(ports, shapes, strict=True))
+        if port in op.aligned_ports and len(shape) >= kept
     ]
 
 
@@ -95,7 +95,7 @@ def stretched(scope: Scope, op: Op, ports: Sequence[str], shapes: Sequence[Shape
         *[operand.shape for operand in operands],
     )
     for operand in operands:
-        result[operand.position] = whole
+        result[operand.position] = (*whole, *shapes[operand.position][len(operand.shape) :])
     return result
 
 

@@ -133,11 +133,12 @@ def _check_stretch(spec: Spec) -> None:
         if name not in inputs:
             raise TableError(("stretch",), f"`{name}` is not an input", *did_you_mean(name, inputs))
         port, first = inputs[name], inputs[spec.stretch[0]]
-        if port.axes != first.axes:
+        if port.axes != first.axes and not spec.stretch_except:
             raise TableError(("stretch",), f"`{first.name}` and `{name}` must have one pattern")
         if any(axis.kind == "item" for axis in port.axes or ()):
             raise TableError(("stretch",), f"the tensors of `{name}` have sizes of their own")
-        if not port.variadic and [other.axes for other in inputs.values()].count(port.axes) < 2:
+        alike = [other for other in inputs.values() if other.axes == port.axes]
+        if not port.variadic and len({*alike, first, inputs[spec.stretch[-1]]}) < 2:
             raise TableError(("stretch",), f"no other input has the pattern of `{name}`")
 
 
@@ -173,6 +174,12 @@ def _check_arguments(spec: Spec, sizes: frozenset[str], known: set[str]) -> None
             raise TableError(("args", name, "type"), "must be `number`, since it meets a tensor")
         if arg.meets and arg.meets not in [port.name for port in spec.shape.inputs]:
             raise TableError(("args", name, "meets"), f"`{arg.meets}` is not an input")
+        if arg.otherwise and arg.otherwise not in [port.dtype for port in spec.shape.inputs]:
+            raise TableError(("args", name, "otherwise"), f"no input is `:{arg.otherwise}`")
+        if arg.unpacked and arg.type != "int":
+            raise TableError(("args", name, "type"), "must be `int`, since it counts names")
+        if arg.if_list:
+            _check_bound(("args", name, "if_list"), [arg.if_list], spec.args)
         if arg.integer_min is not None and not arg.meets:
             raise TableError(("args", name, "integer_min"), "needs `meets`")
         if arg.default is not None:

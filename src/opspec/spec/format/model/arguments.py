@@ -94,6 +94,15 @@ class Argument:
     )
     integer_min: int | None = key(WHOLE, "The least value where it `meets` integers.", None)
     unset: object = key(Form(), "A value that means the same as leaving the argument out.", None)
+    otherwise: str | None = key(
+        TEXT, "The inputs' dtype family that an optional `dtype` stands for when left out.", None
+    )
+    unpacked: bool = key(
+        FLAG, "An `int` that, left out, is the number of names in `a, b = op(...)`.", False
+    )
+    if_list: str | None = key(
+        TEXT, "The argument that gets a list given in this one's place.", None
+    )
     aliases: tuple[str, ...] = key(ListOf(TEXT), "Other keywords for the argument.", ())
     incidental: bool = key(
         FLAG,

@@ -221,6 +221,12 @@ class Spec:
     takes_empty: bool = key(
         FLAG, "The code is right for any empty input, even where an output is not empty.", False
     )
+    stretch_except: int = key(
+        WHOLE,
+        "How many last axes, such as a matrix's two, are left out of stretching. The patterns may "
+        "then differ, and an input with fewer axes is left as it is.",
+        0,
+    )
     broadcasting: str | None = key(
         TEXT, "An op to suggest where this one refuses shapes that would broadcast.", None
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,7 +43,7 @@ class Values(Form[Any]):
             complex(value if isinstance(value, str | int | float) else "")
         except (ValueError, OverflowError):
             raise TableError(key, f"must hold numbers, not {value!r}") from None
-        return value
+        return math.nan if value != value else value  # one NaN, so that equal examples are equal
 
 
 def values_text(values: Any, width: int = 70, indent: int = 1) -> str:
