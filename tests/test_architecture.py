@@ -82,12 +82,16 @@ def test_no_op_is_named_in_the_engine():
         "frontend/calls/operators.py": names,
         "frontend/constants.py": of_numbers,
         "frontend/measures.py": of_numbers,
-        "symbolic/functions.py": {"sum"},
+        "symbolic/functions.py": {"sum", "prod"},
         # A kind of size: a division that rounds down.
         **{f"symbolic/{n}.py": {"floor"} for n in ("size", "search", "condition", "show/printer")},
-        "frontend/calls/options.py": {"mean", "leaky_relu"},  # torch.nn.init's arguments
+        "frontend/calls/options.py": {"mean", "std", "leaky_relu"},  # torch.nn.init's arguments
         "backend/freeze/kernels.py": {"add"},
         "backend/freeze/tracing.py": {"chunk"},  # a tensor's method
+        **{f"{part}/dtypes.py": {"any"} for part in ("base", "infer")},  # a family of dtypes
+        **{f"infer/sizes/{n}.py": {"sign"} for n in ("conditions", "open_sizes")},
+        **{name: {"diff"} for name in ("__init__.py", "api.py", "cli/__init__.py")},
+        "spec/evaluate/stretching.py": {"all"},
         "cli/ops.py": {"identity"},
         # The names of torch's functions and of Python's, which these watch.
         **{f"verify/behaviour/{name}.py": names for name in ("devices", "tracing")},

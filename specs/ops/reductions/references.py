@@ -12,3 +12,10 @@ def rows(x: Tensor, dim: int | tuple[int, ...] | None, keepdim: bool) -> Tensor:
     kept = [axis for axis in range(x.ndim) if axis not in gone]
     shape = [1 if a in gone else n for a, n in enumerate(x.shape) if keepdim or a in kept]
     return x.permute(kept + gone).reshape(*shape, math.prod(x.shape[axis] for axis in gone))
+
+
+def variance(values: Tensor, correction: float) -> Tensor:
+    """Along the last axis."""
+    count = values.shape[-1]
+    centred = values - values.sum(-1, keepdim=True) / count
+    return (centred * centred.conj()).real.sum(-1) / (count - correction)

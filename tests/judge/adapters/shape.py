@@ -16,10 +16,8 @@ def axis_by_name(call):
 
 
 @adapter("split")
-def two_parts(call):
-    sections = call.take("split_size_or_sections")
-    call.need(isinstance(sections, int) or len(sections) == 2, "it gives two parts")
-    call.args["size"] = sections if isinstance(sections, int) else sections[0]
+def size_or_sizes(call):
+    call.rename(split_size_or_sections="size", split_size="size", split_sizes="size")
 
 
 @adapter("narrow")
@@ -31,13 +29,6 @@ def start_and_stop(call):
     reaches_end = start < 0 and start + length == 0
     call.need(start >= 0 or start + length <= 0, "a slice from the end cannot pass it")
     call.args |= {"start": start, "stop": None if reaches_end else start + length}
-
-
-@adapter("permute")
-def order_after_the_batch(call):
-    dims = [dim + call.input.ndim if dim < 0 else dim for dim in call.take("dims")]
-    call.need(dims[:1] == [0], "axis 0 stays first")
-    call.args["dims"] = dims[1:]
 
 
 @adapter("reshape")
@@ -67,7 +58,7 @@ def padding_layers(call):
         call.args["padding"] = torch.nn.modules.utils._ntuple(2 * int(axes[0]))(call.get("padding"))
 
 
-@adapter("sum", "mean", "amax", "vector_norm")
+@adapter("sum", "mean", "amax", "amin", "vector_norm")
 def no_axes_for_all(call):
     if call.get("dim") in ((), []):
         call.drop("dim")

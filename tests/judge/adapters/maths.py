@@ -1,0 +1,36 @@
+import math
+
+import torch
+from calls import adapter
+
+
+@adapter("vector_norm", "masked_fill", "full_like")
+def infinity_as_a_word(call):
+    for name, value in call.args.items():
+        if isinstance(value, float) and math.isinf(value):
+            call.args[name] = str(value)
+
+
+@adapter("any", "all")
+def always_a_mask(call):
+    """torch keeps uint8, which once served as bool."""
+    call.results = torch.Tensor.bool
+
+
+@adapter("clamp")
+def bounds_as_tensors(call):
+    for number, port in (("min", "low"), ("max", "high")):
+        if isinstance(call.args.get(number), torch.Tensor):
+            call.rename(**{number: port})
+
+
+@adapter("sort")
+def positions_alone(call):
+    if call.name == "torch.argsort":
+        call.results = lambda indices: (call.input.gather(call.get("dim"), indices), indices)
+
+
+@adapter("tensor_split")
+def cuts_in_a_tensor(call):
+    if "tensor_indices_or_sections" in call.args:
+        call.args["sections"] = call.take("tensor_indices_or_sections").tolist()
