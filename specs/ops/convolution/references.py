@@ -22,6 +22,25 @@ def taps(
         yield (..., *tap), (..., *places)
 
 
+def extended(x: Tensor, before: Sizes, after: Sizes, mode: str, stride: Sizes | None) -> Tensor:
+    """`x` with its padding. With a `stride`, that is TensorFlow's part of it."""
+    for axis, (start, end) in enumerate(zip(before, after, strict=True), 2):
+        size = x.shape[axis]
+        if stride:
+            last_window = range(0, size, stride[axis - 2])[-1]
+            needed = max(last_window + start + end + 1 - size, 0)
+            start, end = needed // 2, (needed + 1) // 2
+        places = torch.arange(-start, size + end)
+        sources = {
+            "reflect": size - 1 - (size - 1 - places.abs()).abs(),
+            "circular": places % size,
+        }.get(mode, places.clamp(0, size - 1))
+        x = x.index_select(axis, sources)
+        if mode == "zeros":
+            x = (x.movedim(axis, -1) * (sources == places)).movedim(-1, axis)
+    return x
+
+
 def convolve(
     x: Tensor,
     weight: Tensor,
