@@ -16,8 +16,12 @@ def onnx_form(layers: nn.RNNBase) -> tuple[str, tuple[int, ...], dict[str, Any]]
     return "RNN", (0,), {"activations": [activation] * (2 if layers.bidirectional else 1)}
 
 
-def as_onnx(layers: nn.RNNBase, x: Tensor) -> Tensor:
-    """The layers' output for `[B, T, D]`, as one ONNX node for each layer."""
+def onnx_layers(
+    layers: nn.RNNBase, x: Tensor, states: list[Tensor], lengths: Tensor | None
+) -> list[Tensor]:
+    """The layers' output for `[B, T, D]` and their last states, by one ONNX node for each layer."""
+    if layers.proj_size:
+        raise NotImplementedError("ONNX's LSTM has no projection")
     kind, gate_order, options = onnx_form(layers)
     sides = ["", "_reverse"] if layers.bidirectional else [""]
     direction = "bidirectional" if layers.bidirectional else "forward"
@@ -28,12 +32,18 @@ def as_onnx(layers: nn.RNNBase, x: Tensor) -> Tensor:
         gates = both.chunk(len(gate_order), 1)
         return torch.cat([gates[index] for index in gate_order], 1)
 
-    x = x.transpose(0, 1)
+    x, ends = x.transpose(0, 1), []
     for n in range(layers.num_layers):
-        inputs = [x, stacked(f"weight_ih_l{n}"), stacked(f"weight_hh_l{n}")]
+        bias = None
         if layers.bias:
-            inputs.append(torch.cat((stacked(f"bias_ih_l{n}"), stacked(f"bias_hh_l{n}")), 1))
-        shape = x.shape[0], len(sides), x.shape[1], layers.hidden_size
-        x = torch.onnx.ops.symbolic(kind, inputs, options, dtype=x.dtype, shape=shape)
+            bias = torch.cat((stacked(f"bias_ih_l{n}"), stacked(f"bias_hh_l{n}")), 1)
+        own = [state[n * len(sides) : (n + 1) * len(sides)] for state in states]
+        inputs = [x, stacked(f"weight_ih_l{n}"), stacked(f"weight_hh_l{n}"), bias]
+        inputs += [None if lengths is None else lengths.int(), *own]
+        shapes = [(x.shape[0], *own[0].shape), *[state.shape for state in own]]
+        x, *last = torch.onnx.ops.symbolic_multi_out(
+            kind, inputs, options, dtypes=[x.dtype] * len(shapes), shapes=shapes
+        )
         x = x.transpose(1, 2).flatten(2)
-    return x.transpose(0, 1)
+        ends.append(last)
+    return [x.transpose(0, 1), *[torch.cat(parts) for parts in zip(*ends, strict=True)]]

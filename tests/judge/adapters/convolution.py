@@ -19,8 +19,6 @@ def filters(call):
         outputs, inputs = reversed(sizes) if "transpose" in call.name else sizes
         call.args |= {"in_channels": inputs, "out_channels": outputs, "kernel_size": kernel}
         bias_of(call, outputs)
-    if call.get("padding") == "valid":
-        call.args["padding"] = 0
     if call.get("padding") == "same":
         call.extension = '`padding="same"` with a stride'
 
@@ -32,3 +30,12 @@ def matrix(call):
         outputs, inputs = call.get("weight").shape
         call.args |= {"in_features": inputs, "out_features": outputs}
         bias_of(call, outputs)
+
+
+@adapter("bilinear")
+def form(call):
+    if not call.is_layer:
+        call.need(call.get("weight").ndim == 3, "the weight has three axes")
+        names = "out_features", "in1_features", "in2_features"
+        call.args |= dict(zip(names, call.get("weight").shape, strict=True))
+        bias_of(call, call.args["out_features"])

@@ -6,11 +6,14 @@ ORDER = ("input_size", "hidden_size", "num_layers")
 DEFAULTS = {"batch_first": False, "proj_size": 0}
 
 
+def parts(state):
+    return state if isinstance(state, tuple) else (state,)
+
+
 @adapter("rnn", "gru", "lstm")
 def recurrent_layers(call):
     call.args |= dict(zip(ORDER, call.take("args", ()), strict=False))
     call.defaults |= DEFAULTS
-    call.rename(input_size="in_features", hidden_size="hidden", num_layers="layers")
     call.need(isinstance(call.input, torch.Tensor), "a network has no packed sequences")
     is_time_first = not call.take("batch_first") and call.input.ndim == 3
 
@@ -18,4 +21,10 @@ def recurrent_layers(call):
         return tensor.transpose(0, 1) if is_time_first else tensor
 
     call.args["input"] = batch_first(call.input)
-    call.results = lambda result: batch_first(result[0])
+    call.args |= dict(zip(("h0", "c0"), parts(call.take("hx")), strict=False), return_state=True)
+    call.results = lambda result: (batch_first(result[0]), *parts(result[1]))
+
+
+@adapter("rnn_cell", "gru_cell", "lstm_cell")
+def cells(call):
+    call.args |= dict(zip(("h", "c"), parts(call.take("hx")), strict=False))
