@@ -82,8 +82,8 @@ def waves(shape, phase):
     return (places**2 * 0.37 + phase).sin().view(shape)
 
 
-# One pixel of each sample, from diffusers 0.44's UNet2DConditionModel with these weights and
-# block_out_channels=(8, 16, 32, 32), norm_num_groups=4, attention_head_dim=2, cross_attention_dim=6.
+# One pixel of each sample, from diffusers 0.44's UNet2DConditionModel with these weights, at
+# widths of 8, 16, 32 and 32, with four groups, two heads and a text of width 6.
 FROM_DIFFUSERS = {
     (16, 16): [[0.63726, 1.16271, 0.60861, -0.83676], [0.72637, 1.17743, 0.5123, -0.88287]],
     (9, 14): [[0.67705, 1.14436, 0.546, -0.81719], [0.75992, 1.1634, 0.50051, -0.92809]],
