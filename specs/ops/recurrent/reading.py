@@ -39,6 +39,8 @@ def read_tokens(
     if lengths is None or x.is_meta:
         out, last = run(x, start)
     else:
+        # Given a packed sequence, torch's LSTM reads past the end of a state that is too small.
+        layers.check_forward_args(x, start, None)  # type: ignore[arg-type]
         out, last = run(nn.utils.rnn.pack_padded_sequence(x, lengths.cpu(), True, False), start)
         out = nn.utils.rnn.pad_packed_sequence(out, True, total_length=x.shape[1])[0]
     return [out, last] if len(states) == 1 else [out, *last]
