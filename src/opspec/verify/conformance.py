@@ -26,6 +26,7 @@ from opspec.verify.cases.generate import accepted_case
 from opspec.verify.cases.hints import check_hints
 from opspec.verify.cases.neighbours import refused_neighbours
 from opspec.verify.checks.accepted import check_case, laboratory
+from opspec.verify.checks.empty import check_empty
 from opspec.verify.checks.inference import Hidden, check_inference, hideable
 from opspec.verify.checks.refused import check_refused
 from opspec.verify.failure import Failure, blaming, shown_with
@@ -74,6 +75,7 @@ def check_op(op: Op, thorough: bool, seed: int, counts: dict[str, int], remarks:
                     remarks.skipped.add(f"the sample {name} = {size} fits no small call")
         if not search.failures:
             cases = list(search.accepted.values())
+            check_empty(cases, first_axis=thorough and op.is_builtin)
             check_arguments(op, cases, chance)
             check_tracing(cases, always=thorough)
     if search.failures:

@@ -11,6 +11,7 @@ from opspec.spec.op import Op
 from opspec.spec.registry import registry_of
 from opspec.symbolic.show import show
 from opspec.symbolic.show.meaning import same_meaning
+from opspec.symbolic.size import from_data
 from opspec.verify.cases.case import Case
 from opspec.verify.checks.accepted import check_case, check_runs, devices, laboratory
 from opspec.verify.checks.watched_model import WatchedModel
@@ -48,10 +49,10 @@ def check_example(op: Op, index: int, example: Example, remarks: Remarks) -> Non
             found, sizes = figures(plan), sample_sizes(plan)
         for device in devices():
             check_runs(WatchedModel(spec, plan, sizes, device))
-        cases = [
-            Case.of(n.instance, sizes) for n in plan.walk() if n.instance and n.instance.op is op
-        ]
-        if not cases:
+        calls = [n.instance for n in plan.walk() if n.instance and n.instance.op is op]
+        # A call on a size that data decides has no shapes of its own.
+        cases = [Case.of(call, sizes) for call in calls if not from_data(call.inputs)]
+        if not calls:
             message = f"example {index + 1} never calls `{op.name}`"
             raise Failure("example", spec, ("examples", index, "network"), message)
         for case in {case.text: case for case in cases}.values():

@@ -62,7 +62,7 @@ def check_values(spec: Spec, index: int, example: Example, plan: Plan, fix: str)
 def matches(expected: Any, actual: Tensor) -> bool:
     try:
         wanted = _tensor(expected)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RuntimeError):
         return False
     if wanted.shape != actual.shape:
         return wanted.numel() == actual.numel() == 0

@@ -22,7 +22,7 @@ _AXIS_NAMES = ("dim", "dims", "axis", "axes")
 
 @torch.no_grad()
 def check_batch(watched: WatchedModel, can_train: bool) -> None:
-    if (batch := _batch_of(watched)) is None:
+    if watched.nodes[0][1].bounds or (batch := _batch_of(watched)) is None:
         return
     if not watched.declares("mixes_samples"):
         _compare(watched, batch, False)

@@ -42,8 +42,7 @@ def check_gradients(
                     _check_stated(run, key)
                     continue
                 compared = [_check_reference(run, key, reference) for reference in usable]
-                # A composite's parts may state gradients, and have their own tests.
-                failure = _wrong_slope(run, key) if spec.torch and not any(compared) else None
+                failure = None if any(compared) or not run.has_slopes else _wrong_slope(run, key)
                 # Where the reference departs from the slope in eval mode, that is meant.
                 if failure and not (
                     training and _wrong_slope(_Backward(case, watched, False), key)
@@ -79,6 +78,12 @@ class _Backward:
         with blaming("gradient", watched.spec, body_key(watched.spec), "its backward pass fails"):
             found = self._through(outputs, leaves)
         self.gradients = {key: found.get(key, torch.zeros_like(t)) for key, t in leaves.items()}
+
+    @property
+    def has_slopes(self) -> bool:
+        """A composite's parts may state gradients. Running statistics are kept out of them."""
+        has_statistics = self.training and next(self.module.buffers(), None) is not None
+        return not (self.instance.is_composite or has_statistics)
 
     def name(self, key: _Key) -> str:
         return self.instance.ports[key] if isinstance(key, int) else key

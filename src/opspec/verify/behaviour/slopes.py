@@ -52,6 +52,8 @@ class Slope:
         self.tensor.add_(step * self.direction)
         try:
             outputs = self.watched.run(training=self.training, keep_buffers=True)
+            if [out.shape for out in outputs] != [grad.shape for grad in self.grads]:
+                return torch.tensor(torch.nan)  # the step changed a size that depends on data
             pairs = zip(outputs, self.grads, strict=True)
             return torch.cat([(out.conj() * grad).real.flatten().double() for out, grad in pairs])
         finally:

@@ -54,7 +54,8 @@ def _copies(state: Mapping[str, object]) -> dict[str, Tensor]:
 
 def _agree(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
     return all(
-        identical(a, b) or difference(a, b) is None for a, b in zip(first, second, strict=True)
+        identical(a, b) or (a.shape == b.shape and difference(a, b) is None)
+        for a, b in zip(first, second, strict=True)
     )
 
 

@@ -89,7 +89,9 @@ def check_value_reads(watched: WatchedModel, can_train: bool) -> None:
     Code that provides for tensors with no values is left to `check_tracing`.
     """
     spec = watched.spec
-    if any(_disclaims(watched, ability) for ability in (*_ABILITIES, "meta")):
+    if watched.plan.bounds or any(
+        _disclaims(watched, ability) for ability in (*_ABILITIES, "meta")
+    ):
         return
 
     def refuse(how: str, _: Tensor) -> None:

@@ -23,7 +23,7 @@ from opspec.spec.op import Op
 from opspec.symbolic.condition import conjuncts
 from opspec.symbolic.search import connected
 from opspec.symbolic.show import plain, predicate
-from opspec.symbolic.size import Atom, Dim, Unknown, leaves, substitute, unknowns
+from opspec.symbolic.size import Atom, Dim, Unknown, from_data, leaves, substitute, unknowns
 from opspec.verify.cases.case import Case
 from opspec.verify.cases.choices import LEFT_OUT, Chooser, draw_argument, sampled_sizes
 
@@ -224,7 +224,10 @@ def _filled(case: Case, ev: Evaluation, sizes: dict[Atom, Dim], chooser: Chooser
 def _is_small(case: Case, ev: Evaluation, sizes: dict[Atom, Dim]) -> bool:
     env = {name: substitute(value, sizes) for name, value in ev.env.items()}
     tensors = (*case.shapes, *substitute(tuple(ev.outputs), sizes))
-    if max(map(math.prod, tensors)) > _MOST_VALUES:
+    if (
+        max([math.prod(shape) for shape in tensors if not from_data(shape)], default=0)
+        > _MOST_VALUES
+    ):
         return False
     try:
         weights = declared_weights(case.op, evaluator_of(case.op).with_late_values(env), "float32")

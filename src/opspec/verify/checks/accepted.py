@@ -12,6 +12,7 @@ import torch
 from opspec.backend.model.samples import fix, sample_sizes
 from opspec.base.diagnostics import listing
 from opspec.plan.plan import Plan
+from opspec.symbolic.size import from_data
 from opspec.verify.behaviour.batch import check_batch
 from opspec.verify.behaviour.devices import check_devices
 from opspec.verify.behaviour.gradients import check_gradients
@@ -98,7 +99,8 @@ def _check_closely(case: Case, watched: WatchedModel, remarks: Remarks) -> None:
         with blaming("macs", watched.spec, ("macs",), "cannot count its multiply-adds"):
             declared = watched.plan.macs_formula
             if declared is not None:
-                check_macs(watched, fix(declared, watched.sizes))
+                most = fix(watched.plan.at_most(declared), watched.sizes)
+                check_macs(watched, most, is_bound=bool(from_data(declared)))
     # Another device draws other random numbers than the reference does on the CPU.
     references = check_reference(case, watched, can_train and watched.device == "cpu", remarks)
     check_causal(watched)

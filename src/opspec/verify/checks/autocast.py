@@ -62,7 +62,7 @@ def _lengthened(watched: WatchedModel) -> Iterator[tuple[str, dict[str, int]]]:
     """The sizes with one of them long, where the plan allows that and it stays cheap."""
     plan, small = watched.plan, watched.sizes
     shapes = [shape for shape, _ in (*plan.input_types.values(), *plan.output_types.values())]
-    macs = plan.macs_formula or 0
+    shapes, macs = list(map(plan.at_most, shapes)), plan.at_most(plan.macs_formula or 0)
     for name, size in small.items():
         sizes = small | {name: size * math.ceil(_LONG / size)}
         if (
@@ -109,6 +109,8 @@ def _error(watched: WatchedModel, inputs: Sequence[Tensor], given: torch.dtype) 
 
 def _share(actual: Tensor, wanted: Tensor) -> float:
     """The error that all but the outliers stay within, as a share of the typical size."""
+    if actual.shape != wanted.shape:
+        return 0.0  # a size that depends on data, at a value near its threshold
     a, b = (tensor.cpu().to(torch.complex128).flatten() for tensor in (actual, wanted))
     finite = b.isfinite()
     if not finite.any():

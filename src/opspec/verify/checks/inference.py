@@ -42,6 +42,8 @@ def hideable(case: Case) -> list[Hidden]:
     """Each size in an inferable argument, repeated to be drawn as often as the inputs' axes."""
     if case.outputs is not None:
         return []  # its outputs have sizes of their own, so trying values forward proves nothing
+    if case.op.data_sizes:
+        return []
     found = []
     for name, value in case.args.items():
         argument = case.op.spec.args[name]

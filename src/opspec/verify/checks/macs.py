@@ -83,7 +83,7 @@ class _ShortSums(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def check_macs(watched: WatchedModel, declared: int) -> None:
+def check_macs(watched: WatchedModel, declared: int, is_bound: bool) -> None:
     """Fused attention and recurrent kernels are turned off, since torch counts them as nothing.
 
     The declared cost is that of a batch with no padding.
@@ -95,7 +95,7 @@ def check_macs(watched: WatchedModel, declared: int) -> None:
         with FlopCounterMode(display=False) as counter, _OtherProducts(inputs) as others:
             watched.run(inputs)
         counted = counter.get_total_flops() // 2 + others.macs
-    if declared - counted in others.optional:
+    if declared - counted in others.optional or (is_bound and counted < declared):
         return
     if counted < declared:
         with _ShortSums() as short_sums:

@@ -18,6 +18,7 @@ from opspec.spec.evaluate.evaluation import Evaluation
 from opspec.spec.format.model.spec import Relation, Spec
 from opspec.symbolic.scope import Need
 from opspec.symbolic.show import show
+from opspec.symbolic.size import from_data
 from opspec.verify.cases.case import Case
 from opspec.verify.checks.watched_model import as_tensors, is_finite
 from opspec.verify.failure import Failure, blaming, shown_with
@@ -94,7 +95,10 @@ def _forced(case: Case, ev: Evaluation) -> str | None:
     sizes = MappingProxyType(ev.env), MappingProxyType[str, object]({})
     call = case.op, case.values, case.ports
     instance = Instance(*call, inputs, outputs, _DTYPE, *sizes, parts_for(measure))
-    if any(size < 1 for shape in wanted for size in shape) and case.op.spec.body:
+    if (
+        any(not from_data(size) and size < 1 for shape in wanted for size in shape)
+        and case.op.spec.body
+    ):
         return None
     try:
         buildable_needs(instance)
@@ -105,6 +109,8 @@ def _forced(case: Case, ev: Evaluation) -> str | None:
         return None
     # A result in another shape than the spec's, or an empty one, is no use either.
     for shape, declared in zip(shapes, wanted, strict=False):
+        if from_data(declared):
+            continue
         if len(shape) != len(declared) or 0 in shape or (shape != declared and min(declared) > 0):
             return None
     return ", ".join(map(show, shapes))

@@ -21,6 +21,7 @@ from opspec.spec.format.model.spec import Spec
 from opspec.symbolic.expression import Expression, environment
 from opspec.symbolic.scope import Scope, truth
 from opspec.symbolic.show import show
+from opspec.symbolic.size import Atom, Dim, Shape, from_data, substitute
 from opspec.verify.failure import Failure, blaming, body_key
 
 _NOISE = 0.3
@@ -66,6 +67,7 @@ class WatchedModel:
         with blaming("build", spec, body_key(spec), "its module cannot be built"):
             self.model = plan.build(device=device, seed=0)
         self.resize(sizes)
+        self._from_data: dict[Atom, Dim] = {}
         self.nodes = [(node, node.instance) for node in plan.walk() if node.instance]
         for node, instance in self.nodes:
             self.module(node).register_forward_hook(self._watcher(node, instance))
@@ -94,7 +96,8 @@ class WatchedModel:
     def resize(self, sizes: Mapping[str, int]) -> None:
         """Draw inputs with these run-time sizes, for the same model."""
         self.sizes = dict(sizes)
-        self.inputs = list(sample_inputs(self.plan, sizes, self.device).values())
+        with blaming("inputs", self.spec, ("verify", "inputs"), "cannot make its inputs"):
+            self.inputs = list(sample_inputs(self.plan, sizes, self.device).values())
 
     def module(self, node: Node) -> nn.Module:
         return self.model.get_submodule(node.path)
@@ -162,8 +165,11 @@ class WatchedModel:
                 kinds = ", ".join(type(item).__name__ for item in outputs)
                 message = "its body must give one tensor for each output"
                 raise Failure("shape", spec, body_key(spec), message, ", ".join(ports), kinds)
+            for symbol in instance.bounds:
+                self._from_data.pop(symbol, None)
             for port, tensor, (shape, dtype) in zip(ports, outputs, instance.outputs, strict=True):
-                declared, actual = show(fix(shape, self.sizes)), show(tuple(tensor.shape))
+                self._measure(instance, fix(shape, self.sizes), tensor)
+                declared, actual = show(self._fixed(shape)), show(tuple(tensor.shape))
                 if declared != actual:
                     key = "relations" if spec.relations else "shape"
                     message = f"its body gives `{port}` another shape than the spec does"
@@ -177,6 +183,27 @@ class WatchedModel:
                     raise Failure("dtype", spec, body_key(spec), message, dtype, actual, helps)
 
         return watch
+
+    def _fixed(self, value: Any) -> Any:
+        """With the sizes that the data has given in this run, too."""
+        value = fix(value, self.sizes)
+        return substitute(value, self._from_data) if self._from_data else value
+
+    def _measure(self, instance: Instance, shape: Shape, tensor: Tensor) -> None:
+        """Learns the sizes that this call's data decides, and holds them to their bounds."""
+        for symbol, bound in instance.bounds.items():
+            for size, actual in zip(map(self._fixed, shape), tensor.shape, strict=False):
+                if from_data(size) != [symbol]:
+                    continue
+                most = self._fixed(bound)
+                tries = (actual, *range(symbol.low, most + 1))
+                found = next((n for n in tries if substitute(size, {symbol: n}) == actual), None)
+                if found is None or not symbol.low <= found <= most:
+                    message = f"its data gives `{symbol.name}` a value outside its bounds"
+                    allowed = f"from {symbol.low} to {most}"
+                    spec = instance.op.spec
+                    raise Failure("shape", spec, ("relations",), message, allowed, found)
+                self._from_data[symbol] = found
 
     def check_weights(self) -> None:
         for node, instance in self.nodes:
