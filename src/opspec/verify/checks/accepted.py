@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -26,6 +27,8 @@ from opspec.verify.checks.reference import check_reference
 from opspec.verify.checks.watched_model import WatchedModel
 from opspec.verify.failure import blaming, noting, shown_with
 from opspec.verify.remarks import Remarks
+
+_NO_INTEGER_KERNEL = re.compile(r"not implemented for '(Long|Int|Short|Char|Byte|Bool)'")
 
 
 def devices() -> list[str]:
@@ -52,20 +55,30 @@ def _without_onednn() -> AbstractContextManager[None]:
     return torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
 
 
+@contextmanager
+def _with_kernels(device: str) -> Iterator[None]:
+    """Ends the checks where CUDA lacks a kernel for integers that the CPU has."""
+    try:
+        yield
+    except Failure as failure:
+        if device == "cpu" or not _NO_INTEGER_KERNEL.search(failure.message):
+            raise
+
+
 def check_case(case: Case, dtypes: Sequence[str], remarks: Remarks) -> None:
     """All checks in float32, then those that need no precision in each of `dtypes`."""
     spec = case.op.spec
     with shown_with(case.text):
         plan = accepted_plan(case)
         for device in devices():
-            with noting(f"on {device}" if device != "cpu" else ""):
+            with noting(f"on {device}" if device != "cpu" else ""), _with_kernels(device):
                 _check_closely(case, WatchedModel(spec, plan, case.sizes, device), remarks)
         # Some dtype besides torch's default must show a tensor that is made without one.
         others = [("float64" if dtype in spec.unsupported else dtype) for dtype in dtypes]
         for dtype in [dtype for dtype in dict.fromkeys(others) if dtype not in spec.unsupported]:
             for device in devices():
                 setting = f"in {dtype}" if device == "cpu" else f"in {dtype} on {device}"
-                with noting(setting), _without_onednn():
+                with noting(setting), _without_onednn(), _with_kernels(device):
                     check_runs(WatchedModel(spec, accepted_plan(case, dtype), case.sizes, device))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -62,7 +63,8 @@ def _lengthened(watched: WatchedModel) -> Iterator[tuple[str, dict[str, int]]]:
     """The sizes with one of them long, where the plan allows that and it stays cheap."""
     plan, small = watched.plan, watched.sizes
     shapes = [shape for shape, _ in (*plan.input_types.values(), *plan.output_types.values())]
-    shapes, macs = list(map(plan.at_most, shapes)), plan.at_most(plan.macs_formula or 0)
+    largest: Any = (tuple(shapes), plan.macs_formula or 0)
+    shapes, macs = plan.at_most(largest)
     for name, size in small.items():
         sizes = small | {name: size * math.ceil(_LONG / size)}
         if (
