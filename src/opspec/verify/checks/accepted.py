@@ -25,7 +25,7 @@ from opspec.verify.checks.leaks import check_causal, check_mask
 from opspec.verify.checks.macs import check_macs
 from opspec.verify.checks.reference import check_reference
 from opspec.verify.checks.watched_model import WatchedModel
-from opspec.verify.failure import blaming, noting, shown_with
+from opspec.verify.failure import Failure, blaming, noting, shown_with
 from opspec.verify.remarks import Remarks
 
 _NO_INTEGER_KERNEL = re.compile(r"not implemented for '(Long|Int|Short|Char|Byte|Bool)'")
