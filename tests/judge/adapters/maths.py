@@ -13,8 +13,18 @@ def infinity_as_a_word(call):
 
 @adapter("any", "all")
 def always_a_mask(call):
-    """torch keeps uint8, which once served as bool."""
-    call.results = torch.Tensor.bool
+    call.need(call.input.dtype != torch.uint8, "it gives bool, where torch keeps uint8")
+
+
+@adapter("arange")
+def end_alone(call):
+    if "start" not in call.args:
+        call.rename(end="start")
+
+
+@adapter("nonzero")
+def one_tensor(call):
+    call.defaults["as_tuple"] = False  # torch's schema does not have it
 
 
 @adapter("clamp")
