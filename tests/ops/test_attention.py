@@ -8,6 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import opspec
+from opspec.backend.model.samples import sample_inputs
 
 PADDED = "x[B, T, 16], mask[B, T]:bool -> out\n"
 
@@ -218,3 +219,34 @@ def test_t5s_buckets_start_where_the_formula_says():
     earlier, later = buckets[:, 0].tolist(), buckets[0].tolist()
     assert [earlier.index(n) for n in range(16)] == [*range(9), 12, 16, 23, 32, 46, 64, 91]
     assert later == [0, *(16 + n for n in earlier[1:])]
+
+
+def assert_same_in_onnx(model, inputs, folder):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    opspec.export_onnx(model, folder / "net.onnx")
+    session = onnxruntime.InferenceSession(folder / "net.onnx")
+    (out,) = session.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})
+    assert_close(torch.from_numpy(out), model(**inputs))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shapes", "options"),
+    [
+        (["T, 4", "S, 4", "S, 3", "S"], ""),
+        (["B, 2, T, 4", "B, 1, S, 4", "S, 3", "T, S"], "scale=0.3"),
+        (["B, 3, 4, T, 4", "B, 1, 2, S, 4", "4, S, 3", "B, 1, 1, T, S"], "enable_gqa=True"),
+    ],
+)
+def test_attention_that_broadcasts_goes_to_onnx(shapes, options, tmp_path):
+    ports = ", ".join(f"{name}[{shape}]" for name, shape in zip("qkvm", shapes, strict=True))
+    model = build(f"{ports} -> out\nscaled_dot_product_attention(q, k, v, m, {options})").eval()
+    assert_same_in_onnx(model, sample_inputs(model.plan, {"B": 1, "T": 5, "S": 7}), tmp_path)
+
+
+@pytest.mark.slow
+def test_a_bias_that_hides_every_key_gives_zero_in_onnx(tmp_path):
+    model = build("""x[B, T, 4], m[T, T] -> out
+scaled_dot_product_attention(x, x, attention(x, 2, attn_bias=m), m)""").eval()
+    inputs = {"x": torch.randn(2, 3, 4), "m": torch.ones(3, 3).tril(-1).log()}
+    assert_same_in_onnx(model, inputs, tmp_path)

@@ -95,6 +95,8 @@ def attend(
     else:
         pattern = keep if bias is None else bias
         mixed = F.scaled_dot_product_attention(q, k, v, pattern, dropout, scale=scale)
+        if bias is not None and torch.onnx.is_in_onnx_export():
+            mixed = zero_where_blind(mixed, bias)
     if allowed is not None:
         mixed = torch.where(blind, 0.0, mixed)
     mixed = mixed.transpose(1, 2)
@@ -118,8 +120,42 @@ def for_each_head(table: Tensor) -> Tensor:
 
 
 def with_four_axes(x: Tensor) -> Tensor:
-    """`x` with leading axes of size 1 up to four axes, which the fused kernels and ONNX need."""
+    """`x` with leading axes of size 1 up to four axes, which the fused kernels need."""
     return x if x.ndim >= 4 else x[(None,) * (4 - x.ndim)]
+
+
+def attend_for_onnx(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    batch: tuple[int, ...],
+    grouped: bool,
+    causal: bool,
+    scale: float | None,
+) -> Tensor:
+    """The exporter takes only inputs of four axes, whose first two are the same for all."""
+    if grouped:
+        heads = torch.arange(q.shape[-3], device=q.device)
+        k, v = (t.index_select(-3, heads * t.shape[-3] // q.shape[-3]) for t in (k, v))
+
+    def spread(x: Tensor) -> Tensor:
+        return with_four_axes(x.expand(*batch, -1, -1)).flatten(0, -4)
+
+    if mask is not None and len(batch) > 2:
+        mask = spread(mask)
+    mixed = F.scaled_dot_product_attention(
+        spread(q), spread(k), spread(v), mask, is_causal=causal, scale=scale
+    )
+    if mask is not None:
+        mixed = zero_where_blind(mixed, mask)
+    return mixed.reshape(*batch, *mixed.shape[2:])
+
+
+def zero_where_blind(mixed: Tensor, mask: Tensor) -> Tensor:
+    """Torch gives zero to a query that sees no key, and its ONNX export does not."""
+    seen = mask if mask.dtype == torch.bool else mask != -math.inf
+    return torch.where(seen.any(-1, keepdim=True), mixed, 0.0)
 
 
 def as_kernel_mask(mask: Tensor, dtype: torch.dtype) -> Tensor:

@@ -15,7 +15,8 @@ PARTS = {
 @adapter("embedding")
 def table(call):
     call.rename(embedding_dim="dim")
-    call.drop("sparse")  # the layout of the gradient
+    if call.get("scale_grad_by_freq"):
+        call.drop("sparse")  # the layout of the gradient, which torch cannot compute for the two
     if not call.is_layer:
         call.as_weights("weight")
         call.need(call.weights["weight"].ndim == 2, "the table is a matrix")
@@ -51,7 +52,7 @@ def lay_out(call, *sequences):
 
 
 def keep_mask(call, padding, port):
-    """Torch's padding masks are true where the op's are false."""
+    """Torch's masks are true where the op's are false."""
     mask = call.get(padding)
     if mask is not None and mask.dtype == torch.bool:
         call.args[port] = ~call.take(padding)
@@ -63,11 +64,12 @@ def multihead(call):
     if call.op.name == "attention":
         call.need(query.equal(key) and key.equal(value), "the keys are not the queries")
     else:
-        call.args |= {"context": key} if key.equal(value) else {"context": key, "values": value}
+        call.args |= {"context": key} if key.equal(value) else {"context": key, "value": value}
     call.rename(num_heads="heads")
     call.drop("embed_dim", "kdim", "vdim", "need_weights", "average_attn_weights")
     keep_mask(call, "key_padding_mask", "mask")
-    lay_out(call, "query", "context", "values")
+    keep_mask(call, "attn_mask", "attn_mask")
+    lay_out(call, "query", "context", "value")
 
 
 @adapter("transformer_block", "decoder_block")
@@ -82,4 +84,12 @@ def transformer_layers(call):
     keep_mask(call, "src_key_padding_mask", "mask")
     keep_mask(call, "tgt_key_padding_mask", "mask")
     keep_mask(call, "memory_key_padding_mask", "context_mask")
+    keep_mask(call, "src_mask", "attn_mask")
+    keep_mask(call, "tgt_mask", "attn_mask")
+    keep_mask(call, "memory_mask", "cross_attn_mask")
     lay_out(call, "src", "tgt", "context")
+
+
+@adapter("scaled_dot_product_attention")
+def always_dropping(call):
+    call.training = True  # torch's function has no eval mode
