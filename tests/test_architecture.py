@@ -88,7 +88,9 @@ def test_no_op_is_named_in_the_engine():
         "frontend/calls/options.py": {"mean", "std", "leaky_relu"},  # torch.nn.init's arguments
         "backend/freeze/kernels.py": {"add"},
         "backend/freeze/tracing.py": {"chunk"},  # a tensor's method
-        **{f"{part}/dtypes.py": {"any"} for part in ("base", "infer")},  # a family of dtypes
+        "infer/dtypes.py": {"any"},  # a family of dtypes
+        "base/dtypes.py": {"any", "complex", "real"},
+        **{f"backend/{n}.py": {"complex"} for n in ("emit/programs", "weights/differences")},
         **{f"infer/sizes/{n}.py": {"sign"} for n in ("conditions", "open_sizes")},
         **{name: {"diff"} for name in ("__init__.py", "api.py", "cli/__init__.py")},
         "spec/evaluate/stretching.py": {"all"},
