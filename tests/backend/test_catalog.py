@@ -30,10 +30,11 @@ TINY = {
 RANDOM = [name for name, op in REGISTRY.items() if op.spec.verify.random]
 
 
-def draws_in_eval(example):
-    if not any(name in example.network for name in RANDOM):
+def draws_in_eval(text, **options):
+    """Whether no two runs would agree."""
+    if not any(name in text for name in RANDOM):
         return False
-    plan = opspec.resolve(example.network, shape=example.shape, dtype=example.dtype)
+    plan = opspec.resolve(text, **options)
     calls = [node.instance for node in plan.walk() if node.instance]
     return any(
         where.evaluate(namespace(call.values))
@@ -46,9 +47,11 @@ EXAMPLES = {
     f"{name}-{index + 1}": example
     for name, op in REGISTRY.items()
     for index, example in enumerate(op.spec.examples)
-    if example.error is None and not draws_in_eval(example)  # no two runs would agree
+    if example.error is None
+    and not draws_in_eval(example.network, shape=example.shape, dtype=example.dtype)
 }
-CASES = [*EXAMPLES, *zoo_names()]
+ZOO = [name for name in zoo_names() if not draws_in_eval(opspec.zoo(name).read_text("utf-8"))]
+CASES = [*EXAMPLES, *ZOO]
 # The checks that trace a model are slow, so the default run has them for these alone.
 QUICK = {"gpt2"}
 TRACED = [pytest.param(case, marks=() if case in QUICK else pytest.mark.slow) for case in CASES]
@@ -221,7 +224,7 @@ def called_in_bfloat16(model, inputs):
 
 
 @pytest.mark.parametrize("blocks", ["whole", "by block", "checkpointed"])
-@pytest.mark.parametrize("name", [*zoo_names(), *MAKERS])
+@pytest.mark.parametrize("name", [*ZOO, *MAKERS])
 def test_fsdp_trains_with_bfloat16_parameters(name, blocks, mesh):
     model, inputs = built(plan_of(name))
     expected = outputs(copy.deepcopy(model).to(torch.bfloat16)(*halved(inputs)))
@@ -246,7 +249,7 @@ def test_fsdp_trains_with_bfloat16_parameters(name, blocks, mesh):
     assert all(p.grad.to_local().isfinite().all() for p in model.parameters() if p.requires_grad)
 
 
-@pytest.mark.parametrize("name", [*zoo_names(), *MAKERS])
+@pytest.mark.parametrize("name", [*ZOO, *MAKERS])
 def test_bfloat16_weights_for_one_call_act_as_a_cast_and_leave_no_trace(name, tmp_path):
     model, inputs = built(plan_of(name))
     before, expected = model(*inputs), copy.deepcopy(model).to(torch.bfloat16)(*halved(inputs))

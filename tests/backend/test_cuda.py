@@ -90,7 +90,7 @@ def test_export_from_the_gpu_passes_its_own_check(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(set(zoo_names()) - {"llama3_8b"}))
+@pytest.mark.parametrize("name", sorted(set(zoo_names()) - {"llama3_8b", "vae"}))  # vae draws
 def test_a_frozen_zoo_model_is_one_graph_with_the_same_outputs(name):
     model = opspec.network(opspec.zoo(name), device="cuda", seed=0).eval()
     first, second = (sample_inputs(model.plan, None, "cuda", seed).values() for seed in (0, 1))
