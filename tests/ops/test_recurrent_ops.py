@@ -148,3 +148,27 @@ def test_autocast_keeps_a_long_memory():
     with torch.autocast("cpu", torch.bfloat16):
         last = model(torch.zeros(1, 2000, 1, dtype=torch.bfloat16))[0, -1, 0]
     assert last.item() == pytest.approx(torch.tensor(1.0).tanh().item(), abs=0.01)
+
+
+def test_one_sequence_needs_its_flag():
+    with pytest.raises(opspec.Error, match="must have 3 axes, with the batch first"):
+        opspec.resolve("x[B, 6] -> out\nlstm(5)")
+    model = opspec.network("x[T, 6], keep[T]:bool -> out\nlstm(x, 5, mask=keep, batched=False)")
+    theirs, x = torch.nn.LSTM(6, 5), torch.randn(7, 6)
+    theirs.load_state_dict(model[0].state_dict())
+    assert_close(model(x, HOLES[1])[HOLES[1]], theirs(x[HOLES[1]])[0])
+
+
+@KINDS
+@pytest.mark.parametrize(
+    "more",
+    [
+        'torch.forward = "module(x)[0].reshape(B, T, K)"',
+        'shape = "x[B, T, D] -> out[B, T, K]"',
+    ],
+)
+def test_a_spec_that_extends_a_layer_needs_no_word_of_state(kind, more, tmp_path):
+    (tmp_path / "mine.toml").write_text(f'extends = "{kind}"\n{more}')
+    text, x = "x[B, T, 6] -> out\n{}(5)", torch.randn(2, 3, 6)
+    mine = opspec.network(text.format("mine"), registry=opspec.Registry(tmp_path), seed=0)
+    assert_close(mine(x), opspec.network(text.format(kind), seed=0)(x))

@@ -124,5 +124,8 @@ def test_extending_an_op_gives_todays_op(children):
     for name in [name for name in OPS if name not in ONE_AXIS]:
         child, op = children[f"my_{name}"].spec, children[name].spec
         assert list(child.args.items()) == list(op.args.items())
-        for key in ("version", "shape", "relations", "let", "weights", "body", "reference"):
+        # Where the batch has become optional, the child keeps the size `B`, which its code may read.
+        shape = str(op.shape).replace("*L", "B") if "batched" in op.args else str(op.shape)
+        assert str(child.shape) == shape, name
+        for key in ("version", "relations", "let", "weights", "body", "reference"):
             assert getattr(child, key) == getattr(op, key), (name, key)

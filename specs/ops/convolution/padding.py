@@ -17,6 +17,6 @@ def all_padding(before: tuple[int, ...], after: tuple[int, ...]) -> list[int]:
 
 def tensorflow_padding(x: Tensor, reach: tuple[int, ...], stride: tuple[int, ...]) -> list[int]:
     """For `F.pad`: only as many zeros as the last window needs, with an odd one at the end."""
-    steps = zip(x.shape[:1:-1], reach[::-1], stride[::-1], strict=True)
+    steps = zip(x.shape[: -len(reach) - 1 : -1], reach[::-1], stride[::-1], strict=True)
     totals = [torch.sym_max(span - (size - 1) % step, 0) for size, span, step in steps]  # type: ignore[no-untyped-call]
     return [side for total in totals for side in (total // 2, total - total // 2)]

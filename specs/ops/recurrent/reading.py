@@ -65,3 +65,17 @@ def read_unmasked(
         torch.where(keep, out.gather(1, places.expand_as(out)), 0),
         *[torch.where(lengths > 0, new, old) for new, old in ends],
     ]
+
+
+def read_one(
+    read: Callable[..., list[Tensor]],
+    layers: nn.RNNBase,
+    run: Callable[..., Any],
+    x: Tensor,
+    given: Sequence[Tensor | None],
+    mask: Tensor | None,
+) -> list[Tensor]:
+    """One of the two above, for a sequence without a batch axis."""
+    states = [None if state is None else state[:, None] for state in given]
+    out, *last = read(layers, run, x[None], states, None if mask is None else mask[None])
+    return [out[0], *[state[:, 0] for state in last]]

@@ -59,6 +59,11 @@ def unrolled_from(
     c0: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The output, and the last `h` and `c` of each layer and direction."""
+    if x.ndim == 2:
+        h0, c0 = (None if state is None else state.unsqueeze(1) for state in (h0, c0))
+        mask = None if mask is None else mask.unsqueeze(0)
+        out, h, c = unrolled_from(cell, x.unsqueeze(0), weights, layers, directions, mask, h0, c0)
+        return out.squeeze(0), h.squeeze(1), c.squeeze(1)
     keep = (torch.ones(x.shape[:2], dtype=torch.bool) if mask is None else mask)[..., None]
     last_h: list[Tensor] = []
     last_c: list[Tensor] = []

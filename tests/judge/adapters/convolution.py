@@ -19,6 +19,7 @@ def filters(call):
         outputs, inputs = reversed(sizes) if "transpose" in call.name else sizes
         call.args |= {"in_channels": inputs, "out_channels": outputs, "kernel_size": kernel}
         bias_of(call, outputs)
+    call.args["batched"] = call.input.ndim != int(call.name[-2]) + 1
     if call.get("padding") == "same":
         call.extension = '`padding="same"` with a stride'
 

@@ -15,6 +15,7 @@ def recurrent_layers(call):
     call.args |= dict(zip(ORDER, call.take("args", ()), strict=False))
     call.defaults |= DEFAULTS
     call.need(isinstance(call.input, torch.Tensor), "a network has no packed sequences")
+    call.args["batched"] = call.input.ndim != 2
     is_time_first = not call.take("batch_first") and call.input.ndim == 3
 
     def batch_first(tensor):
