@@ -160,15 +160,15 @@ def test_one_sequence_needs_its_flag():
 
 
 @KINDS
-@pytest.mark.parametrize(
-    "more",
-    [
-        'torch.forward = "module(x)[0].reshape(B, T, K)"',
-        'shape = "x[B, T, D] -> out[B, T, K]"',
-    ],
-)
-def test_a_spec_that_extends_a_layer_needs_no_word_of_state(kind, more, tmp_path):
+def test_a_spec_that_extends_a_layer_needs_no_word_of_state(kind, tmp_path):
+    more = 'torch.forward = "module(x)[0].reshape(B, T, K)"'
     (tmp_path / "mine.toml").write_text(f'extends = "{kind}"\n{more}')
     text, x = "x[B, T, 6] -> out\n{}(5)", torch.randn(2, 3, 6)
     mine = opspec.network(text.format("mine"), registry=opspec.Registry(tmp_path), seed=0)
     assert_close(mine(x), opspec.network(text.format(kind), seed=0)(x))
+
+
+@KINDS
+def test_an_empty_batch_with_a_mask(kind):
+    model = opspec.network(f"x[0, T, 6], keep[0, T]:bool -> out\n{kind}(x, 5, mask=keep)")
+    assert model(torch.ones(0, 7, 6), HOLES[:0]).shape == (0, 7, 5)

@@ -124,7 +124,7 @@ def test_extending_an_op_gives_todays_op(children):
     for name in [name for name in OPS if name not in ONE_AXIS]:
         child, op = children[f"my_{name}"].spec, children[name].spec
         assert list(child.args.items()) == list(op.args.items())
-        # Where the batch has become optional, the child keeps the size `B`, which its code may read.
+        # Where the batch has become optional, the child keeps the size `B` for its code.
         shape = str(op.shape).replace("*L", "B") if "batched" in op.args else str(op.shape)
         assert str(child.shape) == shape, name
         for key in ("version", "relations", "let", "weights", "body", "reference"):

@@ -36,7 +36,7 @@ def read_tokens(
     if torch.onnx.is_in_onnx_export():
         return onnx_layers(layers, x, states, lengths)
     start = states[0] if len(states) == 1 else tuple(states)
-    if lengths is None or x.is_meta:
+    if lengths is None or x.is_meta or x.shape[0] == 0:  # torch packs neither of those
         out, last = run(x, start)
     else:
         # Given a packed sequence, torch's LSTM reads past the end of a state that is too small.
