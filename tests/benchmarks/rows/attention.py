@@ -9,6 +9,7 @@ HEADS = "q[4, 8, 256, 64], k[4, 8, 256, 64], v[4, 8, 256, 64]"
 
 def t5_offsets():
     layer = T5Attention(hf.T5Config(), has_relative_attention_bias=True)
+    del layer.q, layer.k, layer.v, layer.o
     return Called(lambda attention, x: attention.compute_bias(x.shape[1], x.shape[1]), layer)
 
 
