@@ -7,12 +7,17 @@ import json
 import sys
 from typing import Any
 
+from opspec.api import torch_backend
 from opspec.base.diagnostics import Error, counted
-from opspec.cli.common import add_network_options, emit, plan_from
+from opspec.cli.common import add_network_options, emit, plan_of, registry_from, source_from
 from opspec.cli.streams import has_color
+from opspec.explain.definitions import checked_definitions
 from opspec.explain.inferred import Inference
+from opspec.frontend.imports.definitions import Definitions
 from opspec.ir.nodes import Node
-from opspec.plan.plan import Plan
+from opspec.plan.plan import Plan, question
+from opspec.plan.request import make_request
+from opspec.spec.format.arguments import brief
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -58,8 +63,28 @@ def _several_as_json(args: argparse.Namespace) -> int:
     return int(bool(found))
 
 
+def _checked(network: str, args: argparse.Namespace) -> Plan | Definitions:
+    source, dtype = source_from(network)
+    if source.contract is None and not args.shape:
+        request = make_request(source, "B", constants=dict(args.set))
+        if found := checked_definitions(
+            question(request, registry_from(args), torch_backend, source)
+        ):
+            return found
+    return plan_of(source, dtype, args)
+
+
+def _definitions_text(found: Definitions) -> str:
+    lines = [f"{name} = {brief(value)}" for name, value in found.constants.items()]
+    lines += [f"def {block}" for block in found.blocks]
+    head = "No network, but these to import. A block's shapes are checked where it is called."
+    return "\n  ".join([head, *lines])
+
+
 def _text(network: str, args: argparse.Namespace) -> str:
-    plan = plan_from(network, args)
+    plan = _checked(network, args)
+    if isinstance(plan, Definitions):
+        return _definitions_text(plan)
     if not args.explain:
         return str(plan)
     explanations = [_explanation(each) for each in plan.explain()] or ["No argument is inferred."]
@@ -67,7 +92,10 @@ def _text(network: str, args: argparse.Namespace) -> str:
 
 
 def _json(network: str, args: argparse.Namespace) -> dict[str, object]:
-    plan = plan_from(network, args)
+    plan = _checked(network, args)
+    if isinstance(plan, Definitions):
+        constants = _json_value(plan.constants)
+        return {"ok": True, "diagnostics": [], "constants": constants, "blocks": plan.blocks}
     if not args.explain:
         return _plan_json(plan)
     return _plan_json(plan) | {"inferred": [_inference_json(each) for each in plan.explain()]}

@@ -48,15 +48,24 @@ def add_size_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dtype", choices=PLAN_DTYPES, help="the plan's dtype; float32 by default")
 
 
+def source_from(network: str) -> tuple[Source, str]:
+    """Its text, and the dtype that a file beside it may give."""
+    from opspec.plan.sidecar import read_network
+
+    return (_typed(), "float32") if network == "-" else read_network(network_path(network))
+
+
 def plan_from(network: str, args: argparse.Namespace) -> Plan:
+    return plan_of(*source_from(network), args)
+
+
+def plan_of(source: Source, dtype: str, args: argparse.Namespace) -> Plan:
     from attrs import evolve
 
     from opspec.api import torch_backend
     from opspec.plan.plan import resolved
     from opspec.plan.request import fix_sizes, make_request
-    from opspec.plan.sidecar import read_network
 
-    source, dtype = (_typed(), "float32") if network == "-" else read_network(network_path(network))
     values = dict(args.set)
     request = make_request(source, args.shape, dtype=args.dtype or dtype, constants=values)
     sizes = {name: values[name] for name in request.sizes if name in values}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
 
@@ -53,8 +54,49 @@ class Question:
         ports = inputs, outputs
         return unfold(self.source, self.ops, *ports, known, self.overrides, self.reading, optional)
 
-    def with_text(self, text: str) -> Question:
+    def text_of(self, file: str) -> str | None:
+        """That of the network, of a file that it imports or of a spec, if the user can edit it."""
+        if file == self.source.file:
+            return self.source.text
+        return (self.reading.library and self.reading.library.text_of(file)) or self.ops.text_of(
+            file
+        )
+
+    def with_given(self, word: str, replacement: str) -> Question | None:
+        """With another word in what is given apart from the text, if that has the word."""
+        pattern = re.compile(rf"(?<!\w){re.escape(word)}(?!\w)")
+
+        def respelt(value: object) -> object:
+            if isinstance(value, dict):
+                return {pattern.sub(lambda _: replacement, k): respelt(v) for k, v in value.items()}
+            if isinstance(value, tuple):
+                return tuple(map(respelt, value))
+            return replacement if value == word else value
+
+        inputs, outputs = [
+            tuple(
+                [
+                    evolve(p, dtype=replacement) if p.dtype == word and not p.extent else p
+                    for p in side
+                ]
+            )
+            for side in (self.signature.inputs, self.signature.outputs)
+        ]
+        signature = evolve(self.signature, inputs=inputs, outputs=outputs)
+        overrides = respelt(dict(self.overrides))
+        assert isinstance(overrides, dict)
+        is_same = (signature, overrides) == (self.signature, self.overrides)
+        return None if is_same else evolve(self, signature=signature, overrides=overrides)
+
+    def with_text(self, file: str, text: str) -> Question:
         """For an edited text. Ports that were given apart from the text stay as they are."""
+        library = self.reading.library
+        if library and library.text_of(file):
+            return evolve(
+                self, reading=self.reading._replace(library=library.with_text(file, text))
+            )
+        if file != self.source.file:
+            return evolve(self, ops=self.ops.with_text(file, text))
         source, signature = Source(text, self.source.file), self.signature
         if (old := self.source.contract) and (new := source.contract):
             written = zip(old.inputs + old.outputs, new.inputs + new.outputs, strict=False)
@@ -74,7 +116,7 @@ class Question:
 @collector_paused()
 def analyze(question: Question) -> Analysis:
     findings = _findings(question)
-    diagnostics = _advised(question, findings) if findings.diagnostics else ()
+    diagnostics = with_advice(question, findings, _findings) if findings.diagnostics else ()
     if findings.solved is None:
         return unresolved(question.compute, *diagnostics)
     outcome, contract = findings.solved
@@ -137,18 +179,27 @@ def _findings(question: Question) -> Findings:
     return Findings(found, effort + outcome.effort, (outcome, contract), faults)
 
 
-def _advised(question: Question, findings: Findings) -> tuple[Diagnostic, ...]:
-    from opspec.explain.helps import advised  # only a network with a mistake pays for the import
+def with_advice(
+    question: Question, findings: Findings, find: Callable[[Question], Findings]
+) -> tuple[Diagnostic, ...]:
+    """`find` checks each question that an edit leads to."""
+    # Only a network with a mistake pays for these imports.
+    from opspec.explain.edits import Checked, Trials
+    from opspec.explain.helps import advised
 
-    def check(text: str) -> tuple[tuple[Diagnostic, ...], float]:
+    def check(file: str, text: str) -> Checked:
         try:
-            found = _findings(question.with_text(text))
+            found = find(question.with_text(file, text))
         except Error as caught:
             return caught.diagnostics, 0
         return found.diagnostics, found.effort
 
+    def check_given(word: str, replacement: str) -> Checked | None:
+        other = question.with_given(word, replacement)
+        return find(other)[:2] if other else None
+
     try:
-        return advised(question.source, findings, check)
+        return advised(question.source, findings, Trials(question.text_of, check, check_given))
     except RecursionError:
         return (_TOO_DEEP,)
 

@@ -1,4 +1,4 @@
-"""Tries edits of a network's text, by checking the edited text."""
+"""Tries edits of a network, of a file that it imports or of a spec, by checking it again."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import ast
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from attrs import frozen
 
@@ -17,8 +18,20 @@ _EFFORT_BUDGET = 4000
 _LEAST_EFFORT = 100
 _CHARACTERS_PER_UNIT = 40
 
-# The diagnostics of a text, without advice, and the effort that finding them took.
-Check = Callable[[str], tuple[Sequence[Diagnostic], float]]
+# Diagnostics without advice, and the effort that finding them took.
+Checked = tuple[Sequence[Diagnostic], float]
+
+
+class Trials(NamedTuple):
+    """`text_of` a file is `None` where it cannot be edited. `check` takes a file and its new text.
+
+    `check_given` respells a word in the constants and shapes given apart from the text, and is
+    `None` if they do not have it.
+    """
+
+    text_of: Callable[[str], str | None]
+    check: Callable[[str, str], Checked]
+    check_given: Callable[[str, str], Checked | None]
 
 
 @frozen
@@ -36,6 +49,9 @@ class Effect:
     @property
     def is_clean(self) -> bool:
         return self.mends_line and not self.new_elsewhere
+
+
+_NO_EFFECT = Effect(False, (), ())
 
 
 class Text:
@@ -74,31 +90,56 @@ class Text:
 class EditChecker:
     """`known` are the text's own diagnostics. However large it is, one edit can be tried."""
 
-    def __init__(self, source: Source, known: Sequence[Diagnostic], check: Check) -> None:
-        self.source, self.text, self.check = source, Text(source.text, source.file), check
-        self.known = Counter(self._identity(diagnostic, ()) for diagnostic in known)
+    def __init__(self, source: Source, known: Sequence[Diagnostic], trials: Trials) -> None:
+        self.source, self.known, self.trials = source, known, trials
+        self.text = Text(source.text, source.file)
+        self._texts: dict[str, Text | None] = {source.file: self.text}
         gave_up = any(diagnostic.code == "E_LIMIT" for diagnostic in known)
         self.budget: float = 0 if gave_up else _EFFORT_BUDGET
 
+    def text_of(self, file: str) -> Text | None:
+        if file not in self._texts:
+            found = self.trials.text_of(file)
+            self._texts[file] = None if found is None else Text(found, file)
+        return self._texts[file]
+
     def run(self, target: Diagnostic, edits: Sequence[Edit]) -> Effect:
-        if self.budget <= 0:
-            return Effect(False, (), ())
-        text = self.text.edited(edits)
-        found, effort = self.check(text)
-        self.budget -= max(_LEAST_EFFORT, effort + len(text) / _CHARACTERS_PER_UNIT)
-        span = target.span
-        lines = {None, *(range(span.line, span.end[0] + 1) if span else ())}
+        """The edits are of one file."""
+        text = self.text_of(edits[0].span.file)
+        if self.budget <= 0 or text is None:
+            return _NO_EFFECT
+        return self._effect(target, text, edits, self.trials.check(text.file, text.edited(edits)))
+
+    def run_given(self, target: Diagnostic, word: str, replacement: str) -> Effect:
+        checked = self.trials.check_given(word, replacement) if self.budget > 0 else None
+        return self._effect(target, self.text, (), checked) if checked else _NO_EFFECT
+
+    def _effect(
+        self, target: Diagnostic, text: Text, edits: Sequence[Edit], checked: Checked
+    ) -> Effect:
+        found, effort = checked
+        self.budget -= max(_LEAST_EFFORT, effort + len(self.text.text) / _CHARACTERS_PER_UNIT)
+        span = self._place(target, text)
+        lines: set[int | None] = {*(range(span.line, span.end[0] + 1) if span else ())}
         lines.update(edit.span.line for edit in edits)
-        left, here, elsewhere = self.known.copy(), [], []
+        if text is self.text:  # what it calls in other files is this line's doing
+            lines.add(None)
+        left = Counter(self._identity(diagnostic, text, ()) for diagnostic in self.known)
+        here, elsewhere = [], []
         for diagnostic in found:
-            identity = self._identity(diagnostic, edits)
+            identity = self._identity(diagnostic, text, edits)
             if left[identity]:
                 left[identity] -= 1
             elif identity[0] in lines:
                 here.append(diagnostic)
             else:
                 elsewhere.append(diagnostic)
-        return Effect(left[self._identity(target, ())] > 0, tuple(here), tuple(elsewhere))
+        return Effect(left[self._identity(target, text, ())] > 0, tuple(here), tuple(elsewhere))
+
+    def _place(self, found: Diagnostic, text: Text) -> Span | None:
+        """A mistake in a spec's body is reported at the call, with a label in the spec."""
+        labels = [label.span for label in found.labels] if text is not self.text else []
+        return next(filter(text.holds, [found.span, *labels]), None)
 
     def statement_with(self, node: ast.AST) -> ast.stmt | None:
         """The innermost statement of the text that holds `node`."""
@@ -114,9 +155,12 @@ class EditChecker:
             waiting += [(child, statement) for child in ast.iter_child_nodes(part)]
         return None
 
-    def _identity(self, found: Diagnostic, edits: Sequence[Edit]) -> tuple[int | None, str, str]:
-        """By the line that it would have without the edits."""
-        line = found.line if self.text.holds(found.span) else None
+    def _identity(
+        self, found: Diagnostic, text: Text, edits: Sequence[Edit]
+    ) -> tuple[int | None, str, str]:
+        """By the line of `text` that it would have without the edits."""
+        span = self._place(found, text)
+        line = span.line if span else None
         for edit in sorted(edits, key=lambda edit: edit.span.start):
             if line and line > edit.span.line:
                 added = edit.replacement.count("\n") - (edit.span.end[0] - edit.span.line)

@@ -6,7 +6,7 @@ from attrs import evolve
 
 from opspec.base.diagnostics import Diagnostic
 from opspec.explain.advice import Adviser
-from opspec.explain.edits import Check, EditChecker
+from opspec.explain.edits import EditChecker, Trials
 from opspec.explain.findings import Findings
 from opspec.explain.guesses import with_guesses_tried
 from opspec.explain.repairs import repair_for
@@ -15,8 +15,8 @@ from opspec.frontend.source import Source
 from opspec.infer.fault import Fault
 
 
-def advised(source: Source, findings: Findings, check: Check) -> tuple[Diagnostic, ...]:
-    checker = EditChecker(source, findings.diagnostics, check)
+def advised(source: Source, findings: Findings, trials: Trials) -> tuple[Diagnostic, ...]:
+    checker = EditChecker(source, findings.diagnostics, trials)
     found = [with_guesses_tried(diagnostic, checker) for diagnostic in findings.diagnostics]
     if findings.solved and findings.faults:
         outcome, contract = findings.solved

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from opspec.base.diagnostics import Error
 from opspec.frontend import measures
+from opspec.frontend.calls.builder import Builder
 from opspec.frontend.draft import Draft, diagnose
 from opspec.frontend.overrides import unused_overrides
 from opspec.frontend.source import Source
@@ -49,13 +51,8 @@ def unfold(
             builder.root.inputs[f"{name}{index}" if count else name] = tensor.number
     builder.optional.update(builder.root.inputs[name] for name in optional)
     builder.current = Tensor(0) if inputs else None
-    try:
+    with within_limits(builder):
         runner.run(source.statements)
-    except (LimitError, RecursionError) as caught:
-        over = caught if isinstance(caught, LimitError) else None
-        message = str(over or "the network is nested too deeply")
-        limit = diagnose(source, over.node if over else None, builder.trail, "E_LIMIT", message)
-        raise Error(*source.diagnostics, *builder.diagnostics.values(), limit) from None
     for name, value in list(text.overrides.items()):
         if type(value) is int and isinstance(known.get(name), measures.Axes):
             text.first_values[name] = value
@@ -81,3 +78,15 @@ def unfold(
     if not diagnostics:
         diagnostics += unused(draft) + uncalled(variables)
     return draft
+
+
+@contextmanager
+def within_limits(builder: Builder) -> Iterator[None]:
+    """Raise an `Error` at a limit, with the mistakes so far."""
+    try:
+        yield
+    except (LimitError, RecursionError) as caught:
+        source, over = builder.source, caught if isinstance(caught, LimitError) else None
+        message = str(over or "the network is nested too deeply")
+        limit = diagnose(source, over.node if over else None, builder.trail, "E_LIMIT", message)
+        raise Error(*source.diagnostics, *builder.diagnostics.values(), limit) from None

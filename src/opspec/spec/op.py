@@ -41,6 +41,14 @@ class Catalog(Mapping[str, "Op"]):
         """The `known_as` of each op that may list `word`, which is in lower case and has no `_`."""
         return {}
 
+    def text_of(self, file: str) -> str | None:
+        """That of a spec which was read, and is the user's to edit."""
+        return None
+
+    def with_text(self, file: str, text: str) -> Catalog:
+        """With an edit of one of those."""
+        return self
+
 
 class Op:
     """What a registry holds under a name. A call's arguments are a tuple in `names` order."""

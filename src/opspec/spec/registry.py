@@ -127,6 +127,13 @@ class Registry(Catalog):
                     found[name] = TableOf(ListOf(TEXT)).read(table, ("known_as",))
         return found
 
+    def text_of(self, file: str) -> str | None:
+        found = self._files.get(Path(file))
+        return found.text if found and not found.is_builtin else None
+
+    def with_text(self, file: str, text: str) -> Registry:
+        return _of_offers(self.offers, self._files | {Path(file): File(Path(file), text)})
+
     def offered(self, offer: Offer) -> Op:
         """The op of one offer, even if another has its name or its parents disagree.
 

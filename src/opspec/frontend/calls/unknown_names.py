@@ -18,7 +18,7 @@ def unknown_variable(node: ast.Name, visible: Collection[str], ops: Catalog) -> 
     name = node.id
     variables = [other for other in visible if other.isidentifier()]
     near = spellings(name, [*variables, "True", "False", "None"])
-    helps = guess(name, near | _quoted(name), "assign it on an earlier line")
+    helps = guess(name, near | _quoted(name) | spellings(name, ops), "assign it on an earlier line")
     return TextError("E_NAME", node, f"`{name}` is not defined", *helps)
 
 

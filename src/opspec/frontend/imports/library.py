@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -61,6 +62,19 @@ class Library:
             source.claim_nodes()
             self.texts[key], self._sources[key] = source.text, source
         return self._sources[key]
+
+    def text_of(self, file: str) -> str | None:
+        """That of a file which was imported, and is the user's to edit."""
+        own = (s.text for key, s in self._sources.items() if s.file == file and not is_in_zoo(key))
+        return next(own, None)
+
+    def with_text(self, file: str, text: str) -> Library:
+        """With an edit of one of those."""
+        edited, source = copy.copy(self), Source(text, file)
+        source.claim_nodes()
+        edited.texts = dict(self.texts)
+        edited._sources = {k: source if s.file == file else s for k, s in self._sources.items()}
+        return edited
 
     def _read(self, key: str) -> str:
         path = self.path(key)
