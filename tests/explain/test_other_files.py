@@ -80,14 +80,14 @@ def test_a_spelling_that_would_fail_in_a_body_is_not_offered(registry_of, more):
         ({"constants": {"kernls[1]": 5}}, "kernels"),
         ({"constants": {"kernls[2]": 5}}, None),
         ({"constants": {"mode": "smae"}}, "same"),
-        ({"constants": {"act": "gleu"}}, "gelu"),
+        ({"constants": {"act": "gellu"}}, "gelu"),
         ({"shape": "x[B, 3, 8, 8]:flot32"}, "float32"),
         ({"shape": "x[B, 3, 8, 8]:int46"}, None),
     ],
 )
 def test_a_word_that_is_given_apart_is_tried(given, meant):
     text = (
-        'x[B, 3, 8, 8] -> out\nwidth = 4\nkernels = [3, 3]\nmode = "valid"\nact = relu\n'
+        'x[B, 3, 8, 8] -> out\nwidth = 4\nkernels = [3, 3]\nmode = "same"\nact = relu\n'
         "conv(width, kernels, padding=mode)\nact()"
     )
     (diagnostic,) = opspec.analyze(text, **given).diagnostics

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import opspec
+from opspec import cli
 
 HEAD = 'version = 1\ncategory = "mine"\nsummary = "Mine."\n'
 BLOCK = '{ type = "block", positional = true }'
@@ -146,6 +147,21 @@ def test_sizes_are_inferred_through_the_call(registry, text, parameters):
     plan = opspec.resolve(text, registry=registry)
     assert plan.parameters == parameters
     assert opspec.plan_from_json(plan.to_json(), registry=registry).parameters == parameters
+
+
+@pytest.mark.parametrize(
+    "name", ["stack_of", "sandwich", pytest.param("twice", marks=pytest.mark.slow)]
+)
+def test_cases_are_generated_for_it(registry, name, capsys):
+    status = cli.main(["test", name, "--specs", str(registry.folders[0])])
+    assert status == 0, capsys.readouterr()
+
+
+def test_a_generated_case_catches_a_wrong_body(registry_of, capsys):
+    spec = HEAD + SPECS["twice"].replace("\nargs", '\nreference = "x.tanh()"\nargs')
+    folder = registry_of(twice=spec.replace(', "prelu"', "")).folders[0]
+    assert cli.main(["test", "twice", "--specs", str(folder)]) == 1
+    assert "differs from the reference" in "".join(capsys.readouterr())
 
 
 def test_a_node_has_the_op_and_its_arguments(registry):

@@ -103,12 +103,14 @@ BOX = {0: 1, 1: 300, 2: 30, 3: 11}
 class Puzzle:
     """A valid random network, then with sizes hidden and perhaps another output shape."""
 
+    ops = OPS + OPS[-6:] * 3
+
     def __init__(self, seed):
         self.random = draw = random.Random(seed)
         self.input = tuple(draw.randint(1, 9) for _ in range(draw.randint(1, 3)))
         shapes, self.nodes, length = [self.input], [], draw.randint(2, 7)
         while len(self.nodes) < length:
-            text, arity, rule = draw.choice(OPS + OPS[-6:] * 3)
+            text, arity, rule = draw.choice(self.ops)
             sources = [draw.randrange(len(shapes)) for _ in range(arity - 1)]
             sources.append(draw.choice([len(shapes) - 1] * 2 + list(range(len(shapes)))))
             args = {name: draw.randint(1, 8) for name in "WV"}
@@ -148,11 +150,27 @@ class Puzzle:
         shapes = self.shapes(values)
         return [
             max(pair)
-            for text, sources, _, _ in self.nodes
-            if text in ("{0} * {1}", "add({0}, {1})")
-            for pair in zip(*[shapes[source] for source in sources], strict=True)
+            for index in range(len(self.nodes))
+            for pair in zip(*self.operands(index, shapes, values), strict=True)
             if any(map(is_fixed_one, pair)) and Inferred in map(type, pair)
         ]
+
+    def operands(self, index, shapes, values):
+        """The shapes that a node may stretch."""
+        text, sources, _, _ = self.nodes[index]
+        return [shapes[n] for n in sources] if text in ("{0} * {1}", "add({0}, {1})") else []
+
+    def statement(self, index, text, tensors, args):
+        return f"t{index + 1} = {text.format(*tensors, **args)}"
+
+    def resolve(self, pinned, order):
+        return opspec.resolve(self.text(pinned, order))
+
+    def node_in(self, plan, position):
+        return plan.nodes[position]
+
+    def position_of(self, diagnostic):
+        return diagnostic.line - 2
 
     def text(self, pinned, order):
         given = dict.fromkeys(self.hidden) | pinned
@@ -166,7 +184,7 @@ class Puzzle:
         for index in order:
             text, sources, _, args = self.nodes[index]
             own = {name: given.get((index, name), value) for name, value in args.items()}
-            lines.append(f"t{index + 1} = {text.format(*[f't{s}' for s in sources], **own)}")
+            lines.append(self.statement(index, text, [f"t{s}" for s in sources], own))
         return "\n".join(lines)
 
     def another_order(self):
@@ -184,7 +202,7 @@ class Puzzle:
         def value(index, name):
             if index is None:
                 return plan.input_shapes["t0"][name + 1]
-            args = plan.nodes[order.index(index)].args
+            args = self.node_in(plan, order.index(index)).args
             if "shape" in args:
                 return args["shape"]["WV".index(name)]
             return next(iter(args.values()))
@@ -194,7 +212,7 @@ class Puzzle:
     def complete(self, pinned, order):
         """Follow the diagnostics' first values until the network resolves, and give its shapes."""
         try:
-            plan = opspec.resolve(self.text(pinned, order))
+            plan = self.resolve(pinned, order)
             return self.shapes(self.values_in(plan, order), pinned)
         except opspec.Error as error:
             place, first, _ = self.offer(error, order)
@@ -205,16 +223,105 @@ class Puzzle:
         diagnostic = error.diagnostics[0]
         assert error.code == "E_AMBIGUOUS", str(error)
         first, second = re.search(r"(\d+) and (\d+) both work", diagnostic.message).groups()
-        if diagnostic.line == 1:
+        if diagnostic.line == 1 and diagnostic.span.text.startswith("t0["):
             place = None, int(re.search(r"axis (\d)", diagnostic.message)[1]) - 1
         else:
-            place = order[diagnostic.line - 2], "V" if "shape[1]" in diagnostic.message else "W"
+            index = order[self.position_of(diagnostic)]
+            is_second = "shape[1]" in diagnostic.message and "V" in self.nodes[index][0]
+            place = index, "V" if is_second else "W"
         return place, int(first), int(second)
+
+
+def last(shape, size):
+    return (*shape[:-1], size)
+
+
+def skip(a, W, **_):
+    found = stretch(a, last(a, W))
+    return found == a and found
+
+
+# Each statement may pass `b{i}`, a block that calls `linear` with the width W.
+CONSTRUCTS = [
+    (
+        'concat(linear({0}, {W}, name="m{i}"), linear({1}, tie="m{i}"), dim=-1)',
+        2,
+        lambda a, b, W, **_: a == b and last(tuple(map(larger, a, b)), 2 * W),
+    ),
+    (
+        'linear(linear({0}, {W}, name="m{i}"), tie={{"weight": "m{i}.weight"}})',
+        1,
+        lambda a, W, **_: a[-1] == W and last(a, Inferred(W)),
+    ),
+    ("linear({0}, {1}.shape[-1])", 2, lambda a, b, **_: last(a, b[-1])),
+    ("linear({0}, {s} * {1}.shape[1] - 1)", 2, lambda a, b, s, **_: last(a, s * b[0] - 1)),
+    (
+        "reshape({0}, {W}, {1}.shape[1])",
+        2,
+        lambda a, b, W, **_: math.prod(a) == W * b[0] and (W, b[0]),
+    ),
+    ("widen({0}, {W})", 1, lambda a, W, **_: last(a, a[-1] + W)),
+    ("unit({0}, width={W})", 1, lambda a, W, **_: a == (W,) and (W,)),
+    ("residual({0}, b{i})  # {W}", 1, skip),
+    ("forked({0}, b{i})  # {W}", 1, lambda a, W, **_: last(a, 2 * W)),
+    ("doubled({0}, relu)", 1, lambda a, **_: last(a, 2 * a[-1])),
+]
+FILES = {
+    "parts.opnet": "def widen(x, width):\n    concat(linear(width), x, dim=-1)",
+    "unit.opnet": "x[B, D] -> out[B, D]\nwidth = 1\nlinear(width)",
+}
+TAKES_BLOCK = """
+version = 1
+category = "mine"
+summary = "Mine."
+shape = "x[*L, D] -> out[*L, K]"
+args.f = { type = "block", positional = true }
+"""
+SPECS = {
+    "forked": TAKES_BLOCK + """body = 'concat(f(x, name="a"), f(x, tie="a"), dim=-1)'""",
+    "doubled": TAKES_BLOCK + 'relations = ["K == 2 * D"]\nbody = "f(linear(K))"',
+}
+
+
+class Constructs(Puzzle):
+    """With ties, sizes as arguments, imports and block arguments. A node has three lines."""
+
+    ops = OPS + CONSTRUCTS * 3
+
+    def __init__(self, seed, path, registry):
+        super().__init__(seed)
+        self.path, self.registry = path, registry
+
+    def operands(self, index, shapes, values):
+        text, sources, _, args = self.nodes[index]
+        if not text.startswith("residual"):
+            return super().operands(index, shapes, values)
+        given = dict(zip(self.hidden, map(Inferred, values), strict=True))
+        return [shapes[sources[0]], last(shapes[sources[0]], given.get((index, "W"), args["W"]))]
+
+    def statement(self, index, text, tensors, args):
+        call = super().statement(index, text, tensors, args | {"i": index})
+        block = f"def b{index}(h): linear(h, {args['W']})"
+        return f"import unit; from parts import widen\n{block}\n{call}"
+
+    def resolve(self, pinned, order):
+        self.path.write_text(self.text(pinned, order))
+        return opspec.resolve(self.path, registry=self.registry)
+
+    def node_in(self, plan, position):
+        node = next(node for node in plan.nodes if node.span.line == 3 * position + 4)
+        while node.is_block:
+            node = node.children[0]
+        return node
+
+    def position_of(self, diagnostic):
+        spans = [diagnostic.span, *(x.span for x in diagnostic.labels if "this call" in x.message)]
+        return (next(span.line for span in spans if span.file == str(self.path)) - 2) // 3
 
 
 def judge(puzzle, order, brute):
     try:
-        plan = opspec.resolve(puzzle.text({}, order))
+        plan = puzzle.resolve({}, order)
     except opspec.Error as error:
         if error.code == "E_CONSTRAINT":
             assert not brute
@@ -237,8 +344,7 @@ def judge(puzzle, order, brute):
     return "one"
 
 
-def verdict(seed):
-    puzzle = Puzzle(seed)
+def verdict(puzzle):
     box = itertools.product(range(1, BOX[len(puzzle.hidden)] + 1), repeat=len(puzzle.hidden))
     brute = list(itertools.islice(filter(puzzle.shapes, box), 4))
     order = list(range(len(puzzle.nodes)))
@@ -246,7 +352,7 @@ def verdict(seed):
         found = judge(puzzle, order, brute)
         assert judge(puzzle, puzzle.another_order(), brute) == found
     except AssertionError as failure:
-        failure.add_note(f"seed {seed}, brute force {brute}:\n{puzzle.text({}, order)}")
+        failure.add_note(f"brute force {brute}:\n{puzzle.text({}, order)}")
         raise
     return found
 
@@ -260,8 +366,22 @@ def verdict(seed):
     ids=str,
 )
 def test_verdicts_agree_with_brute_force(seeds):
-    counts = Counter(map(verdict, seeds))
+    counts = Counter(verdict(Puzzle(seed)) for seed in seeds)
     assert min(counts[kind] for kind in ("none", "one", "several")) > len(seeds) / 20
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(120), pytest.param(range(120, 1500), marks=pytest.mark.slow)], ids=str
+)
+def test_the_languages_constructs_agree_with_brute_force(seeds, tmp_path, registry_of):
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text)
+    registry = registry_of(**SPECS)
+    puzzles = [Constructs(seed, tmp_path / "main.opnet", registry) for seed in seeds]
+    counts = Counter(map(verdict, puzzles))
+    assert min(counts[kind] for kind in ("none", "one", "several")) > len(seeds) / 20
+    used = {node[0] for puzzle in puzzles for node in puzzle.nodes}
+    assert used >= {text for text, _, _ in CONSTRUCTS}
 
 
 def check_run_time_sizes(seed):

@@ -47,7 +47,7 @@ def _tried(
 ) -> Iterator[tuple[Fix, Effect]]:
     """A word that was given apart from the text, as by `--set`, has a fix with no edits."""
     for replacement, help_text in guess.proposals.items():
-        if (effect := checker.run_given(diagnostic, guess.word, replacement)).removes:
+        if (effect := checker.run_given(diagnostic, guess.word, replacement)).is_clean:
             yield Fix(help_text, ()), effect
     for fix in _fixes(guess, diagnostic, checker):
         yield fix, checker.run(diagnostic, fix.edits)

@@ -280,6 +280,8 @@ class Evaluator:
             callee: object = self.dispatcher.callee(called.id, self.variables)
             if callee is None and (called.id in FUNCTIONS or called.id in INITIALIZERS):
                 return self.dispatcher.call_function(called.id, node, values, named)
+            if callee is None and type(self.variables.find(called.id)) is Broken:
+                raise FollowOnError
         else:
             callee = None if isinstance(called, ast.Attribute) else self.value(called)
         if type(callee) is Operation and not callee.op.blocks:

@@ -13,6 +13,7 @@ from opspec.symbolic.show import show
 from opspec.symbolic.show.meaning import same_meaning
 from opspec.symbolic.size import from_data
 from opspec.verify.cases.case import Case
+from opspec.verify.cases.choices import can_be_redrawn
 from opspec.verify.checks.accepted import check_case, check_runs, devices, laboratory
 from opspec.verify.checks.watched_model import WatchedModel
 from opspec.verify.failure import Failure, blaming, from_error, shown_with
@@ -51,7 +52,8 @@ def check_example(op: Op, index: int, example: Example, remarks: Remarks) -> Non
             check_runs(WatchedModel(spec, plan, sizes, device))
         calls = [n.instance for n in plan.walk() if n.instance and n.instance.op is op]
         # A call on a size that data decides has no shapes of its own.
-        cases = [Case.of(call, sizes) for call in calls if not from_data(call.inputs)]
+        alone = [call for call in calls if can_be_redrawn(call) and not from_data(call.inputs)]
+        cases = [Case.of(call, sizes) for call in alone]
         if not calls:
             message = f"example {index + 1} never calls `{op.name}`"
             raise Failure("example", spec, ("examples", index, "network"), message)

@@ -8,7 +8,7 @@ from opspec.frontend.values import FollowOnError
 from opspec.infer.contract import End
 from opspec.infer.solver import Solver
 from opspec.spec.evaluate.evaluator import evaluator_of
-from opspec.symbolic.size import unknowns
+from opspec.symbolic.size import leaves
 
 
 def check_unfolded_outputs(solver: Solver) -> None:
@@ -24,19 +24,18 @@ def check_unfolded_outputs(solver: Solver) -> None:
 
 def value_of(solver: Solver, wanted: SpecValue) -> object:
     """May raise `OpenSizeError`, or `FollowOnError` after a mistake in its call."""
-    if instance := solver.instances.get(wanted.call):
-        return instance.values[wanted.name]
-    if wanted.call not in solver.pending:
+    op = solver.draft.calls[wanted.call].op
+    found = solver.instances.get(wanted.call) or solver.pending.get(wanted.call)
+    if not (op and found):
         raise FollowOnError
-    op, sizes = solver.draft.calls[wanted.call].op, solver.pending[wanted.call].sizes
-    assert op
-    values = {n: solver.system.resolve(v) if n in op.value_names else v for n, v in sizes.items()}
+    resolve = solver.system.resolve
+    values = {n: resolve(v) if n in op.value_names else v for n, v in found.sizes.items()}
     if wanted.name in values:
         return values[wanted.name]
     try:
         return evaluator_of(op).with_late_values(values)[wanted.name]
     except Error:
-        read = [values.get(name) for name in sorted(op.schedule.depends[wanted.name])]
-        if open_sizes := tuple([unknown.size for unknown in unknowns(tuple(read))]):
-            raise OpenSizeError(wanted, open_sizes) from None
+        read = {name for action in op.schedule.late for name in action.needs}
+        if open_sizes := leaves(tuple([values.get(name) for name in read])):
+            raise OpenSizeError(wanted, tuple([leaf.size for leaf in sorted(open_sizes)])) from None
         raise

@@ -47,7 +47,8 @@ class Case:
         }
         args |= {n: plain(fix(v, sizes)) for n, v in instance.inferred.items() if n in op.names}
         args |= {n: dict(v) for n, v in args.items() if op.spec.args[n].type == "sizes"}
-        free = any(name not in (*op.names, *op.data_sizes) for name in instance.inferred)
+        known = (*op.names, *op.data_sizes)
+        free = not op.blocks and any(name not in known for name in instance.inferred)
         words = {instance.compute: COMPUTE}
         if COMPLEX in op.input_dtypes.values():
             words[in_plan(COMPLEX, instance.compute)] = COMPLEX

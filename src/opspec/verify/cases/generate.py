@@ -216,7 +216,7 @@ def _filled(case: Case, ev: Evaluation, sizes: dict[Atom, Dim], chooser: Chooser
             argument.binds and chooser.pick((False, False, True), name, "given")
         ):
             args[name] = plain(substitute(ev.env[name], sizes))
-    free = any(name not in op.names for name in ev.fresh)
+    free = not op.blocks and any(name not in op.names for name in ev.fresh)  # or a block tells
     outputs = substitute(tuple(ev.outputs), sizes) if free else None
     return evolve(case, args=args, shapes=substitute(case.shapes, sizes), outputs=outputs)
 

@@ -12,6 +12,7 @@ from opspec.base.diagnostics import Error, listing
 from opspec.plan.plan import Plan
 from opspec.spec.evaluate.stretching import aligned, operands_of
 from opspec.spec.format.arguments import ArgumentError
+from opspec.symbolic.size import unknowns
 from opspec.verify.cases.case import Case
 from opspec.verify.failure import Failure, blaming, shown_with
 
@@ -40,7 +41,7 @@ class Hidden:
 
 def hideable(case: Case) -> list[Hidden]:
     """Each size in an inferable argument, repeated to be drawn as often as the inputs' axes."""
-    if case.outputs is not None:
+    if case.outputs is not None or (case.op.blocks and unknowns(tuple(case.evaluate().outputs))):
         return []  # its outputs have sizes of their own, so trying values forward proves nothing
     if case.op.data_sizes:
         return []
