@@ -55,6 +55,14 @@ CASES = [*EXAMPLES, *ZOO]
 # The checks that trace a model are slow, so the default run has them for these alone.
 QUICK = {"gpt2"}
 TRACED = [pytest.param(case, marks=() if case in QUICK else pytest.mark.slow) for case in CASES]
+# It has the others for the zoo, and for one example of each category.
+FIRST = {REGISTRY[case.rpartition("-")[0]].spec.category: case for case in reversed(EXAMPLES)}
+SWEPT = [
+    pytest.param(
+        case, marks=pytest.mark.slow if case in EXAMPLES and case not in FIRST.values() else ()
+    )
+    for case in CASES
+]
 # Ops with a tensor or a buffer of their own, which must meet weights in the weights' dtype.
 MAKERS = {
     "constant": "x[B, 4] -> out\nlinear(x + constant(x, value=1), 3)",
@@ -162,7 +170,7 @@ def copies_of(model, file):
 
 
 @pytest.mark.filterwarnings("error:every weight is saved")
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", SWEPT)
 def test_copies_before_and_after_a_call(case, tmp_path):
     model, inputs = built(plan_of(case))
     before = copies_of(model, tmp_path / "before")
@@ -173,22 +181,23 @@ def test_copies_before_and_after_a_call(case, tmp_path):
         assert {*map(id, other.parameters())}.isdisjoint(map(id, model.parameters()))
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", SWEPT)
 def test_meta_then_to_empty_then_reset(case):
     plan = plan_of(case)
     _, inputs = built(plan, "meta")
     direct, model = plan.build(seed=3).eval(), plan.build(device="meta").eval()
     expected = direct(*inputs)
-    hollow = model(*[tensor.to("meta") for tensor in inputs])
-    assert [(t.shape, t.dtype, t.is_meta) for t in outputs(hollow)] == [
-        (t.shape, t.dtype, True) for t in outputs(expected)
-    ]
+    if not plan.bounds:  # a size that depends on data needs values
+        hollow = model(*[tensor.to("meta") for tensor in inputs])
+        assert [(t.shape, t.dtype, t.is_meta) for t in outputs(hollow)] == [
+            (t.shape, t.dtype, True) for t in outputs(expected)
+        ]
     model.to_empty(device="cpu").reset_parameters(seed=3)
     same(model.state_dict(), direct.state_dict())
     same(model(*inputs), expected)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", SWEPT)
 def test_autocast_and_casts(case):
     plan = plan_of(case)
     model, inputs = built(plan, "autocast")
@@ -308,6 +317,26 @@ def test_export_with_dynamic_sizes(case):
         close(exported(*inputs), model(*inputs))
 
 
+@pytest.fixture(scope="module")
+def one_table_of_translations():
+    """torch reads the source of all its translations for every export, which is most of one."""
+    pytest.importorskip("onnxscript")
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    table_for = functools.cache(ONNXRegistry.from_torchlib)
+
+    def fresh(**options):
+        table = table_for(**options)
+        copied = copy.copy(table)
+        copied.functions = {target: list(own) for target, own in table.functions.items()}
+        return copied
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ONNXRegistry, "from_torchlib", fresh)
+        yield
+
+
+@pytest.mark.usefixtures("one_table_of_translations")
 @pytest.mark.parametrize("case", TRACED)
 def test_onnx(case, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")

@@ -3,6 +3,8 @@
 import pytest
 
 import opspec
+from opspec.verify.checks.accepted import laboratory
+from opspec.verify.examples import check_expectations, expected_plan
 from opspec.verify.suite import OpTest, op_tests
 
 OPS = opspec.Registry()
@@ -17,15 +19,25 @@ def passes(test, **options):
 
 
 @each_op
-def test_examples(name):
+def test_examples_give_what_they_expect(name):
     spec = OPS[name].spec
     assert any(example.error is None for example in spec.examples)
     # Left out, these would be measured or unknown, and so not held against the module.
     assert spec.body or (spec.weights is not None and spec.macs is not None)
-    for test in op_tests(OPS[name], spec.examples, generated=False):
+    for index, example in enumerate(spec.examples):
+        with laboratory():
+            if plan := expected_plan(OPS[name], index, example):
+                check_expectations(spec, index, example, plan)
+
+
+@pytest.mark.slow
+@each_op
+def test_examples(name):
+    for test in op_tests(OPS[name], OPS[name].spec.examples, generated=False):
         passes(test)
 
 
+@pytest.mark.slow
 @each_op
 def test_generated_cases(name):
     assert passes(OpTest(OPS[name])).cases["accepted"] >= 5

@@ -6,6 +6,7 @@ from opspec.api import resolve
 from opspec.backend.model.samples import sample_sizes
 from opspec.base.diagnostics import Error
 from opspec.plan.plan import Plan
+from opspec.spec.format.model.spec import Spec
 from opspec.spec.format.model.testing import Example
 from opspec.spec.op import Op
 from opspec.spec.registry import registry_of
@@ -44,14 +45,14 @@ def check_example(op: Op, index: int, example: Example, remarks: Remarks) -> Non
     spec, network = op.spec, example.network.strip("\n")
     with laboratory(), shown_with(f"{example.shape}\n{network}"):
         with blaming("example", spec, ("examples", index), "cannot work out this example"):
-            plan = _expected_plan(op, index, example)
+            plan = expected_plan(op, index, example)
             if plan is None:
                 return
-            found, sizes = figures(plan), sample_sizes(plan)
+            sizes = sample_sizes(plan)
         for device in devices():
             check_runs(WatchedModel(spec, plan, sizes, device))
         calls = [n.instance for n in plan.walk() if n.instance and n.instance.op is op]
-        # A call on a size that data decides has no shapes of its own.
+        # A call on a size that data decides, or on the example's own block, cannot stand alone.
         alone = [call for call in calls if can_be_redrawn(call) and not from_data(call.inputs)]
         cases = [Case.of(call, sizes) for call in alone]
         if not calls:
@@ -59,17 +60,24 @@ def check_example(op: Op, index: int, example: Example, remarks: Remarks) -> Non
             raise Failure("example", spec, ("examples", index, "network"), message)
         for case in {case.text: case for case in cases}.values():
             check_case(case, (), remarks)
-        for key, actual in found.items():
-            expected = getattr(example, key)
-            if expected is not None and not agree(expected, actual):
-                message = f"example {index + 1} gives another `{key}` than it expects"
-                shown = "unknown" if actual is None else actual
-                where = ("examples", index, key)
-                raise Failure("example", spec, where, message, expected, shown, (_UPDATE,))
-        check_values(spec, index, example, plan, _UPDATE)
+        check_expectations(spec, index, example, plan)
 
 
-def _expected_plan(op: Op, index: int, example: Example) -> Plan | None:
+def check_expectations(spec: Spec, index: int, example: Example, plan: Plan) -> None:
+    """The figures and the values that the example states."""
+    with blaming("example", spec, ("examples", index), "cannot work out this example"):
+        found = figures(plan)
+    for key, actual in found.items():
+        expected = getattr(example, key)
+        if expected is not None and not agree(expected, actual):
+            message = f"example {index + 1} gives another `{key}` than it expects"
+            shown = "unknown" if actual is None else actual
+            where = ("examples", index, key)
+            raise Failure("example", spec, where, message, expected, shown, (_UPDATE,))
+    check_values(spec, index, example, plan, _UPDATE)
+
+
+def expected_plan(op: Op, index: int, example: Example) -> Plan | None:
     """The plan, or `None` if the example gives the error that it expects."""
     spec = op.spec
     try:

@@ -26,16 +26,28 @@ EXAMPLES = {
     if one.error is None
 }
 CASES = EXAMPLES | {name: partial(small, name) for name in zoo_names()}
+FEW = [*list(EXAMPLES)[::40], "gpt2", "resnet50", "unet"]
+REST = [name for name in CASES if name not in FEW]
 
 
-def test_every_file_is_its_model_and_passes_ruff(exported):
-    results = exported(CASES)
+@pytest.mark.parametrize(
+    "names",
+    [
+        pytest.param(FEW, id="few"),
+        *(
+            pytest.param(REST[half::2], id=f"half {half + 1}", marks=pytest.mark.slow)
+            for half in range(2)
+        ),
+    ],
+)
+def test_every_file_is_its_model_and_passes_ruff(exported, names):
+    results = exported({name: CASES[name] for name in names})
     wrong = [
         f"{name}: {outcome}\n{complaints}"
         for name, (outcome, complaints, _) in sorted(results.items())
         if (outcome, complaints) != ("same", [])
     ]
-    assert len(results) == len(CASES) > 200
+    assert len(results) == len(names) > 10
     assert not wrong, "\n".join(wrong)
 
 
