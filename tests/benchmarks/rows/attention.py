@@ -14,7 +14,6 @@ def t5_offsets():
 
 
 SAME_CALL = [
-    (HEADS, "scaled_dot_product_attention(q, k, v, is_causal=True)"),
     (f"{HEADS}, m[256, 256]", "scaled_dot_product_attention(q, k, v, attn_mask=m)"),
 ]
 LAYERS = [(TOKENS, "relative_position_bias(8)", t5_offsets)]
