@@ -18,7 +18,7 @@ TREES = {
 }
 ORDER = [
     *("base", "symbolic", "spec", "frontend", "ir", "infer", "explain", "report", "plan"),
-    *("backend", "api.py", "verify", "site", "cli", "__init__.py", "__main__.py"),
+    *("backend", "api.py", "verify", "site", "editor", "cli", "__init__.py", "__main__.py"),
 ]
 MOST_FILES_IN_A_FOLDER = 12
 
