@@ -14,6 +14,7 @@ from opspec.base.diagnostics import Diagnostic, Label, Span, did_you_mean, listi
 from opspec.spec.format.files import RELEASED, Entry, File, Node, Tree, parse_toml
 from opspec.spec.format.forms import Key, ListOf, TableError, TableOf
 from opspec.spec.format.helpers import imported_path
+from opspec.spec.format.left_out import fitted
 from opspec.spec.format.model.values import TEXT
 from opspec.spec.format.statements import PARSE_ERRORS, statements
 
@@ -91,9 +92,10 @@ class Merger:
         for parent in parents:
             base = _joined(base, parent)
         own = _tree_of(table, file)
+        tree = _overlaid(fitted(base.tree, own), own)
         # In RELEASED, today's op follows the fragments that it once extended, and wins over them.
         unsettled = [c for c in base.conflicts if file.path != RELEASED and not _settles(own, c)]
-        return Merged(_overlaid(base.tree, own), (file, *base.files), tuple(unsettled))
+        return Merged(tree, (file, *base.files), tuple(unsettled))
 
     def _group(self, name: str, listed: tuple[str, ...], user: File) -> Merged:
         try:
