@@ -332,7 +332,7 @@ def one_table_of_translations():
         return copied
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ONNXRegistry, "from_torchlib", fresh)
+        patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(fresh))
         yield
 
 
