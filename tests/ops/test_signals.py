@@ -79,3 +79,25 @@ def test_a_product_of_spectra_is_a_causal_convolution():
     x, kernel = torch.randn(1, 7, 4), torch.randn(7, 4)
     expected = np.stack([np.convolve(x[0, :, c], kernel[:, c])[:7] for c in range(4)], 1)
     assert_near(opspec.network(example.network, shape=example.shape)(x, kernel)[0], expected)
+
+
+def test_a_fourier_layer_mixes_channels_at_the_lowest_frequencies():
+    model = opspec.network("""
+        x[B, 3, T] -> out[B, 5, T]
+        mixing = parameter(3, 5, 4, std=1, dtype="complex", name="mixing")
+        irfft(einsum(rfft(x)[..., :4], mixing, "bik,iok->bok"), T)
+    """)
+    x, mixing = torch.randn(2, 3, 13), model["mixing"].weight.detach().numpy()
+    modes = np.einsum("bik,iok->bok", np.fft.rfft(x.numpy())[..., :4], mixing)
+    assert_near(model(x), np.fft.irfft(modes, 13))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("call", ["fft(x, 8)", "ifft(x, 8)", "rfft(x, 8)", "irfft(x, 14)"])
+def test_one_export_both_cuts_and_pads(call, tmp_path):
+    model = opspec.network(f"x[B, T] -> out\nabs({call})").eval()
+    shapes = model.dynamic_shapes()
+    exported = torch.export.export(model, (torch.randn(2, 8),), dynamic_shapes=shapes).module()
+    for x in (torch.randn(3, 5), torch.randn(3, 11)):
+        assert_near(exported(x), model(x))
+    opspec.export_onnx(model, tmp_path / "model.onnx")  # which compares values at several sizes

@@ -16,7 +16,7 @@ def axis_taps(
     most = max(ratio, 1)
     if ratio <= 0 and not start.is_meta:
         most = cast(int, torch.cat((counts.flatten(), counts.new_ones(1))).max().long().item())
-        torch._check(most >= 1)
+        torch._check(most >= 1)  # type: ignore[no-untyped-call]
     samples = torch.arange(most, device=start.device)
     divisor = counts.clamp(min=1)
     corners = start[:, None, None] + torch.arange(bins, device=start.device)[:, None] * step

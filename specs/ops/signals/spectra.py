@@ -13,16 +13,21 @@ def widened_for(x: Tensor, compute: torch.dtype) -> Tensor:
     return x.to(torch.promote_types(x.dtype, precision))
 
 
+def fitted(x: Tensor, length: int, dim: int) -> Tensor:
+    """A transform cuts or pads its own input, but an export would record which of the two."""
+    if not torch.compiler.is_exporting():
+        return x
+    return F.pad(x, [0, 0] * (x.dim() - 1 - dim) + [0, length]).narrow(dim, 0, length)
+
+
 def transform_input(x: Tensor, length: int, dim: int, compute: torch.dtype) -> Tensor:
     """For a transform that reads `length` complex values along `dim`."""
     x = widened_for(x, compute)
     if not torch.onnx.is_in_onnx_export():
-        return x
-    # The exporter can neither pad nor conjugate a complex tensor, as the transform would.
-    parts = (x.real, x.imag) if x.is_complex() else (x, torch.zeros_like(x))
-    padding = [0, 0] * (x.dim() - 1 - dim) + [0, length]
-    real, imag = (F.pad(part, padding).narrow(dim, 0, length) for part in parts)
-    return torch.complex(real, imag)
+        return fitted(x, length, dim)
+    # The ONNX exporter can neither pad nor conjugate a complex tensor, as the transform would.
+    real, imag = (x.real, x.imag) if x.is_complex() else (x, torch.zeros_like(x))
+    return torch.complex(fitted(real, length, dim), fitted(imag, length, dim))
 
 
 def as_spectrum(z: Tensor, compute: torch.dtype) -> Tensor:
