@@ -37,7 +37,8 @@ def test_the_builtin_catalog_is_whole():
         spec = op.spec
         assert spec.path.parent.name == spec.category, name
         assert spec.description and spec.examples and spec.reference, name
-        assert spec.body or (spec.weights is not None and spec.macs is not None), name
+        has_cost = spec.macs is not None or "the cost depends on the data" in spec.description
+        assert spec.body or (spec.weights is not None and has_cost), name
         assert all(argument.doc for argument in spec.args.values()), name
         assert set(spec.related) <= set(registry), name
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from opspec.base.diagnostics import listing
 from opspec.base.dtypes import COMPUTE, DERIVED, FAMILIES, in_plan
@@ -19,14 +19,22 @@ def declared(op: Op, args: tuple[object, ...], word: str | None, compute: str) -
 
 
 def output_dtypes(
-    op: Op, args: tuple[object, ...], ports: tuple[str, ...], dtypes: Sequence[str], compute: str
+    op: Op,
+    args: tuple[object, ...],
+    ports: tuple[str, ...],
+    dtypes: Sequence[str],
+    compute: str,
+    words: Mapping[str, str | None] | None = None,
 ) -> tuple[list[str], list[tuple[int, str]]]:
-    """The outputs' dtypes; and the position of each input that is refused, with why."""
+    """The outputs' dtypes; and the position of each input that is refused, with why.
+
+    `words` has the inputs' annotations, where the call's shapes have narrowed them.
+    """
     wrong: list[tuple[int, str]] = []
     families: dict[str, tuple[str, str]] = {}
     for position, dtype in enumerate(dtypes):
         port = ports[position]
-        word = op.input_dtypes[port]
+        word = (words or op.input_dtypes)[port]
         wanted = compute if word is None else declared(op, args, word, compute)
         if dtype == wanted or not dtype:
             continue

@@ -177,7 +177,8 @@ def _visit(
         lose(solver, call)
         return
     dtypes = [dtype for _, dtype in types]
-    results, refused = output_dtypes(op, args, call.ports, dtypes, compute)
+    words = op.input_dtypes_at(ev.env) if ev.outputs and not ev.broken else None
+    results, refused = output_dtypes(op, args, call.ports, dtypes, compute, words)
     if refused:
         position, message = refused[0]
         solver.faults.append(Fault("E_DTYPE", call, message, tensors=[call.inputs[position]]))

@@ -85,7 +85,7 @@ def named_formulas(spec: Spec) -> dict[str, Expression]:
         *(axis.value for port in spec.shape.outputs for axis in port.axes or ()),
         *(e for r in spec.relations for e in (r.require, r.when)),
         *(e for a in spec.args.values() for e in (a.default_from, a.length, a.rank)),
-        *(e for p in spec.ports.values() for e in (p.count, p.when, p.below)),
+        *(e for p in spec.ports.values() for e in (p.count, p.when, p.below, p.holds_indices)),
         *(e for w in (spec.weights or {}).values() for e in (w.shape, w.when, *w.each.values())),
     ]
     names = {name for formula in shown if formula for name in formula.names}
@@ -105,6 +105,8 @@ def port_rows(spec: Spec) -> list[PortRow]:
             detail.count and Markup(f"{code(detail.count)} tensors"),
             detail.when and Markup(f"only when {code(detail.when)}"),
             detail.below and Markup(f"values from 0 to below {code(detail.below)}"),
+            detail.holds_indices
+            and Markup(f"int64 where {code(detail.holds_indices)}, else as the first input"),
         ]
         dtype = port.dtype or COMPUTE
         notes = joined(filter(None, facts), "; ")

@@ -93,6 +93,7 @@ class Op:
         )
         outputs = spec.shape.outputs
         self.input_dtypes = {port.name: port.dtype for port in spec.shape.inputs}
+        self._index_ports = {n: p.holds_indices for n, p in spec.ports.items() if p.holds_indices}
         self.input_names = frozenset(self.input_dtypes)
         needed = [port for port in spec.shape.inputs if not port.optional]
         takes_one = len(needed) == 1 and not needed[0].variadic
@@ -161,6 +162,16 @@ class Op:
     def port_deciders(self) -> frozenset[str]:
         """The arguments that decide how many tensors a call gives."""
         return frozenset().union(*[names_in(p.when, p.count) for p in self.spec.ports.values()])
+
+    def input_dtypes_at(self, env: dict[str, object]) -> Mapping[str, str | None]:
+        """The inputs' annotations in a call whose sizes `env` has, which settle `holds_indices`."""
+        if not self._index_ports:
+            return self.input_dtypes
+        words, first = dict(self.input_dtypes), self.spec.shape.inputs[0].dtype
+        for name, when in self._index_ports.items():
+            if env[name] is not None and isinstance(holds := applies(when, env), bool):
+                words[name] = "int64" if holds else first
+        return words
 
     def tensor_names(self, ports: Iterable[str]) -> list[str]:
         """A name for each of a call's tensors: those of a variadic port are numbered."""

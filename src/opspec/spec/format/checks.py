@@ -124,6 +124,9 @@ def _check_ports(spec: Spec) -> None:
     for name, detail in spec.ports.items():
         if name not in names:
             raise TableError(("ports", name), "is not a port", *did_you_mean(name, names))
+        if detail.holds_indices and name not in [p.name for p in inputs[1:] if p.dtype == "number"]:
+            where = ("ports", name, "holds_indices")
+            raise TableError(where, "is for a `:number` input after the first")
         _check_bound(("ports", name), names_in(detail.count, detail.when), spec.args)
 
 
@@ -216,6 +219,7 @@ def _expressions(spec: Spec) -> Iterator[tuple[Key, Expression | None, frozenset
         yield ("let", name), value, none
     for name, detail in spec.ports.items():
         yield ("ports", name, "below"), detail.below, none
+        yield ("ports", name, "holds_indices"), detail.holds_indices, none
     for name, arg in spec.args.items():
         for part in ("default_from", "length", "rank"):
             yield ("args", name, part), getattr(arg, part), none

@@ -101,6 +101,7 @@ def schedule(spec: Spec) -> Schedule:
         for name in action.gives if action.kind != "match" else ():
             depends[name] = depends.get(name, frozenset()) | reach | action.gives
     early = axis_names(ports).union(*[action.needs for action in actions if action.kind != "let"])
+    early |= names_in(*[port.holds_indices for port in spec.ports.values()])
     # An exact division is a requirement, so it cannot wait.
     early |= {name for name, value in spec.let.items() if value.divisions}
     early = early.union(*[depends.get(name, ()) for name in early])

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from attrs import evolve
@@ -62,13 +62,18 @@ def _draw_case(op: Op, chooser: Chooser) -> Case | set[str]:
     for _ in range(2):
         drawn = {n: draw_argument(op, n, chooser, rank, lengths.get(n)) for n in op.names}
         args = {name: value for name, value in drawn.items() if value is not LEFT_OUT}
-        case = Case(op, args, ports, shapes, _draw_dtypes(op, args, ports, chooser))
+        case = Case(
+            op, args, ports, shapes, _draw_dtypes(op, args, ports, chooser, op.input_dtypes)
+        )
         try:
             ev = case.evaluate(extension)
         except ArgumentError:
             return set(args)
         if not (lengths := _lengths(op, ev, chooser)):
             break
+    if ev.outputs:
+        words = op.input_dtypes_at(ev.env)
+        case = evolve(case, dtypes=_draw_dtypes(op, args, ports, chooser, words))
     if misfits := _misfits(case):
         return {*misfits, _DTYPES}
     if ev.rank_error or ev.broken:
@@ -143,7 +148,11 @@ def _draw_ports(op: Op, chooser: Chooser) -> tuple[tuple[str, ...], list[int]]:
 
 
 def _draw_dtypes(
-    op: Op, args: dict[str, Any], ports: Sequence[str], chooser: Chooser
+    op: Op,
+    args: dict[str, Any],
+    ports: Sequence[str],
+    chooser: Chooser,
+    words: Mapping[str, str | None],
 ) -> tuple[str, ...]:
     def draw(word: str | None) -> str:
         if word in op.index:
@@ -154,7 +163,7 @@ def _draw_dtypes(
         usual = [COMPUTE] * 2 * len(others) if "float32" in FAMILIES[word] else []
         return chooser.pick([*usual, *others], _DTYPES, word)
 
-    return tuple([draw(op.input_dtypes[port]) for port in ports])
+    return tuple([draw(words[port]) for port in ports])
 
 
 def _fit(

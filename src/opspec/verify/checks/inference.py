@@ -86,7 +86,7 @@ def check_inference(hidden: Hidden) -> None:
                 return
             answer = f"{caught.code}: {caught.diagnostics[0].message}"
         else:
-            if fitting == [found]:
+            if fitting == [found] or (found == 1 == fitting[0] and _meets_a_one(hidden)):
                 return
             answer = f"inferred {found}"
         message = "a hidden size is neither recovered nor rightly called ambiguous"
@@ -100,6 +100,17 @@ def _would_be_stretched(hidden: Hidden) -> bool:
     return any(
         any((axis.operand.position, axis.axis) == (hidden.owner, hidden.place) for axis in axes)
         and any(axis.size != 1 for axis in axes)
+        for axes in (aligned(operands) if operands else ())
+    )
+
+
+def _meets_a_one(hidden: Hidden) -> bool:
+    """Whether the hidden size lines up with a fixed 1. If nothing else decides it, it is 1 too."""
+    case = hidden.set_to(2)
+    operands = operands_of(case.op, case.ports, case.shapes)
+    return any(
+        any((axis.operand.position, axis.axis) == (hidden.owner, hidden.place) for axis in axes)
+        and any(axis.stretches for axis in axes)
         for axes in (aligned(operands) if operands else ())
     )
 

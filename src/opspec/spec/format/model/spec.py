@@ -46,6 +46,11 @@ class PortDetail:
     below: Expression | None = key(
         FORMULA, "An integer input holds values from 0 up to, but not including, this.", None
     )
+    holds_indices: Expression | None = key(
+        FORMULA,
+        "Where this holds, a `:number` input is int64. Elsewhere it has the first input's dtype.",
+        None,
+    )
 
 
 @frozen
