@@ -95,6 +95,9 @@ def function_samples(info, with_complex):
 def layer_samples(info, with_complex):
     def sample(given, **labels):
         call = given.forward_input or FunctionInput()
+        keywords = given.constructor_input.kwargs
+        if "_random_samples" in keywords:  # they are float64, whatever dtype is asked for
+            keywords["_random_samples"] = keywords["_random_samples"].float()
         return Sample(info.name, info.module_cls, call, given.constructor_input, **labels)
 
     options = {"device": "cpu", "dtype": torch.float32, "requires_grad": False}

@@ -125,7 +125,8 @@ def test_extending_an_op_gives_todays_op(children):
         child, op = children[f"my_{name}"].spec, children[name].spec
         assert list(child.args.items()) == list(op.args.items())
         # Where the batch has become optional, the child keeps the size `B` for its code.
-        shape = str(op.shape).replace("*L", "B") if "batched" in op.args else str(op.shape)
+        lost_batch = "batched" in op.args and "B" not in op.let
+        shape = str(op.shape).replace("*L", "B") if lost_batch else str(op.shape)
         assert str(child.shape) == shape, name
         for key in ("version", "relations", "let", "weights", "body", "reference"):
             assert getattr(child, key) == getattr(op, key), (name, key)

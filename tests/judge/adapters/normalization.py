@@ -33,8 +33,6 @@ def running_statistics(call):
         call.args["track_running_stats"] = "running_mean" in call.weights
         if "running_mean" in call.weights:
             call.weights["num_batches_tracked"] = torch.tensor(0)
-    if not call.takes("momentum") and not call.get("track_running_stats"):
-        call.drop("momentum")  # it weighs statistics that are not kept
 
 
 @adapter("layer_norm", "rms_norm")
@@ -46,10 +44,7 @@ def last_axes(call):
         gain_and_offset(call, shape)
     if call.get("eps") is None:
         call.args["eps"] = torch.finfo(call.input.dtype).eps
-    if call.takes("normalized_shape"):
-        call.args["normalized_shape"] = shape
-    else:
-        call.need(shape == call.input.shape[-1:] != (), "it normalises one whole axis")
+    call.args["normalized_shape"] = shape
 
 
 @adapter("l2_norm")
