@@ -11,7 +11,9 @@ import math
 import re
 import threading
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from html import escape
 from itertools import pairwise
 from typing import Any
@@ -28,6 +30,8 @@ _TITLE, _DETAIL = 12.5, 11  # font sizes
 _ADVANCE = 0.61  # a monospaced letter's width, over the font size
 _HEIGHT, _MARGIN, _POINTS_PER_INCH = 40, 4, 72
 _LAYING_OUT = threading.Lock()  # Graphviz keeps global state
+Graphviz = Callable[[str], str]  # from DOT to the `json0` of its layout by `dot`
+_GRAPHVIZ: ContextVar[Graphviz] = ContextVar("graphviz")
 
 # Text takes the page's colour and fills are translucent, so one drawing suits light and dark.
 _STYLE = f"""\
@@ -105,12 +109,6 @@ def _check_size(outline: Outline) -> None:
 
 
 def _layout(outline: Outline) -> dict[str, Any]:
-    try:
-        from pygraphviz import AGraph
-    except ImportError as caught:
-        fix = "on a minimal Linux, install GLib (`libglib2.0-0`); Mermaid diagrams need nothing"
-        raise error("E_ARGUMENT", f"cannot load Graphviz: {caught}", None, fix) from None
-
     def statements(boxes: Sequence[Box]) -> Iterator[str]:
         for box in boxes:
             if box.inside:
@@ -135,10 +133,30 @@ def _layout(outline: Outline) -> dict[str, Any]:
         *(f"{a} -> {b} [weight={8 if following.get(a) == b else 1}];" for a, b in outline.arrows),
         "}",
     ]
-    with _LAYING_OUT:
-        drawn = AGraph(string="\n".join(source)).draw(format="json0", prog="dot")
-    layout: dict[str, Any] = json.loads(drawn)
+    layout: dict[str, Any] = json.loads(_GRAPHVIZ.get(_installed_graphviz)("\n".join(source)))
     return layout
+
+
+@contextmanager
+def laid_out_by(graphviz: Graphviz) -> Iterator[None]:
+    """Draw with another build of Graphviz, such as a browser's."""
+    token = _GRAPHVIZ.set(graphviz)
+    try:
+        yield
+    finally:
+        _GRAPHVIZ.reset(token)
+
+
+def _installed_graphviz(dot: str) -> str:
+    try:
+        from pygraphviz import AGraph
+    except ImportError as caught:
+        fix = "on a minimal Linux, install GLib (`libglib2.0-0`); Mermaid diagrams need nothing"
+        raise error("E_ARGUMENT", f"cannot load Graphviz: {caught}", None, fix) from None
+
+    with _LAYING_OUT:
+        drawn: bytes = AGraph(string=dot).draw(format="json0", prog="dot")
+    return drawn.decode()
 
 
 def _shape(box: Box, place: dict[str, str], top: float) -> str:
