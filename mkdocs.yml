@@ -5,7 +5,7 @@ site_description: Neural-network operations as TOML specs, with shape inference 
 
 # The plugin generates reference/, and lists each index's pages under it.
 plugins:
-  - search: { separator: '[\s\-.,()]+' }  # so that `Conv2d` finds `nn.Conv2d`
+  - search: { separator: '(?:[\s\-.,()]|\btorch\.)+' }  # `Conv2d` and `torch.nn.Conv2d` find `nn.Conv2d`
   - opspec
 
 validation:

@@ -124,7 +124,7 @@ def test_no_link_is_dead_and_nothing_loads_from_another_host(site):
 
 @pytest.mark.parametrize(
     ("words", "op"),
-    [("patch_embed", "patch_embed"), ("DepthwiseConv2D", "conv")],
+    [("patch_embed", "patch_embed"), ("torch.nn.LazyConv2d", "conv"), ("DepthwiseConv2D", "conv")],
 )
 def test_search_finds_an_op(visit, words, op):
     page = visit("")
