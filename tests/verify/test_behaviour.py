@@ -63,6 +63,7 @@ MEANT = {
     "mean of all": ("batch", layer("x - x.mean()", reference="x - x.sum() / x.numel()")),
     "max of all": ("batch", layer("x / x.abs().max()", shape="x[..., D] -> out[..., D]")),
     "earlier samples": ("batch", layer("x.cumsum(0)", shape="x[N, C] -> out[N, C]")),
+    "batch in words": ("batch", layer("x.flip(0)", shape="x[batch_size] -> out[batch_size]")),
     "batch second": ("batch", layer("x.flip(1)", shape="x[T, B] -> out[T, B]")),
     "reshaped": ("batch", layer("x.transpose(0, 1).reshape(B, T, D)", shape=TOKENS)),
     "mixed in training": ("batch", layer("x.roll(1, 0) if training else x")),

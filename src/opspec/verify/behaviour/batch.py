@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from opspec.backend.model.samples import sample_inputs
+from opspec.ir.network import names_batch
 from opspec.spec.format.model.arguments import AXIS_TYPES
 from opspec.spec.format.model.spec import Spec
 from opspec.symbolic.pattern import Axis, Port
@@ -16,7 +17,6 @@ from opspec.verify.checks.reference import difference, sizes_of
 from opspec.verify.checks.watched_model import WatchedModel
 from opspec.verify.failure import Failure, body_key, declaring
 
-_BATCH_NAMES = ("B", "batch")
 _AXIS_NAMES = ("dim", "dims", "axis", "axes")
 
 
@@ -38,7 +38,7 @@ def _batch_of(watched: WatchedModel) -> Axis | None:
     if not (axes := ports[0].axes if ports else None):
         return None
     counts = [(port.axes or ()).count(axes[0]) for port in ports]
-    if named := [axis for axis in axes if str(axis) in _BATCH_NAMES]:
+    if named := [axis for axis in axes if names_batch(str(axis))]:
         return named[0]
     # `N` also counts the nodes of a graph, which other inputs then link.
     if str(axes[0]) == "N" and set(counts) == {1} and len(axes) > 1:
