@@ -1,0 +1,1 @@
+"""Turns a PyTorch module into a network that computes the same."""

@@ -1,0 +1,1 @@
+"""Writes an imported program as a network."""
