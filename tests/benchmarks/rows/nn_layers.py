@@ -25,7 +25,7 @@ LAYERS = [
     ),
     (
         "x[1024, 512], y[1024]:int64 -> a, b",
-        "a, b = adaptive_log_softmax_with_loss(x, y, 5000, (100, 1000))",
+        "adaptive_log_softmax_with_loss(x, y, 5000, (100, 1000))",
         lambda: nn.AdaptiveLogSoftmaxWithLoss(512, 5000, [100, 1000]),
     ),
 ]
