@@ -23,7 +23,9 @@ def test_examples_give_what_they_expect(name):
     spec = OPS[name].spec
     assert any(example.error is None for example in spec.examples)
     # Left out, these would be measured or unknown, and so not held against the module.
-    assert spec.body or (spec.weights is not None and spec.macs is not None)
+    assert spec.body or spec.weights is not None
+    # Which of its clusters run depends on the targets.
+    assert spec.body or spec.macs is not None or name == "adaptive_log_softmax_with_loss"
     for index, example in enumerate(spec.examples):
         with laboratory():
             if plan := expected_plan(OPS[name], index, example):

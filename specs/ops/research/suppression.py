@@ -17,7 +17,7 @@ def survivors(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     """Takes the boxes a run at a time, so that memory does not grow with their number squared."""
     order = scores.argsort(descending=True, stable=True)
     kept = order[:0]
-    for run in order.split(512):
+    for run in torch.split(order, 512):
         run = run[~(overlaps(boxes[kept], boxes[run]) > threshold).any(0)]
         beats = (overlaps(boxes[run], boxes[run]) > threshold).triu(1)
         alive = torch.ones_like(run, dtype=torch.bool)

@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from attrs import field, frozen
 
+from opspec.base.lazy import lazy
 from opspec.symbolic.expression import Expression, NotationError
 
 REST = "_rest"  # the name of the pack that `...` stands for
@@ -64,7 +65,7 @@ class Port:
         return f"{self.pattern}:{self.dtype}" if self.dtype else self.pattern
 
 
-@frozen
+@frozen(slots=False)
 class Signature:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -79,6 +80,10 @@ class Signature:
         return Signature(inputs, _ports(text, arrow + 2, len(text)))
 
     def __str__(self) -> str:
+        return self._text
+
+    @lazy
+    def _text(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
         return f"{inputs} -> {outputs}".lstrip()
 

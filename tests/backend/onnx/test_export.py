@@ -164,3 +164,14 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     ):
         assert main(["export", *words]) == 1
     assert_close(opspec.load("trained")(x), model(x))
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int32"])
+def test_a_negative_id_is_refused_as_torch_does(tmp_path, dtype):
+    import onnxruntime
+
+    model = opspec.network(f"ids[B, T]:{dtype} -> out\nembedding(7, 3)")
+    opspec.export_onnx(model, tmp_path / "net.onnx")
+    ids = torch.tensor([[2, -1]], dtype=getattr(torch, dtype))
+    with pytest.raises(Exception, match="out of data bounds"):
+        onnxruntime.InferenceSession(tmp_path / "net.onnx").run(None, {"ids": ids.numpy()})

@@ -25,6 +25,8 @@ def complete_graph(
     for node in list(model.graph):
         if node.op_type == "ConvTranspose":
             _remove_output_padding(node)
+        elif node.op_type == "Gather" and _looks_up(calls.get(node.outputs[0].name)):
+            _refuse_negative(node)
         elif _copies_nearest(node) and not _doubles(calls.get(node.outputs[0].name)):
             _gather_nearest(model.graph, node)
     flags = [model.graph.outputs.pop() for _ in checks][::-1]
@@ -66,6 +68,21 @@ def _name_ports(graph: ir.Graph, plan: Plan) -> None:
             # A replaced layer may have changed a fixed size, which the exporter knows.
             pairs = zip(value.shape, shape, strict=True)
             value.shape = ir.Shape([a if isinstance(a, int) else b for a, b in pairs])
+
+
+def _looks_up(call: torch.fx.Node | None) -> bool:
+    return call is not None and call.target is torch.ops.aten.embedding.default
+
+
+def _refuse_negative(node: ir.Node) -> None:
+    """torch refuses a negative row of a table. `Gather` counts it from the end."""
+    nodes, rows = Nodes(), node.inputs[1]
+    assert rows
+    zero, far = (
+        nodes.add("CastLike", nodes.add("Constant", value_int=n), rows) for n in (0, 2**31 - 1)
+    )
+    node.replace_input_with(1, nodes.add("Where", nodes.add("Less", rows, zero), far, rows))
+    node.prepend(nodes.made)
 
 
 def _copies_nearest(node: ir.Node) -> bool:

@@ -286,10 +286,10 @@ def _relation(op: Op, action: Action) -> Run:
     assigned = action.value
     text = require.text + (f" when {when.text}" if when else "")
     rule = rule_for(op, text, require.names | needs)
-    if action.kind == "check" and not needs.isdisjoint(
-        op.data_sizes
-    ):  # a promise of the op's, and no need
-        return lambda ev, env: None
+    if action.kind == "check" and not needs.isdisjoint(op.data_sizes):
+        return lambda ev, env: None  # a promise of the op's, and no need
+
+    tests_absence = " is None" in require.text or " is not None" in require.text
 
     def check(ev: Evaluation, env: Env) -> None:
         holds = eval(require.code, env)
@@ -298,7 +298,9 @@ def _relation(op: Op, action: Action) -> Run:
             ev.scope.require(truth(holds), template, *values)
 
     def run(ev: Evaluation, env: Env) -> None:
-        if ev.absent and not ev.absent.isdisjoint(needs):
+        # What names a size of an absent input does not apply, unless it says what to do then.
+        is_missing = ev.absent and any(env[name] is None for name in ev.absent & needs)
+        if is_missing and not (assigned and tests_absence):
             return
         ev.scope.rule = rule
         if when and (holds := applies(when, env)) is not True:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,14 +11,17 @@ from opspec.spec.evaluate.evaluator import evaluator_of
 from opspec.spec.op import Op
 from opspec.symbolic.pack import each
 from opspec.symbolic.size import (
+    Applied,
     Atom,
     Dim,
     Shape,
     Size,
     Symbol,
+    constant_floor,
     leaves,
     may_be_zero,
     substitute,
+    terms_of,
     unknowns,
 )
 from opspec.symbolic.system import System
@@ -53,7 +57,43 @@ class ShapeReader:
     def read(self, size: Dim) -> Dim | None:
         if size in self.axes:
             return self.axes[size]
-        return substitute(size, self._leaves) if leaves(size) <= self._leaves.keys() else None
+        if leaves(size) <= self._leaves.keys():
+            found: Dim = substitute(size, self._leaves)
+            return found
+        total: Dim = 0
+        for monomial, coefficient in terms_of(size).items():
+            factors = [factor for atom in monomial if (factor := self._atom(atom)) is not None]
+            if len(factors) < len(monomial):
+                return None
+            total += math.prod(factors, start=coefficient)
+        return total
+
+    def _atom(self, atom: Atom) -> Dim | None:
+        if type(atom) is not Applied:
+            return self._leaves.get(atom)
+        for size, axis in self.axes.items():
+            for monomial in terms_of(size):
+                if len(monomial) == 1 and isinstance(offset := size - monomial[0].size, int):
+                    found = _in_terms_of(atom, monomial[0], axis - offset)
+                    if found is not None:
+                        return found
+        if atom.kind == "pick":
+            return None
+        operands = [self.read(operand) for operand in atom.operands]
+        return None if None in operands else atom.rebuild(*operands)
+
+
+def _in_terms_of(atom: Atom, other: Atom, value: Dim) -> Dim | None:
+    """`atom`, given the `value` of `other`. Sizes fold `(H // 2) // 2` into `H // 4`."""
+    if atom == other:
+        return value
+    outer, inner = constant_floor((atom,)), constant_floor((other,))
+    if not (outer and inner) or outer[1] % inner[1]:
+        return None
+    shift = outer[0] - inner[0]
+    if not isinstance(shift, int) or shift % inner[1]:
+        return None
+    return (value + shift // inner[1]) // (outer[1] // inner[1])
 
 
 def input_formulas(

@@ -147,6 +147,8 @@ def validator(argument: Argument) -> Callable[[object], object]:
         elif kind == "ints" and argument.length is None:
             return validate((value,))
         elif kind == "bool":
+            if type(value) is bool and numbers and value not in numbers:
+                raise ArgumentError(f"must be {not value}")
             if type(value) is bool:
                 return value
         elif kind not in _WORDS:
