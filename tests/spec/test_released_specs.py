@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import tomlkit
 import torch
 
 import opspec
@@ -21,6 +22,8 @@ with zipfile.ZipFile(Path(__file__).parent / "fixtures" / "released_specs.zip") 
 CHANGED = tomllib.loads(RELEASED.read_text(encoding="utf-8"))
 OPS = [name for name in TEXTS if not name.startswith("_")]
 ONE_AXIS = ("mean", "sum", "amax")
+# Their sizes now have other names or meanings, so a child gets the released op.
+RESHAPED = (*ONE_AXIS, "matmul", "flatten", "permute", "split", "squeeze")
 
 
 def listed(value):
@@ -121,12 +124,51 @@ def test_a_spec_that_extends_a_reduction_keeps_its_one_axis(registry_of, verbati
 
 
 def test_extending_an_op_gives_todays_op(children):
-    for name in [name for name in OPS if name not in ONE_AXIS]:
+    for name in [name for name in OPS if name not in RESHAPED]:
         child, op = children[f"my_{name}"].spec, children[name].spec
         assert list(child.args.items()) == list(op.args.items())
         # Where the batch has become optional, the child keeps the size `B` for its code.
         lost_batch = "batched" in op.args and "B" not in op.let
         shape = str(op.shape).replace("*L", "B") if lost_batch else str(op.shape)
         assert str(child.shape) == shape, name
-        for key in ("version", "relations", "let", "weights", "body", "reference"):
+        assert {key: child.let[key] for key in op.let} == dict(op.let), name
+        for key in ("version", "relations", "weights", "body", "reference"):
             assert getattr(child, key) == getattr(op, key), (name, key)
+
+
+def released_value(name, *path):
+    """A key of a released spec, its own or inherited."""
+    spec = value = tomllib.loads(TEXTS[name])
+    for part in path:
+        value = value.get(part) if isinstance(value, dict) else None
+    parents = reversed(listed(spec.get("extends", [])))
+    return value or next(filter(None, (released_value(p, *path) for p in parents)), None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("restated", ["shape", "code", "both"])
+def test_a_child_that_restates_its_parents_released_keys_is_that_op(tmp_path, verbatim, restated):
+    texts = {}
+    for name in OPS:
+        own = {"extends": name}
+        if restated != "code":
+            own["shape"] = released_value(name, "shape")
+        if restated != "shape" and (body := released_value(name, "body")):
+            own["body"] = body
+        elif restated != "shape":
+            keys = {key: released_value(name, "torch", key) for key in ("module", "forward")}
+            own["torch"] = {key: code for key, code in keys.items() if code}
+        texts[name] = tomlkit.dumps(own)
+    registry, wrong = registry_with(tmp_path, texts), []
+    for name in OPS:
+        try:
+            for example in [e for e in verbatim[name].spec.examples if e.error is None][:3]:
+                plans = [resolve_example(each[name], example) for each in (registry, verbatim)]
+                if plans[1].parameters < 200_000:
+                    new, old = (plan.build(device="cpu", seed=0).eval() for plan in plans)
+                    new.load_state_dict(old.state_dict())
+                    inputs = sample_inputs(plans[1])
+                    torch.testing.assert_close(new(**inputs), old(**inputs), atol=1e-4, rtol=1e-2)
+        except Exception as caught:
+            wrong.append(f"{name}: {str(caught).splitlines()[0]}")
+    assert not wrong, "\n".join(wrong)

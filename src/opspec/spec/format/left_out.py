@@ -36,6 +36,9 @@ def fitted(base: Tree, own: Tree) -> Tree:
     result = dict(base)
     result["let"] = lets | dict.fromkeys(sorted(absent), Entry("None", shape.file, shape.key))
     result["ports"] = _less(ports, gone)
+    if isinstance(stretched := base.get("stretch"), Entry) and isinstance(stretched.value, list):
+        left = [name for name in stretched.value if name not in gone]
+        result["stretch"] = Entry(left if left[1:] else [], stretched.file, stretched.key)
     result["verify"] = {
         key: _less(hint, gone | sizes) if isinstance(hint, dict) else hint
         for key, hint in hints.items()
