@@ -10,8 +10,8 @@ import pytest
 pytestmark = pytest.mark.slow
 
 # What `python tests/judge/run.py` prints, rounded down. Raise them as ops gain.
-LEAST_SHARE = 0.45
-LEAST_MEAN_SHARE = 0.75
+LEAST_SHARE = 0.89
+LEAST_MEAN_SHARE = 0.815
 
 HEAD = 'version = 1\ncategory = "planted"\nsummary = "A mistake."\n'
 SAME = 'shape = "x[...] -> out[...]"\n'
