@@ -5,7 +5,7 @@ site_description: Neural-network operations as TOML specs, with shape inference 
 
 # The plugin generates reference/, and lists each index's pages under it.
 plugins:
-  - search: { separator: '(?:[\s\-.,()]|\btorch\.)+' }  # `Conv2d` and `torch.nn.Conv2d` find `nn.Conv2d`
+  - search: { separator: '(?:[\s\-.,:()\[\]_]|\btorch\.)+' }  # so that a part of a name is a word
   - opspec
 
 validation:

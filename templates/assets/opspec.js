@@ -1,24 +1,76 @@
-// Filters the op index by words and by category. Without scripts the form stays hidden.
-for (const form of document.querySelectorAll(".opspec-filter")) {
-  const apply = () => {
-    const words = form.elements.words.value.toLowerCase().split(/\s+/);
-    const category = form.elements.category.value;
-    let shown = 0;
-    for (const group of document.querySelectorAll(".opspec-group")) {
-      const before = shown;
-      const chosen = !category || category === group.dataset.category;
-      for (const row of group.querySelectorAll("tbody tr")) {
-        const text = `${group.dataset.category} ${row.textContent}`.toLowerCase();
-        row.hidden = !(chosen && words.every((word) => text.includes(word)));
-        if (!row.hidden) shown += 1;
-      }
-      group.hidden = shown === before;
+// What every page needs beside its theme. search.js follows it in the same file.
+(() => {
+  // From disk there is no server to answer a folder's address with its index.html.
+  if (location.protocol === "file:") {
+    const complete = (link) => {
+      const address = new URL(link.getAttribute("href"), location);
+      if (address.protocol !== "file:" || !address.pathname.endsWith("/")) return;
+      address.pathname += "index.html";
+      link.setAttribute("href", address);
+    };
+    document.querySelectorAll("a[href]").forEach(complete);
+  }
+
+  // Copying a session gives its commands, without prompts or output.
+  function commands(session) {
+    const kept = [];
+    let last = ""; // the prompt of the line before, if that was part of a command
+    for (const line of session.split("\n")) {
+      const [, prompt = "", rest] = line.match(/^(?:(\$|>>>|\.\.\.)(?: |$))?(.*)/);
+      const goesOn = last === "$" ? kept.at(-1).endsWith("\\") : last && prompt === "...";
+      if (!goesOn && last === "..." && /^\s/.test(kept.at(-1))) kept.push(""); // ends a block
+      if (goesOn && last === "$") kept.push(line);
+      else if (goesOn || prompt === "$" || prompt === ">>>") {
+        if (rest || last === "...") kept.push(rest);
+        last = rest ? prompt : "";
+      } else last = "";
     }
-    form.querySelector("output").value = shown === 1 ? "1 op" : `${shown || "No"} ops`;
-  };
-  form.addEventListener("input", apply);
-  form.addEventListener("submit", (event) => event.preventDefault());
-  window.addEventListener("pageshow", apply); // going back restores what was typed
-  form.hidden = false;
-  apply();
-}
+    return kept.join("\n");
+  }
+  document.addEventListener(
+    "click",
+    ({ target }) => {
+      const button = target.closest?.("[data-clipboard-target]");
+      const code = button && document.querySelector(button.dataset.clipboardTarget);
+      if (code?.querySelector(".gp")) button.dataset.clipboardText = commands(code.textContent);
+    },
+    true,
+  );
+
+  // On a phone, a table that is too wide becomes a list of its rows.
+  const phone = matchMedia("(max-width: 45em)");
+  function fitTables() {
+    const article = document.querySelector("article");
+    const tables = [...document.querySelectorAll("article table:not([class])")];
+    for (const table of tables) delete table.dataset.stacked;
+    const isWide = (table) => table.tHead?.offsetWidth > article.clientWidth;
+    for (const table of phone.matches ? tables.filter(isWide) : []) {
+      const heads = [...table.tHead.rows[0].cells].map((cell) => cell.textContent);
+      for (const cell of table.querySelectorAll("td")) cell.dataset.head = heads[cell.cellIndex];
+      table.dataset.stacked = "";
+    }
+  }
+  phone.addEventListener("change", fitTables);
+  fitTables();
+
+  // A diagram that scrolls starts at its input.
+  for (const diagram of document.querySelectorAll(".opspec-diagram")) {
+    const input = diagram.querySelector(".port")?.getBoundingClientRect();
+    if (input) diagram.scrollLeft = input.left + input.width / 2 - innerWidth / 2;
+  }
+
+  // A closed drawer takes no focus, so its button must.
+  const drawer = document.querySelector('.md-header__button[for="__drawer"]');
+  if (drawer) Object.assign(drawer, { tabIndex: 0, role: "button", ariaLabel: "Navigation" });
+
+  // A server puts this before the script while a spec is broken.
+  if (window.opspecReport) {
+    const report = Object.assign(document.createElement("div"), { className: "opspec-report" });
+    report.role = "alert";
+    report.append(
+      "Until this is mended, the pages that it affects stay as they were.",
+      Object.assign(document.createElement("pre"), { textContent: window.opspecReport }),
+    );
+    (document.querySelector("article") ?? document.body).prepend(report);
+  }
+})();

@@ -89,7 +89,7 @@ def visit(browser, origin):
         contexts.append(context)
         context.route(lambda url: not url.startswith(origin), refuse)
         page = context.new_page()
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(30_000)
         page.on("console", lambda note: note.type == "error" and problems.append(note.text))
         page.on("pageerror", lambda problem: problems.append(str(problem)))
         page.on("response", lambda reply: reply.status >= 400 and problems.append(reply.url))
@@ -151,8 +151,8 @@ def test_the_index_filters_by_text_and_category(visit):
 
 @pytest.mark.parametrize("path", ["ops/transformer_block/", "networks/vit_base/"])
 def test_diagrams_draw(visit, path):
-    image = visit(f"reference/{path}").locator(".opspec-diagram img").first
-    assert image.evaluate("image => image.decode().then(() => image.naturalHeight)") > 100
+    image = visit(f"reference/{path}").locator(".opspec-diagram svg").first
+    assert image.bounding_box()["height"] > 100
 
 
 def test_an_activation_has_its_curve(visit):

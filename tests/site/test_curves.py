@@ -3,8 +3,8 @@ import math
 import pytest
 
 import opspec
-from opspec.site import curves as module
-from opspec.site.curves import XS, curves
+from opspec.site.pages import curves as module
+from opspec.site.pages.curves import XS, curves
 
 SPEC = """
 version = 1

@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from opspec.site.markup import code, escaped, fenced
+from opspec.site.markup import code, escaped, fenced, prose
 
 PIECES = [*"\\`*_[](){}<>&|\"'#~^-+!?=:/.1a \n", "```", "<b>", "</td>", "&amp;", "<!--", "{: .x }"]
 TEXTS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=8).map("".join).filter(str.strip)
@@ -49,13 +49,25 @@ def test_text_and_code_stay_in_their_cell(to_html, text, form):
 
 @QUICK
 @given(TEXTS)
+@example("a `b` c`d`e")
+def test_prose_has_code_spans_and_no_other_markup(to_html, text):
+    read = Read(to_html(f"| a | b |\n| --- | --- |\n| {prose(text)} | end |"))
+    assert [tag for tag in read.tags[7:] if tag != "code"] == ["td", "td"]
+    assert not read.attributes
+    assert "".join(read.text.replace("`", "").split()) == "".join(
+        f"ab{text}end".replace("`", "").split()
+    )
+
+
+@QUICK
+@given(TEXTS)
 def test_a_code_block_cannot_be_closed_from_inside(to_html, text):
     read = Read(to_html(fenced(text)))
     assert set(read.tags) <= {"div", "pre", "span", "code"}
     assert read.text.split() == text.split()
 
 
-def test_only_the_description_is_markdown(page, to_html):
+def test_only_the_description_is_markdown_and_other_prose_has_only_code_spans(page, to_html):
     def shown(text):
         quoted = json.dumps(text)
         spec = f"""
@@ -74,9 +86,9 @@ def test_only_the_description_is_markdown(page, to_html):
         """
         return Read(to_html(page("odd", spec)))
 
-    plain, hostile = shown("harmless"), shown(HOSTILE)
+    plain, hostile = shown("harmless `c`"), shown(HOSTILE)
     assert [t for t in hostile.tags if t != "span"] == [t for t in plain.tags if t != "span"]
     assert hostile.tags.count("em") == 1
     assert ("id", "z") not in hostile.attributes
-    assert hostile.text.count("<script>x</script> | *b* [l](u) `c`") >= 8
+    assert hostile.text.count("<script>x</script> | *b* [l](u) ") >= 8
     assert "\x1b" not in hostile.text

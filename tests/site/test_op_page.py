@@ -4,9 +4,11 @@ import pytest
 
 import opspec
 
+USUAL = '<span class="opspec-usual"><= 2147483647</span>'
 # In this order, each to the character.
 PATCH_EMBED = [
     "# patch_embed\n",
+    "\n```python\npatch_embed(dim=?, patch_size, *, in_channels=?",
     "\nCategory: vision · Identity: patch_embed@1\n",
     """
 ## Shape
@@ -20,18 +22,19 @@ Relation: `N == (H / patch_size) * (W / patch_size); patch_size must divide H an
 | `x` | input | `x[B, C, H, W]` | compute |
 | `out` | output | `out[B, N, D]` | compute |
 """,
-    """
+    f"""
 ## Arguments
 
 | Name | Type | Default | Constraints | Description |
 | --- | --- | --- | --- | --- |
-| `dim` (positional) | int | inferred | >= 1; <= 2147483647; binds `D` |""",
-    "\n| `patch_size` (positional) | int | required | >= 1; <= 2147483647 |",
-    "\n| `in_channels` | int | inferred | >= 1; <= 2147483647; binds `C` |",
+| `dim` (positional) | int | inferred | **>= 1**; {USUAL}; binds `D` |""",
+    f"\n| `patch_size` (positional) | int | required | **>= 1**; {USUAL} |",
+    f"\n| `in_channels` | int | inferred | **>= 1**; {USUAL}; binds `C` |",
     "\n## Description\n",
     "\n## Examples\n\n### Example 1\n",
     """
-```python
+```{ .python .opspec-network }
+x[B, 3, 16, 16] -> out[B, 16, 32]
 patch_embed(32, 4)
 ```
 
@@ -48,7 +51,8 @@ Parameters: 1,568
 ### Example 2
 """,
     """
-```python
+```{ .python .opspec-network }
+x[B, 3, 16, 16] -> out[B, 4, 8]
 patch_embed(16, 8)
 linear()
 ```
@@ -67,7 +71,8 @@ Parameters: 3,224
 ### Example 3
 """,
     """
-```python
+```{ .python .opspec-network }
+x[B, 3, 8, 8] -> out[B, 16, 64]
 patch_embed(patch_size=2)
 relu()
 ```
@@ -137,16 +142,16 @@ def test_patch_embed_has_the_reference_layout(page):
     "line",
     [
         "Category: my things · Identity: rich@3",
-        "Relation: `E == D / parts; D <= 64; parts must divide D`",
+        "Relation: `E == D / parts; parts must divide D`",
         "- `gate` (optional): Scales the input.",
         "| `wide` | `D >= least` |",
         "| always | `D <= 64` (stricter than torch) |",
         "| `least` | `factor * parts` |",
         "| `factor` | `4` |",
-        "| `parts` | int | `1` | >= 1; <= 2147483647; also called `n` |  |",
+        f"| `parts` | int | `1` | **>= 1**; {USUAL}; also called `n` |  |",
         '| `mode` | str | `"a"` | one of `"a"`, `"b"` |  |',
-        "| `rate` | float | `0.5` | > 0; < 1 |  |",
-        "| `step` | int | from `parts` | <= 2147483647; `0` means the default |  |",
+        "| `rate` | float | `0.5` | **> 0**; **< 1** |  |",
+        f"| `step` | int | from `parts` | {USUAL}; `0` means the default |  |",
         '| `policy="halves"` | `parts=2, mode="b"` |',
         "- `onnx`: It has no such operator.",
         "Multiply-adds: unknown",

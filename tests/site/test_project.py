@@ -72,7 +72,7 @@ def test_build_makes_a_site_and_keeps_the_users_files_in_it(ops):
 
 
 @pytest.mark.slow
-def test_serve_rebuilds_once_for_an_edited_spec_or_template(ops, tmp_path):
+def test_serve_needs_no_whole_build_for_an_edited_spec_or_template(ops, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -100,7 +100,7 @@ def test_serve_rebuilds_once_for_an_edited_spec_or_template(ops, tmp_path):
         Path("theme/op.md.jinja").write_text("# Overridden {{ op.name }}")
         wait_for("Overridden mirror")
         time.sleep(2)  # a loop would have begun its next build by now
-        assert log.read_text().count("Building documentation...") == 3
+        assert log.read_text().count("Building documentation...") == 1
     finally:
         server.terminate()
         server.wait()

@@ -29,7 +29,7 @@ def test_every_link_leads_to_a_generated_file(files):
     links = [
         posixpath.normpath(posixpath.join(posixpath.dirname(name), target))
         for name, text in files.items()
-        for target in re.findall(r"\]\(([\w./-]+\.(?:md|svg|json))\)", text)
+        for target in re.findall(r"\]\(([\w./-]+\.(?:md|svg|json))[#)]", text)
     ]
     assert len(links) > len(files)
     assert set(links) <= files.keys()

@@ -34,9 +34,10 @@ Graphviz = Callable[[str], str]  # from DOT to the `json0` of its layout by `dot
 _GRAPHVIZ: ContextVar[Graphviz] = ContextVar("graphviz")
 
 # Text takes the page's colour and fills are translucent, so one drawing suits light and dark.
+# Opened alone it has no page, and a browser would put its light text on white.
 _STYLE = f"""\
-svg.opspec:root {{ color: #1f2430 }}
-@media (prefers-color-scheme: dark) {{ svg.opspec:root {{ color: #e3e6ee }} }}
+svg.opspec:root {{ color: #1f2430; background: #fff }}
+@media (prefers-color-scheme: dark) {{ svg.opspec:root {{ color: #e3e6ee; background: #1e2129 }} }}
 .opspec text {{ font: {_TITLE}px ui-monospace, Menlo, Consolas, "DejaVu Sans Mono", monospace;
   fill: currentColor; text-anchor: middle }}
 .opspec .detail {{ font-size: {_DETAIL}px; opacity: .72 }}
@@ -53,22 +54,41 @@ svg.opspec:root {{ color: #1f2430 }}
 
 def svg(plan: ResolvedNetwork, depth: int = 2, fold: bool = True) -> str:
     """The layers to `depth` levels. `fold` draws a run of equal layers once."""
-    outline = Outline(plan, depth, fold)
-    _check_size(outline)
-    layout = _layout(outline)
-    places = {item["name"].removeprefix("cluster_"): item for item in layout["objects"]}
-    _, _, width, top = _numbers(layout["bb"])
-    width, height = math.ceil(width) + 2 * _MARGIN, math.ceil(top) + 2 * _MARGIN
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" class="opspec" role="img" width="{width}" '
-        f'height="{height}" viewBox="{-_MARGIN} {-_MARGIN} {width} {height}">',
-        f"<title>{escape(headline(plan))}</title>",
-        f"<style>\n{_STYLE}\n</style>",
-        *(_arrow(edge["pos"], top) for edge in layout["edges"]),
-        *(_shape(box, places[box.id], top) for box in _all(outline.boxes)),
-        "</svg>",
-    ]
-    return "\n".join(parts)
+    return Drawing(plan, depth, fold).svg()
+
+
+class Drawing:
+    """A plan's boxes and arrows, laid out."""
+
+    def __init__(self, plan: ResolvedNetwork, depth: int = 2, fold: bool = True) -> None:
+        self._plan, self._outline = plan, Outline(plan, depth, fold)
+        _check_size(self._outline)
+        self._layout = _layout(self._outline)
+        _, _, width, self._top = _numbers(self._layout["bb"])
+        self.width = math.ceil(width) + 2 * _MARGIN
+
+    def svg(self, address: Callable[[str], str] | None = None) -> str:
+        """With `address`, which gives that of an op's page, each op's box is a link."""
+        layout, top, width = self._layout, self._top, self.width
+        places = {item["name"].removeprefix("cluster_"): item for item in layout["objects"]}
+        height = math.ceil(top) + 2 * _MARGIN
+
+        def shape(box: Box) -> str:
+            drawn = _shape(box, places[box.id], top)
+            op = self._outline.ops.get(box.id)
+            return f'<a href="{escape(address(op))}">{drawn}</a>' if address and op else drawn
+
+        role = "group" if address else "img"  # a screen reader finds no links inside an image
+        parts = [
+            f'<svg xmlns="http://www.w3.org/2000/svg" class="opspec" role="{role}" width="{width}" '
+            f'height="{height}" viewBox="{-_MARGIN} {-_MARGIN} {width} {height}">',
+            f"<title>{escape(headline(self._plan))}</title>",
+            f"<style>\n{_STYLE}\n</style>",
+            *(_arrow(edge["pos"], top) for edge in layout["edges"]),
+            *map(shape, _all(self._outline.boxes)),
+            "</svg>",
+        ]
+        return "\n".join(parts)
 
 
 def mermaid(plan: ResolvedNetwork, depth: int = 2, fold: bool = True) -> str:

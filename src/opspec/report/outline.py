@@ -36,6 +36,7 @@ class Outline:
         self._plan, self._depth, self._fold = plan, whole_number("depth", depth), fold
         self.boxes: list[Box] = []
         self.arrows: list[tuple[str, str]] = []
+        self.ops: dict[str, str] = {}  # by the id of each box that is a call of one
         self.count = 0
         root = plan.graph
         makers = {
@@ -71,7 +72,7 @@ class Outline:
             if depth < self._depth and node.body and node.children:
                 inputs, outputs = node.body.inputs.values(), list(node.body.outputs.values())
                 inner = dict(zip(inputs, sources, strict=True))
-                frame = self._add(place, "frame", _title(run))
+                box = frame = self._add(place, "frame", _title(run))
                 read = [t for child in node.children for t in set(child.call.inputs)]
                 for tensor in [tensor for tensor in inputs if read.count(tensor) > 1]:
                     fork = self._add(frame.inside, "fork", "")
@@ -84,6 +85,8 @@ class Outline:
                 box = self._add(place, kind, _title(run), ports_text(node.outputs, False))
                 self.arrows += [(source, box.id) for source in dict.fromkeys(sources)]
                 results = [box.id] * len(node.outputs)
+            if node.instance and not node.is_block:
+                self.ops[box.id] = node.op
             makers.update(zip(run[-1].call.outputs, results, strict=True))
 
 

@@ -37,12 +37,28 @@ def code(value: object) -> Markup:
     return Markup(f"{ticks}{pad}{text}{pad}{ticks}")
 
 
-def fenced(value: object, language: str = "text", title: str = "") -> Markup:
+def fenced(
+    value: object, language: str = "text", title: str = "", mark: str = "", **data: str
+) -> Markup:
+    """`mark` is a class for the block, by which scripts know it, and `data` what they may read."""
     text = printable(value).strip("\n").rstrip()
     ticks = _backticks(text, 3)
     name = re.sub(r"[^\w./ -]", "", title)
     option = f' title="{name}"' if name else ""
-    return Markup(f"{ticks}{language}{option}\n{text}\n{ticks}")
+    option += "".join(f' data-{key}="{escaped(word)}"' for key, word in data.items())
+    head = f"{{ .{language} .{mark}{option} }}" if mark else f"{language}{option}"
+    return Markup(f"{ticks}{head}\n{text}\n{ticks}")
+
+
+def prose(value: object) -> Markup:
+    """One line of text, in which a pair of backticks marks code."""
+    parts = re.split(r"(?<!`)`([^`]+)`(?!`)", _one_line(value))
+
+    def plain(part: str) -> str:
+        before, after = part[: part.startswith(" ")], part[len(part.rstrip()) :]
+        return f"{before}{escaped(part)}{after}" if part.strip() else part
+
+    return Markup("".join(code(p) if index % 2 else plain(p) for index, p in enumerate(parts)))
 
 
 def joined(parts: Iterable[object], separator: str = ", ") -> Markup:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Mapping
@@ -23,12 +24,12 @@ from opspec.spec.format.inheritance import is_group
 from opspec.spec.format.model.testing import Example, values_text
 from opspec.spec.registry import Registry, registry_of
 
-_LIBRARIES = {"torch": "PyTorch", "keras": "Keras", "onnx": "ONNX"}
+LIBRARIES = {"torch": "PyTorch", "keras": "Keras", "onnx": "ONNX"}
 
 
 @frozen
 class Worked:
-    """An example with its outcome: a plan, or the error that it is meant to give."""
+    """An example, its whole text, and its outcome: a plan, or the error that it should give."""
 
     number: int
     example: Example
@@ -79,10 +80,12 @@ class OpPage:
         self.ports = signature.port_rows(spec)
         self.arguments = signature.argument_rows(spec)
         self.presets = {key: signature.keywords(args.items()) for key, args in spec.presets.items()}
-        self.description = Markup(textwrap.dedent(spec.description).strip())
+        self.category = " ".join(re.split(r"[\s_-]+", spec.category.lower())).strip()
+        self.written_description = _unindented(spec.description)
+        self.description = Markup(self.written_description)
         self.body = textwrap.dedent(spec.body or "")
         self.known_as = {
-            _LIBRARIES.get(library, library): names
+            LIBRARIES.get(library, library): names
             for library, names in spec.known_as.items()
             if names
         }
@@ -110,6 +113,10 @@ class OpPage:
     def examples(self) -> list[Worked]:
         return [self._work(number, e) for number, e in enumerate(self.spec.examples, start=1)]
 
+    @property
+    def plans(self) -> list[Plan]:
+        return [worked.plan for worked in self.examples if worked.plan]
+
     @cached_property
     def sample(self) -> tuple[Worked, Node] | None:
         """The op's first use in the shortest example, which stands for a composite's parts."""
@@ -131,9 +138,7 @@ class OpPage:
         return {key.removeprefix(f"{node.path}."): weights[key] for key in node.weight_keys}
 
     def _work(self, number: int, example: Example) -> Worked:
-        network = textwrap.dedent(example.network).strip("\n")
-        # With its contract as line 1, a failing example's diagnostic can point at that too.
-        text = f"{example.shape}\n{network}"
+        text = f"{example.shape}\n" + textwrap.dedent(example.network).strip("\n")
         try:
             plan = api.resolve(text, dtype=example.dtype, registry=self.registry)
         except Error as caught:
@@ -142,7 +147,7 @@ class OpPage:
             raise Error(self._wrong(number, caught.code), *caught.diagnostics) from None
         if example.error:
             raise Error(self._wrong(number, "no error"))
-        return Worked(number, example, network, plan, None)
+        return Worked(number, example, text, plan, None)
 
     def _wrong(self, number: int, outcome: str) -> Diagnostic:
         expected = self.spec.examples[number - 1].error or "a plan"
@@ -151,6 +156,11 @@ class OpPage:
         return Diagnostic(
             "E_SPEC", message, span, helps=("`opspec test` checks a spec's examples",)
         )
+
+
+def _unindented(text: str) -> str:
+    """A first line that is indented further than the rest is code, and stays so."""
+    return textwrap.dedent(text).strip("\n").rstrip()
 
 
 def _shapes(shapes: Mapping[str, PlainShape]) -> Markup:

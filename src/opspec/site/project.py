@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,16 +12,21 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from attrs import frozen
+from attrs import field, frozen
 
 from opspec.base.diagnostics import error, read_text
+from opspec.base.files import replacing, require_writable
+from opspec.site.navigation import expanded
 from opspec.site.output import MANIFEST, write_files
-from opspec.site.reference import FOLDER
+from opspec.site.reference import FOLDER, Memory, Reference
 from opspec.site.render import Templates
 from opspec.site.settings import Settings
 
 CONFIG = "mkdocs.yml"
 PLUGIN = "opspec"
+ZENSICAL_CONFIG = "zensical.yml"
+_ZENSICAL_HEAD = f"# Written by `opspec docs --zensical`: {CONFIG}, with every page in `nav`.\n"
+HOST = "127.0.0.1"
 DEFAULT_FOLDER = Path("opspec-docs")
 
 
@@ -30,6 +36,7 @@ class Project:
 
     settings: Settings
     config: dict[str, Any] | None
+    memory: Memory = field(factory=Memory)
 
     @staticmethod
     def find(out: Path | None, specs: list[Path], templates: list[Path], plots: bool) -> Project:
@@ -40,17 +47,31 @@ class Project:
 
     def write(self) -> tuple[Path, int]:
         """Write the Markdown, and give its folder and the number of pages."""
-        root, settings = self.settings.root, self.settings
-        if self.config:
-            options = _plugin_options(self.config) or {}
-            plots = str(options.get("plots")).lower() not in ("false", "no", "off")
-            settings = settings.plus(options.get("specs", []), options.get("templates", []), plots)
-        reference = settings.generate()
+        root, reference = self.settings.root, self._generate()
         if not self.config:
             write_files(root, {CONFIG: self._config_text(), "docs/index.md": reference.home})
         folder = root / (self.config or {}).get("docs_dir", "docs") / FOLDER
         write_files(folder, reference.files)
         return folder, sum(name.endswith(".md") for name in reference.files)
+
+    def write_zensical_config(self) -> Path:
+        """Zensical runs no plugin of ours, so its configuration must list the pages itself."""
+        path = self.settings.root / ZENSICAL_CONFIG
+        if path.exists() and not read_text(path, "E_ARGUMENT").startswith(_ZENSICAL_HEAD):
+            message = f"will not replace {path}: not written by `opspec docs`"
+            raise error("E_ARGUMENT", message, None, "move or delete it")
+        # As nodes, which keep mkdocs' own tags.
+        config = yaml.compose(read_text(self.settings.root / CONFIG, "E_ARGUMENT"))
+        assert config
+        for index, (key, value) in enumerate(config.value):
+            if key.value == "nav":
+                listed = yaml.load(yaml.serialize(value), yaml.BaseLoader)
+                nav = yaml.safe_dump(expanded(listed, self._generate().sections))
+                config.value[index] = key, yaml.compose(nav)
+        require_writable(path)
+        with replacing(path) as scratch:
+            scratch.write_text(_ZENSICAL_HEAD + yaml.serialize(config), encoding="utf-8")
+        return path
 
     def build(self) -> Path:
         """Build the HTML, and give its folder."""
@@ -75,7 +96,15 @@ class Project:
         from mkdocs.commands.serve import serve
 
         with self._mkdocs(logging.INFO) as file:
-            serve(file, dev_addr=f"127.0.0.1:{port}")
+            serve(file, dev_addr=f"{HOST}:{port}")
+
+    def _generate(self) -> Reference:
+        settings = self.settings
+        if self.config:
+            options = _plugin_options(self.config) or {}
+            plots = str(options.get("plots")).lower() not in ("false", "no", "off")
+            settings = settings.plus(options.get("specs", []), options.get("templates", []), plots)
+        return settings.generate(self.memory)
 
     @contextmanager
     def _mkdocs(self, level: int) -> Iterator[str]:
@@ -88,12 +117,13 @@ class Project:
         log.setLevel(level)
         log.addHandler(handler)
         ReferencePlugin.command_line = self.settings if self.config else None
+        ReferencePlugin.command_memory = self.memory
         try:
             yield str(self.settings.root / CONFIG)
         except MkDocsException as caught:
             raise error("E_ARGUMENT", f"mkdocs stopped: {caught.message.strip()}") from None
         finally:
-            ReferencePlugin.command_line = None
+            ReferencePlugin.command_line = ReferencePlugin.command_memory = None
             log.removeHandler(handler)
 
     def _config_text(self) -> str:
@@ -107,6 +137,15 @@ class Project:
             templates=relative(self.settings.templates),
             plots=self.settings.plots,
         )
+
+
+def require_free(port: int) -> None:
+    """mkdocs itself would find out only after its first build."""
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as caught:
+        message = f"cannot serve on port {port}: {os.strerror(caught.errno or 0).lower()}"
+        raise error("E_ARGUMENT", message, None, "choose another with --port") from None
 
 
 def _own_config(folder: Path) -> dict[str, Any] | None:

@@ -3,82 +3,153 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
-from attrs import frozen
+from attrs import define, field, frozen
 
 from opspec import api
+from opspec.base import resources
 from opspec.base.diagnostics import CODES, Diagnostic, Error
 from opspec.base.dtypes import BYTES, FAMILIES
 from opspec.plan.plan import Plan
-from opspec.report.diagram import svg
-from opspec.site import format_page
-from opspec.site.curves import Curve, curves
+from opspec.report.diagram import Drawing
 from opspec.site.markup import Markup, escaped
-from opspec.site.network_page import NetworkPage, network_page
+from opspec.site.navigation import Sections, entries
 from opspec.site.op_page import OpPage
+from opspec.site.pages import format_page
+from opspec.site.pages.attachments import attached
+from opspec.site.pages.curves import CATEGORY, Curve, curves
+from opspec.site.pages.memory import Results, Run, Shelf, stamps
+from opspec.site.pages.names import libraries, search_script
+from opspec.site.pages.network_page import NetworkPage, network_page
 from opspec.site.render import Templates, page_name
+from opspec.spec.format.model.spec import Spec
 from opspec.spec.format.schema import json_schema
 from opspec.spec.registry import Registry
 
 FOLDER = "reference"
-ASSETS = ("assets/opspec.css", "assets/opspec.js")
-T = TypeVar("T")
+SCRIPT = "assets/opspec.js"
+# Served as one, so that a site's mkdocs.yml need name only the first.
+_SCRIPTS = (SCRIPT, "assets/search.js")
+_LEAST_SCALE = 0.85  # of a diagram, below which it scrolls rather than shrinks
+Files = dict[str, str | bytes]
 
 
 @frozen
 class Reference:
     """`sections` gives, for each index page, the navigation entries that belong under it.
 
-    `home` is a front page, for a site that has no manual.
+    `home` is a front page, for a site that has no manual. `diagnostics` are those of broken specs,
+    whose pages are as they last were, or missing.
     """
 
-    files: dict[str, str]
+    files: Files
     home: str
-    sections: dict[str, Sequence[object]]
+    sections: Sections
+    diagnostics: tuple[Diagnostic, ...] = ()
 
 
-def reference(registry: Registry, templates: Templates, curve_cache: Path | None) -> Reference:
+@define
+class Memory:
+    """What the next generation can use again. One that `forgives` goes on past a broken spec."""
+
+    forgives: bool = False
+    ops: Shelf[OpPage] = field(factory=Shelf)
+    networks: Shelf[NetworkPage] = field(factory=Shelf)
+    curves: Results[dict[str, Curve]] = field(factory=Results)
+    files: Results[Mapping[str, str | bytes]] = field(factory=Results)
+
+
+def reference(
+    registry: Registry,
+    templates: Templates,
+    curve_cache: Path | None,
+    memory: Memory | None = None,
+    edited_only: bool = False,
+) -> Reference:
     """Every page. Without a `curve_cache` no curves are drawn, and so no op is run."""
-    ops = _each(registry, lambda name: _worked_page(name, registry))
-    networks = _each(api.zoo_names(), network_page)
-    drawn = curves(registry, ops, curve_cache) if curve_cache else {}
-    categories: dict[str, list[OpPage]] = {}
-    for op in sorted(ops.values(), key=lambda op: op.spec.category):
-        categories.setdefault(op.spec.category, []).append(op)
+    memory = memory or Memory()
+    origins = [(name, registry.is_builtin(name)) for name in registry]
+    places = sorted(stamps(offer.path for offers in registry.offers.values() for offer in offers))
+    run = Run(registry, hash((*origins, *places, *stamps([resources.NETWORKS]).items())))
+    run.edited_only = edited_only
+    ops = memory.ops.pages(registry, partial(_worked_page, registry), run)
+    networks = memory.networks.pages(api.zoo_names(), lambda n: (network_page(n), None), run)
+    diagnostics = tuple(dict.fromkeys([*run.diagnostics, *run.consequences]))
+    if diagnostics and not memory.forgives:
+        raise Error(*diagnostics)
 
-    files = {name: templates.read(name) for name in ASSETS}
-    for op in ops.values():
-        files |= op_files(op, templates, networks.values(), drawn.get(op.name))
-    for network in networks.values():
-        files |= _network_files(network, templates)
+    drawn: dict[str, Curve] = {}
+    if curve_cache:
+        curved = {name: op for name, op in ops.items() if op.category == CATEGORY}
+        drawn = memory.curves.get("", curved, partial(curves, registry, curved, curve_cache))
+    look = stamps(templates.folders)
+    files: Files = {}
+    files |= memory.files.get("", look, partial(_fixed_files, templates))
+    for name, op in ops.items():
+        users = [network for network in networks.values() if name in network.ops]
+        description, attachments = attached(op.spec, op.written_description)
+        op.description = Markup(description)
+        files |= {f"ops/{address}": path.read_bytes() for address, path in attachments.items()}
+        inputs = (look, op, description, drawn.get(name), [network.name for network in users])
+        make = partial(op_files, op, templates, users, drawn.get(name))
+        files |= memory.files.get(f"ops/{name}", inputs, make)
+    for name, network in networks.items():
+        make = partial(_network_files, network, templates)
+        files |= memory.files.get(f"networks/{name}", (look, network), make)
+    indexes, sections = _indexes(ops, networks, templates)
+    files |= indexes
+    home = templates.render("home.md.jinja", own=[op for op in ops.values() if not op.builtin])
+    return Reference(files, home, sections, diagnostics)
+
+
+def _fixed_files(templates: Templates) -> dict[str, str]:
+    """Those that no spec affects."""
+    files = {
+        "assets/opspec.css": templates.read("assets/opspec.css"),
+        SCRIPT: "\n".join(map(templates.read, _SCRIPTS)),
+        "errors/index.md": templates.render("error_index.md.jinja", codes=CODES),
+        "spec-format.md": format_text(templates),
+        "spec.schema.json": json.dumps(json_schema(), indent=2) + "\n",
+    }
     for code, meaning in CODES.items():
         text = Markup(templates.read(f"errors/{code}.md"))
         files[f"errors/{code}.md"] = templates.render(
             "error.md.jinja", code=code, meaning=meaning, text=text
         )
-    files |= {
-        "ops/index.md": templates.render("op_index.md.jinja", categories=categories),
+    return files
+
+
+def _indexes(
+    ops: Mapping[str, OpPage], networks: Mapping[str, NetworkPage], templates: Templates
+) -> tuple[dict[str, str], Sections]:
+    categories: dict[str, list[OpPage]] = {}
+    for op in sorted(ops.values(), key=lambda op: op.category):
+        categories.setdefault(op.category, []).append(op)
+    others = libraries(ops.values())
+    files = {
+        "ops/index.md": templates.render(
+            "op_index.md.jinja", categories=categories, libraries=others
+        ),
         "networks/index.md": templates.render("network_index.md.jinja", networks=networks),
-        "errors/index.md": templates.render("error_index.md.jinja", codes=CODES),
-        "spec-format.md": format_text(templates),
-        "spec.schema.json": json.dumps(json_schema(), indent=2) + "\n",
+        "assets/names.js": search_script(ops.values(), networks),
     }
-    sections: dict[str, Sequence[object]] = {
+    for library in others:
+        files[f"ops/{library.page}"] = templates.render("names.md.jinja", library=library, ops=ops)
+    sections = {
         "ops": [
-            {category.capitalize(): _entries("ops", [op.name for op in pages])}
-            for category, pages in categories.items()
+            *({f"From {other.title}": f"{FOLDER}/ops/{other.page}"} for other in others),
+            *(
+                {category.capitalize(): _entries("ops", [op.name for op in pages])}
+                for category, pages in categories.items()
+            ),
         ],
         "networks": _entries("networks", networks),
         "errors": _entries("errors", CODES),
     }
-    return Reference(
-        files,
-        templates.render("home.md.jinja", own=[op for op in ops.values() if not op.builtin]),
-        {f"{FOLDER}/{folder}/index.md": entries for folder, entries in sections.items()},
-    )
+    return files, {f"{FOLDER}/{folder}/index.md": listed for folder, listed in sections.items()}
 
 
 def op_files(
@@ -123,31 +194,23 @@ def _drawer(folder: str, name: str, files: dict[str, str]) -> Callable[..., str]
 
     def diagram(plan: Plan, text: str, depth: int = 1) -> Markup:
         address = f"diagrams/{name}-{len(files) + 1}.svg"
-        files[f"{folder}/{address}"] = svg(plan, depth=depth)
-        return Markup(f"[![{escaped(text)}]({address})]({address}){{ .opspec-diagram }}")
+        drawing = Drawing(plan, depth)
+        files[f"{folder}/{address}"] = drawing.svg()
+        inline = drawing.svg(lambda op: f"../ops/{page_name(op)}")
+        return Markup(
+            f'<div class="opspec-diagram" role="group" aria-label="{escaped(text)}" '
+            f'style="--least: {drawing.width * _LEAST_SCALE:.0f}px" data-search-exclude="">\n'
+            f"{inline}\n</div>\n\n[Open the diagram alone]({address}){{ .opspec-open }}"
+        )
 
     return diagram
 
 
-def _entries(folder: str, names: Iterable[str]) -> list[Mapping[str, str]]:
-    return [{name: f"{FOLDER}/{folder}/{page_name(name)}"} for name in names]
+def _entries(folder: str, names: Iterable[str]) -> list[object]:
+    return entries({name: f"{FOLDER}/{folder}/{page_name(name)}" for name in names})
 
 
-def _worked_page(name: str, registry: Registry) -> OpPage:
+def _worked_page(registry: Registry, name: str) -> tuple[OpPage, Spec]:
     page = OpPage(name, registry)
     page.examples  # noqa: B018 - so that a wrong example is reported beside the other specs' errors
-    return page
-
-
-def _each(names: Iterable[str], make: Callable[[str], T]) -> dict[str, T]:
-    """A page for each name, or one error with everything that is wrong."""
-    pages: dict[str, T] = {}
-    diagnostics: list[Diagnostic] = []
-    for name in names:
-        try:
-            pages[name] = make(name)
-        except Error as caught:
-            diagnostics += caught.diagnostics
-    if diagnostics:
-        raise Error(*dict.fromkeys(diagnostics))
-    return pages
+    return page, page.spec

@@ -13,6 +13,7 @@ import jinja2
 from opspec.base import resources
 from opspec.base.diagnostics import Diagnostic, Error, error, read_text
 from opspec.site import markup
+from opspec.spec.format.model.arguments import INT_MAX
 
 
 class Templates:
@@ -43,6 +44,9 @@ class Templates:
         self.environment.filters |= {
             "code": markup.code,
             "fenced": markup.fenced,
+            "prose": markup.prose,
+            "limits": _limits,
+            "signature": _signature,
             "joined": markup.joined,
             "markup": markup.Markup,
             "thousands": "{:,}".format,
@@ -90,6 +94,33 @@ def for_terminal(markdown: str) -> str:
 def _links(names: Sequence[str], folder: str = "") -> markup.Markup:
     """Links to the pages of these names in `folder`."""
     return markup.Markup(", ".join(f"[{markup.code(n)}]({folder}{page_name(n)})" for n in names))
+
+
+def _limits(constraints: str) -> markup.Markup:
+    """An argument's own bounds stand out, and the one that every integer has steps back."""
+
+    def marked(found: re.Match[str]) -> str:
+        if found[0] == f"<= {INT_MAX}":
+            return f'<span class="opspec-usual">{found[0]}</span>'
+        return f"**{found[0]}**"
+
+    return markup.Markup(re.sub(r"(?:^|(?<=; ))[<>]=? [\d.e+-]+(?=;|$)", marked, constraints))
+
+
+def _signature(call: str) -> str:
+    """A long call on several lines, broken between its arguments."""
+    name, _, arguments = call.removesuffix(")").partition("(")
+    if len(call) <= 80:
+        return call
+    # A default's own commas are not followed by a name.
+    parts = re.split(r", (?=\*|\w+=|[a-z_]\w*(?:,|$))", arguments)
+    lines = [parts[0]]
+    for part in parts[1:]:
+        if len(lines[-1]) + len(part) > 72:
+            lines.append(part)
+        else:
+            lines[-1] += f", {part}"
+    return f"{name}(\n" + "".join(f"    {line},\n" for line in lines) + ")"
 
 
 def _hanging(text: object, first: int = 0, rest: int = 4) -> str:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from attrs import frozen
 
-from opspec.site.reference import Reference, reference
+from opspec.base import resources
+from opspec.site.reference import Memory, Reference, reference
 from opspec.site.render import Templates
 from opspec.spec.folders import installed_packages, project_folders
 from opspec.spec.registry import Registry
@@ -35,9 +36,12 @@ class Settings:
     def registry(self) -> Registry:
         return Registry(*self.specs, *project_folders(self.root))
 
-    def spec_folders(self) -> list[Path]:
-        return [*self.registry().folders, *(folder for folder, _ in installed_packages().folders)]
+    def sources(self) -> list[Path]:
+        """The folders that the pages are made from."""
+        packages = [folder for folder, _ in installed_packages().folders]
+        own = [*self.specs, *project_folders(self.root, missing_ok=True), *self.templates]
+        return [resources.OPS, resources.NETWORKS, resources.TEMPLATES, *packages, *own]
 
-    def generate(self) -> Reference:
+    def generate(self, memory: Memory, edited_only: bool = False) -> Reference:
         cache = self.root / CURVE_CACHE if self.plots else None
-        return reference(self.registry(), Templates(self.templates), cache)
+        return reference(self.registry(), Templates(self.templates), cache, memory, edited_only)

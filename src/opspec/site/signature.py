@@ -44,7 +44,7 @@ class Rule:
     """A relation that holds only `when` something does, or that torch does not ask for."""
 
     text: str
-    when: Expression | None
+    when: str
     stricter: bool
 
 
@@ -58,8 +58,11 @@ def keywords(values: Iterable[tuple[str, Any]]) -> str:
 
 
 def relation_line(spec: Spec) -> str:
-    """What always holds: relations, their exact divisions, and the outputs' bindings."""
-    always = [relation.require for relation in spec.relations if relation.when is None]
+    """What always holds: relations, their exact divisions, and the outputs' bindings.
+
+    Those that are stricter than torch are among the `rules`, which say so.
+    """
+    always = [r.require for r in spec.relations if r.when is None and not r.stricter]
     axes = [axis.value for port in spec.shape.outputs for axis in port.axes or ()]
     given = {name for port in spec.shape.inputs for name in port.variables}
     bindings = [
@@ -67,15 +70,22 @@ def relation_line(spec: Spec) -> str:
         for name, argument in spec.args.items()
         if argument.binds and argument.binds not in given
     ]
-    return "; ".join([*map(str, always), *_divisions([*always, *axes]), *bindings])
+    return "; ".join(dict.fromkeys([*map(str, always), *_divisions([*always, *axes]), *bindings]))
 
 
 def rules(spec: Spec) -> list[Rule]:
-    return [
-        Rule("; ".join([str(r.require), *_divisions([r.require])]), r.when, r.stricter)
+    of_defaults = [
+        Rule(division, f"{name} is not given", False)
+        for name, argument in spec.args.items()
+        if argument.default_from
+        for division in _divisions([argument.default_from])
+    ]
+    written = [
+        Rule("; ".join([str(r.require), *_divisions([r.require])]), str(r.when or ""), r.stricter)
         for r in spec.relations
         if r.when or r.stricter
     ]
+    return list(dict.fromkeys([*of_defaults, *written]))
 
 
 def named_formulas(spec: Spec) -> dict[str, Expression]:

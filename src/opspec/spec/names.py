@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from opspec.spec.op import Catalog
 
 # The ways to write a module, each with the one that `known_as` uses.
-_PREFIXES = (
+PREFIXES = (
     (r"(torch\.)?(nn\.)?functional\.", "F."),
     (r"torch\.nn\.(modules\.\w+\.)?", "nn."),
     (r"torch\.Tensor\.", "Tensor."),
     (r"((tf|tensorflow)\.)?(keras\.)?(layers|activations|losses)\.", "keras."),
 )
-_MODULES = ("torch", "nn", "F", "Tensor")
+MODULES = ("torch", "nn", "F", "Tensor")
 
 
 def ops_known_as(written: str, ops: Catalog) -> list[str]:
@@ -23,12 +23,12 @@ def ops_known_as(written: str, ops: Catalog) -> list[str]:
     `written` is as in code: `patch_embed()`, `torch.nn.Conv2d`, `x.view` or `Conv2D`.
     """
     name = _canonical(written)
-    word = _folded(name.rpartition(".")[2])
+    word = folded(name.rpartition(".")[2])
     if name in ops:
         return [name]
     fits = dict(sorted(_fits(name, word, ops), key=lambda pair: -pair[1])) if word else {}
     best = [op for op, fit in fits.items() if fit == min(fits.values())]
-    return sorted(best, key=lambda op: (_folded(op) != word, len(op), op))
+    return sorted(best, key=lambda op: (folded(op) != word, len(op), op))
 
 
 def _fits(name: str, word: str, ops: Catalog) -> Iterator[tuple[str, int]]:
@@ -40,23 +40,23 @@ def _fits(name: str, word: str, ops: Catalog) -> Iterator[tuple[str, int]]:
                 whole = [other, f"{library}.{other}"]
                 if name in whole or name.lower() in map(str.lower, whole):
                     yield op, 0 if name in whole else 2
-                elif module not in _MODULES and module and other == f"Tensor.{last}":
+                elif module not in MODULES and module and other == f"Tensor.{last}":
                     yield op, 1
-                elif _folded(own := other.rpartition(".")[2]) == word:
+                elif folded(own := other.rpartition(".")[2]) == word:
                     yield op, 3 if own == last else 5
     # An op that lists no names is still found by `ReLU` or `MaxPool2d`.
     for op in ops:
-        if _folded(op) in (word, re.sub(r"[123]d$", "", word)):
-            yield op, 2 if op.lower() == name.lower() else 4 if _folded(op) == word else 6
+        if folded(op) in (word, re.sub(r"[123]d$", "", word)):
+            yield op, 2 if op.lower() == name.lower() else 4 if folded(op) == word else 6
 
 
 def _canonical(written: str) -> str:
     name = written.partition("(")[0].strip()
-    for pattern, prefix in _PREFIXES:
+    for pattern, prefix in PREFIXES:
         if found := re.match(pattern, name, re.IGNORECASE):
             return prefix + name[found.end() :]
     return name
 
 
-def _folded(word: str) -> str:
+def folded(word: str) -> str:
     return word.lower().replace("_", "")

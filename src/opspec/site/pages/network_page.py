@@ -9,7 +9,7 @@ from opspec.plan.plan import Plan
 from opspec.report.summary import Summary
 
 
-@frozen
+@frozen(eq=False)
 class NetworkPage:
     """`about` is the comment on the file's first line; `ops` includes composites' parts."""
 
@@ -19,6 +19,10 @@ class NetworkPage:
     plan: Plan
     summary: Summary
     ops: tuple[str, ...]
+
+    @property
+    def plans(self) -> list[Plan]:
+        return [self.plan]
 
 
 def network_page(name: str) -> NetworkPage:

@@ -1,0 +1,1 @@
+"""What the pages other than an op's show, and what is kept of all between two builds."""

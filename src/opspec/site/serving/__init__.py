@@ -1,0 +1,1 @@
+"""Keeps a served site in step with the specs."""
