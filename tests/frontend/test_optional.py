@@ -81,6 +81,29 @@ def test_an_imported_network_may_go_without(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "keep", ["~padding", "cumsum(padding, 1) - 1 < 0", "cast(padding[:, None])[:, 0] == 0"]
+)
+def test_what_is_made_of_an_input_that_is_left_out_is_left_out_too(keep, tmp_path):
+    net, main = tmp_path / "net.opnet", tmp_path / "main.opnet"
+    net.write_text(f"{HEAD}keep = {keep}\nattention(x, 2, mask=keep)", encoding="utf-8")
+    main.write_text("x[B, T, 8] -> out\nimport net\nnet()", encoding="utf-8")
+    x = torch.randn(2, 3, 8)
+    expected = opspec.network(net, seed=0)(x)
+    assert torch.equal(opspec.network(main, seed=0)(x), expected)
+    assert torch.equal(opspec.network(net, shape="x[B, T, 8] -> out", seed=0)(x), expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"shape": "2, L, 8"}, {"input_shape": (2, "L", 8), "input_dtype": "float32"}],
+)
+def test_it_follows_the_shape_that_is_given_to_the_other_input(options):
+    plan = opspec.resolve(HEAD + BODY, **options)
+    assert plan.input_shapes == {"x": (2, "L", 8), "padding": (2, "L")}
+    assert plan.input_dtypes["padding"] == "bool"
+
+
+@pytest.mark.parametrize(
     ("text", "words"),
     [
         (HEAD + "masked_fill(x, padding[..., None], 0)", "cannot be computed without"),

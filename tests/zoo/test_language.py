@@ -164,3 +164,14 @@ def test_dit_starts_at_zero_and_learns_to_use_its_step_and_label(size):
     predicted = model(latent, step, label)
     assert not torch.allclose(model(latent, step.flip(0), label), predicted)
     assert not torch.allclose(model(latent, step, label.flip(0)), predicted)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "smollm2_135m", "llama3_8b", "qwen3_0_6b"])
+def test_a_language_model_passes_over_padding_wherever_it_is(name):
+    model = build(name, **(SMALL if name == "gpt2" else SMALL_LLAMA))
+    ids = torch.randint(19, (4, 7))
+    rows = ["1111111", "0001111", "1110000", "0110011"]
+    mask = torch.tensor([[mark == "1" for mark in row] for row in rows])
+    for logits, row, real in zip(model(ids, mask), ids, mask, strict=True):
+        assert_close(logits[real], model(row[real][None])[0], atol=1e-4, rtol=1e-4)
+        assert logits.isfinite().all()

@@ -19,6 +19,7 @@ from opspec.frontend.calls.unknown_names import unknown_variable
 from opspec.frontend.constants import FUNCTIONS, Constants
 from opspec.frontend.measures import Axes, Measured, SpecValue
 from opspec.frontend.values import (
+    LEFT_OUT,
     OPTIONAL_HELP,
     Broken,
     Callee,
@@ -186,6 +187,8 @@ class Evaluator:
         return self.combine(node, node.op, self.value(node.left), self.value(node.right))
 
     def combine(self, node: ast.AST, sign: ast.operator, a: object, b: object) -> object:
+        if a is LEFT_OUT or b is LEFT_OUT:
+            return self.dispatcher.left_out()
         if isinstance(a, Tensor) or isinstance(b, Tensor):
             return self._on_tensors(node, sign, a, b)
         if isinstance(a, Measured) or isinstance(b, Measured):
@@ -204,6 +207,8 @@ class Evaluator:
         if isinstance(node.op, ast.Not):
             return not self.test(node.operand)
         value = self.value(node.operand)
+        if value is LEFT_OUT:
+            return self.dispatcher.left_out()
         if type(value) is Broken and not value.is_tensor:
             raise FollowOnError
         if isinstance(value, Tensor):
@@ -227,6 +232,10 @@ class Evaluator:
         left = self.value(node.left)
         for sign, part in zip(node.ops, node.comparators, strict=True):
             right = self.value(part)
+            if left is LEFT_OUT or right is LEFT_OUT:
+                if left is not None and right is not None:
+                    return self.dispatcher.left_out()
+                left = right = None
             has_tensor = isinstance(left, Tensor) or isinstance(right, Tensor)
             if has_tensor and len(node.ops) == 1 and not isinstance(sign, ast.Is | ast.IsNot):
                 return self._on_tensors(node, sign, left, right)
@@ -256,6 +265,8 @@ class Evaluator:
 
     def _subscript(self, node: ast.Subscript) -> object:
         value, index = self.value(node.value), self.value(node.slice)
+        if value is LEFT_OUT:
+            return self.dispatcher.left_out()
         if type(value) is Broken and value.is_tensor:
             return self.lose_track(node)
         if isinstance(value, Measured):

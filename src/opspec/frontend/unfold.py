@@ -14,6 +14,7 @@ from opspec.frontend.source import Source
 from opspec.frontend.statements import Runner
 from opspec.frontend.usage import output_tensor, uncalled, unused
 from opspec.frontend.values import (
+    LEFT_OUT,
     LimitError,
     Reading,
     Tensor,
@@ -41,6 +42,8 @@ def unfold(
     """
     text = Text(source, ops, overrides=dict(overrides))
     variables = Variables(text)
+    written = source.contract.inputs if source.contract else ()
+    variables.update({port.name: LEFT_OUT for port in written if port.optional})
     variables.update(known)
     runner = Runner(variables, reading)
     builder = runner.builder

@@ -35,6 +35,19 @@ class Broken(Tensor):
         self.number, self.is_tensor = number, is_tensor
 
 
+class _LeftOut:
+    """An optional input that this use of a network goes without, and whatever is made of it."""
+
+    def __repr__(self) -> str:
+        return "an input that is left out"
+
+    def __bool__(self) -> bool:
+        return False
+
+
+LEFT_OUT = _LeftOut()
+
+
 @frozen
 class Unusable:
     """What a name holds that has no value here. Using it raises this."""

@@ -143,8 +143,24 @@ def _merged(ports: tuple[Port, ...], given: list[Port]) -> tuple[Port, ...]:
     """Ports of the contract are replaced one by one; a new name replaces them all."""
     by_name = {port.name: port for port in given}
     if by_name.keys() <= {port.name for port in ports}:
+        followers = [port for port in ports if port.optional and port.name not in by_name]
+        by_name |= {port.name: _following(port, ports, by_name) for port in followers}
         return tuple([by_name.get(port.name, port) for port in ports])
     return tuple(given)
+
+
+def _following(optional: Port, ports: tuple[Port, ...], given: Mapping[str, Port]) -> Port:
+    """A mask that is not restated takes the sizes that were given to the input beside it."""
+    sizes = {
+        old.value.name: new
+        for port in ports
+        if port.name in given and len(port.axes or ()) == len(given[port.name].axes or ())
+        for old, new in zip(port.axes or (), given[port.name].axes or (), strict=True)
+        if old.value.name and new.kind == "size"
+    }
+    if not (optional.axes and sizes):
+        return optional
+    return evolve(optional, axes=tuple([sizes.get(a.value.name or "", a) for a in optional.axes]))
 
 
 def _reshaped(ports: tuple[Port, ...], shapes: object, keyword: str) -> tuple[Port, ...]:
@@ -167,7 +183,7 @@ def _by_name(ports: tuple[Port, ...], value: object, keyword: str) -> Mapping[st
         return value
     if not ports:
         raise error("E_ARGUMENT", f"`{keyword}` is given, but the contract has no input")
-    if len(ports) > 1:
+    if any(not port.optional for port in ports[1:]):
         names = listing(f"`{port.name}`" for port in ports)
         raise error("E_ARGUMENT", f"`{keyword}` must be a dict, since the contract has {names}")
     return {ports[0].name: value}
@@ -196,7 +212,9 @@ def _retyped(ports: tuple[Port, ...], dtypes: object) -> tuple[Port, ...]:
     if dtypes is None:
         return ports
     names = [port.name for port in ports]
-    by_name = dtypes if isinstance(dtypes, Mapping) else dict.fromkeys(names, dtypes)
+    # One dtype for all is not meant for a mask that has its own.
+    plain = [port.name for port in ports if not (port.optional and port.dtype)]
+    by_name = dtypes if isinstance(dtypes, Mapping) else dict.fromkeys(plain, dtypes)
     for name in by_name:
         if name not in names:
             message = f"`input_dtype` names `{name}`, which is not an input"

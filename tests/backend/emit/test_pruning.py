@@ -113,7 +113,7 @@ def branches(source):
 
 
 def test_a_llama_has_no_branch_and_no_word_of_what_it_does_not_use(source_of):
-    source = source_of(opspec.zoo("llama3_8b"))
+    source = source_of(opspec.zoo("llama3_8b"), shape="ids[B, T]:int64 -> out")
     assert branches(source) == []
     words = ["yarn", "softcap", "window", "mask", "dropout", "interleaved", "math"]
     assert [word for word in words if word in source.lower()] == []

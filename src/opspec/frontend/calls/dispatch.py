@@ -12,6 +12,7 @@ from opspec.frontend.calls.options import INITIALIZERS, initializer
 from opspec.frontend.calls.unknown_names import unknown_op
 from opspec.frontend.constants import FUNCTIONS, Constants
 from opspec.frontend.values import (
+    LEFT_OUT,
     Broken,
     Callee,
     FollowOnError,
@@ -45,9 +46,16 @@ class Dispatcher:
     def call_op(
         self, op: Op, node: ast.Call, values: list[Given], named: dict[str, Given]
     ) -> object:
+        if _lacks_input(op, values, named):
+            return self.left_out()
         if values and op.name in FUNCTIONS and op.is_builtin and not tensors_in(values[0][0]):
             return self.call_function(op.name, node, values, named)
         return self.builder.call(op, node, take_tensors(values), values, named)
+
+    def left_out(self) -> object:
+        """The result of a call that needs an input that is left out."""
+        self.builder.current = None
+        return LEFT_OUT
 
     def call_function(
         self, name: str, node: ast.Call, values: list[Given], named: dict[str, Given]
@@ -87,6 +95,16 @@ class Dispatcher:
         if any(isinstance(value, measures.Measured) for value in values):
             raise measures.too_early(node, tuple(values))
         return self.constants.apply(node, FUNCTIONS[name], *values)
+
+
+def _lacks_input(op: Op, values: list[Given], named: dict[str, Given]) -> bool:
+    """Whether a tensor that it needs is left out. One that it can do without becomes `None`."""
+    for name, (value, node) in named.items():
+        if value is LEFT_OUT:
+            if not any(port.name == name and port.optional for port in op.spec.shape.inputs):
+                return True
+            named[name] = None, node
+    return any(value is LEFT_OUT for value, _ in values)
 
 
 def take_tensors(values: list[Given]) -> list[Tensor]:

@@ -9,6 +9,7 @@ from opspec.base.diagnostics import counted, listing
 from opspec.frontend.calls.binding import Given
 from opspec.frontend.measures import Axes
 from opspec.frontend.values import (
+    LEFT_OUT,
     Broken,
     FollowOnError,
     Network,
@@ -40,7 +41,7 @@ def network_variables(
     variables = Variables(Text(network.source, network.ops, network.key, dict(constants)))
     variables.update(tensors)
     if contract := network.source.contract:
-        variables.update({port.name: None for port in contract.inputs if port.name not in tensors})
+        variables.update({p.name: LEFT_OUT for p in contract.inputs if p.name not in tensors})
         numbers = {name: tensor.number for name, tensor in tensors.items()}
         variables.update(contract_sizes(contract, numbers))
     return variables
@@ -70,7 +71,10 @@ def bind_inputs(
     for name, port in zip(names, network.source.contract.inputs, strict=True):
         if name in given and name in named:
             raise refuse(named[name][1], f"is given `{name}` twice")
-        if port.optional and (given.get(name) or named.get(name, (None, site)))[0] is None:
+        if port.optional and (given.get(name) or named.get(name, (None, site)))[0] in (
+            None,
+            LEFT_OUT,
+        ):
             named.pop(name, None)
             continue
         if name not in given and name not in named:
