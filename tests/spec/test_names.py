@@ -1,3 +1,4 @@
+import onnx.defs
 import pytest
 
 import opspec
@@ -18,6 +19,7 @@ MINE += 'torch.forward = "x"\n'
         ("reshape", "x.view torch.Tensor.view view x.reshape"),
         ("patch_embed", "patch_embed() PatchEmbed Patch_Embed"),
         ("linear", "Dense dense LazyLinear"),
+        ("unsqueeze", "keras.ops.expand_dims ops.expand_dims Unsqueeze"),
     ],
 )
 def test_the_ways_to_write_a_name(op, names):
@@ -54,3 +56,10 @@ def test_the_advice_loads_no_op_but_the_one_that_it_tries(call, advice, monkeypa
         opspec.resolve(f"x[B, 4] -> out\n{call}")
     assert caught.value.diagnostics[0].helps == (advice,)
     assert len(loaded) <= 1
+
+
+def test_every_onnx_name_is_an_operator_of_onnx():
+    registry = opspec.Registry()
+    listed = {name for op in registry.values() for name in op.spec.known_as.get("onnx", ())}
+    assert "Conv" in listed
+    assert [name for name in listed if not onnx.defs.has(name)] == []

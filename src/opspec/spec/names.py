@@ -12,7 +12,7 @@ PREFIXES = (
     (r"(torch\.)?(nn\.)?functional\.", "F."),
     (r"torch\.nn\.(modules\.\w+\.)?", "nn."),
     (r"torch\.Tensor\.", "Tensor."),
-    (r"((tf|tensorflow)\.)?(keras\.)?(layers|activations|losses)\.", "keras."),
+    (r"((tf|tensorflow)\.)?(keras\.)?(layers|activations|losses|ops)\.", "keras."),
 )
 MODULES = ("torch", "nn", "F", "Tensor")
 
