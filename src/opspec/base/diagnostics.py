@@ -85,6 +85,15 @@ class Guess(str):
     otherwise: tuple[str, ...]
 
 
+class OtherNumbers(str):
+    """A help that proposes `numbers` for an `argument` of a `call`, which an editor can write."""
+
+    call: Span
+    argument: str
+    old: int
+    numbers: tuple[int, ...]
+
+
 @frozen
 class Diagnostic:
     """One mistake: what it is, where it is and what to change."""

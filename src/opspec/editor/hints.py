@@ -32,7 +32,7 @@ def hints(document: Document, earlier: tuple[Document, Sequence[Hint]] | None = 
     found = _own(document)
     broken = {
         d.span.line
-        for d in document.diagnostics
+        for d in document.first_diagnostics
         if d.code in _UNFINISHED and d.span and d.span.file == document.file
     }
     if broken:
@@ -53,24 +53,24 @@ def _own(document: Document) -> list[Hint]:
     found = [
         Hint(*span.end, text, "shape")
         for span in last.values()
-        if (text := _over_runs(ports_text(node.outputs, False) for node in runs[span]))
+        if (text := over_runs(ports_text(node.outputs, False) for node in runs[span]))
     ]
     for span, nodes in runs.items():
         line, column = span.end
         before = document.lines[line - 1][: column - 1]
-        if before.endswith(")") and (text := _over_runs(map(_inferred, nodes))):
+        if before.endswith(")") and (text := over_runs(map(inferred_text, nodes))):
             comma = "" if before[:-1].rstrip().endswith(("(", ",")) else ", "
             found.append(Hint(line, column - 1, comma + text, "argument"))
     return found
 
 
-def _inferred(node: Node) -> str:
+def inferred_text(node: Node) -> str:
     instance = node.instance
     names = [name for name in instance.op.names if name in instance.inferred] if instance else []
     return ", ".join(f"{name}={show(instance.sizes[name])}" for name in names if instance)
 
 
-def _over_runs(texts: Iterable[str]) -> str:
+def over_runs(texts: Iterable[str]) -> str:
     """The first and the last, where the passes of a loop differ."""
     first, *others = dict.fromkeys(texts)
     return f"{first} … {others[-1]}" if others else first

@@ -8,7 +8,7 @@ from functools import partial
 
 from attrs import evolve
 
-from opspec.base.diagnostics import Error, Span, listing
+from opspec.base.diagnostics import Error, OtherNumbers, Span, listing
 from opspec.frontend.draft import Draft, DraftCall
 from opspec.infer.contract import End, hole
 from opspec.infer.fault import Fault, TensorAxis
@@ -167,10 +167,12 @@ class Adviser:
             unknown = Unknown(f"argument {value + reach}", "?", 0, value + reach)
             hopeful = _screen(evaluated(unknown.size) if value >= 0 else None, unknown)
             found = _nearest(value, reach, lambda n: hopeful(n) and fits_here(n), works)
-        line = self.draft.source.span(call.site).line
-        where = "" if call is fault.site else f" in {op.name} on line {line}"
+        span = self.draft.source.span(call.site)
+        where = "" if call is fault.site else f" in {op.name} on line {span.line}"
         if found:
-            yield f"`{name}` = {listing(found, 'or')}{where} would work"
+            said = OtherNumbers(f"`{name}` = {listing(found, 'or')}{where} would work")
+            said.call, said.argument, said.old, said.numbers = span, name, value, tuple(found)
+            yield said
 
     def _relaxed_argument(self, fault: Fault, call: DraftCall, position: int) -> list[int]:
         value = call.args[position]

@@ -115,8 +115,14 @@ class Question:
 
 @collector_paused()
 def analyze(question: Question) -> Analysis:
-    findings = _findings(question)
-    diagnostics = with_advice(question, findings, _findings) if findings.diagnostics else ()
+    findings = findings_of(question)
+    diagnostics = with_advice(question, findings, findings_of) if findings.diagnostics else ()
+    return analysis_of(question, findings, diagnostics)
+
+
+def analysis_of(
+    question: Question, findings: Findings, diagnostics: tuple[Diagnostic, ...]
+) -> Analysis:
     if findings.solved is None:
         return unresolved(question.compute, *diagnostics)
     outcome, contract = findings.solved
@@ -159,7 +165,8 @@ def _expand(instance: Instance, measure: Measure) -> Graph:
     return outcome.graph
 
 
-def _findings(question: Question) -> Findings:
+def findings_of(question: Question) -> Findings:
+    """One solve. Advice takes many more."""
     try:
         draft = question.draft()
     except Error as caught:

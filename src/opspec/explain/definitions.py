@@ -10,15 +10,16 @@ from opspec.frontend.imports.definitions import Definitions, definitions_in
 
 def checked_definitions(question: Question) -> Definitions | None:
     """`None` for a network that lacks its contract. Raises `Error`."""
-
-    def read(asked: Question) -> Definitions | None:
-        return definitions_in(asked.source, asked.ops, asked.overrides, asked.reading)
-
-    def findings(asked: Question) -> Findings:
-        found = read(asked)
-        return Findings(found.diagnostics if found else (), 0)
-
-    found = read(question)
+    found = definitions_of(question)
     if found and found.diagnostics:
-        raise Error(*with_advice(question, Findings(found.diagnostics, 0), findings))
+        raise Error(*with_advice(question, Findings(found.diagnostics, 0), definition_findings))
     return found
+
+
+def definitions_of(question: Question) -> Definitions | None:
+    return definitions_in(question.source, question.ops, question.overrides, question.reading)
+
+
+def definition_findings(question: Question) -> Findings:
+    found = definitions_of(question)
+    return Findings(found.diagnostics if found else (), 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from attrs import define, evolve, field
 
@@ -21,7 +22,7 @@ from opspec.infer.sizes.open_sizes import search_open_sizes
 from opspec.infer.sizes.ties import constrain_ties
 from opspec.infer.solver import Solver, Task
 from opspec.infer.trace import Tracer
-from opspec.ir.graph import Graph, Parts
+from opspec.ir.graph import Graph, Parts, UnbuiltError
 from opspec.symbolic.show import show
 from opspec.symbolic.size import substitute, unknowns
 
@@ -64,7 +65,8 @@ class Outcome:
         found, distinct = self._lowered.diagnostics, dict[object, Diagnostic]()
         if draft.has_options and not found:
             members = dict(draft.root.walk())
-            found = [(members[path], each) for path, each in self.graph.weight_table.diagnostics]
+            with suppress(UnbuiltError):
+                found = [(members[path], d) for path, d in self.graph.weight_table.diagnostics]
         for member, each in found:
             site, trail = member.site, member.trail
             located = diagnose(draft.source, site, trail, each.code, each.message, each.helps)

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 
 from opspec.base.diagnostics import Error
+from opspec.base.interrupt import stop_if_overtaken
 from opspec.frontend.draft import DraftCall
 from opspec.infer.contract import Hole
 from opspec.infer.dtypes import infer_inputs, output_dtypes
@@ -48,6 +49,7 @@ _instances: dict[object, tuple[Instance, list[Need]]] = {}
 
 
 def first_pass(solver: Solver) -> None:
+    stop_if_overtaken()
     _type_inputs(solver)
     types, compute = solver.types, solver.task.compute
     stretching = Stretching(solver)
@@ -146,6 +148,7 @@ def _accept(solver: Solver, call: DraftCall, instance: Instance, needs: list[Nee
 def _visit(
     solver: Solver, call: DraftCall, types: tuple[TensorType, ...], inferred: Values = NOTHING_GIVEN
 ) -> None:
+    stop_if_overtaken()
     op, compute = call.op, solver.task.compute
     if op is None or len(types) < len(call.inputs):
         lose(solver, call)

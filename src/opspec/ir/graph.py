@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from attrs import evolve, frozen
 
-from opspec.base.diagnostics import Span
+from opspec.base.diagnostics import Error, Span
 from opspec.base.lazy import lazy
 from opspec.frontend.calls.options import Options
 from opspec.ir.weights import Holder, Weights, WeightTable, declared_weights, with_former_keys
@@ -28,6 +28,10 @@ from opspec.symbolic.size import Dim, Shape, Size, Symbol, from_data, leaves, mi
 # A tensor's shape and dtype.
 TensorType: TypeAlias = tuple[Shape, str]
 Values: TypeAlias = Mapping[str, object]
+
+
+class UnbuiltError(Error):
+    """From a `measure` that builds nothing, as an editor's does. Checks of weights are skipped."""
 
 
 class Parts(NamedTuple):

@@ -20,8 +20,15 @@ _EXAMPLE = 'write {"input_shape": ["B", 1, 28, 28], "output_shape": ["B", 10]}'
 def read_network(network: str | os.PathLike[str]) -> tuple[Source, str]:
     """A network's source, with its sidecar's contract if it needs one, and its default dtype."""
     source = read_source(network)
-    if source.contract or isinstance(network, str) or not (path := sidecar_of(Path(network))):
+    if source.contract or isinstance(network, str):
         return source, _DEFAULT_DTYPE
+    return source, with_sidecar(source, Path(network)) or _DEFAULT_DTYPE
+
+
+def with_sidecar(source: Source, network: Path) -> str | None:
+    """Give a source the contract of its file's sidecar. Its dtype, or `None` if there is none."""
+    if not (path := sidecar_of(network)):
+        return None
     stated = _read(path)
     try:
         request = make_request(
@@ -38,7 +45,7 @@ def read_network(network: str | os.PathLike[str]) -> tuple[Source, str]:
         ]
         raise Error(*found) from None
     source.contract = request.shape
-    return source, request.dtype
+    return request.dtype
 
 
 def sidecar_of(network: Path) -> Path | None:

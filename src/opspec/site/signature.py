@@ -140,8 +140,8 @@ def argument_rows(spec: Spec) -> list[ArgumentRow]:
     ]
 
 
-def call_form(spec: Spec) -> str:
-    """The call with its defaults, where `?` is inferred and `...` computed."""
+def call_parts(spec: Spec) -> dict[str, str]:
+    """Each argument as `call_form` writes it, those that go by position first."""
 
     def written(name: str, argument: Argument) -> str:
         if is_required(argument) or _starred(name, argument) != name:
@@ -150,10 +150,21 @@ def call_form(spec: Spec) -> str:
             return f"{name}={'...' if argument.default_from else '?'}"
         return f"{name}={_written_default(argument)}"
 
-    first = [written(n, a) for n, a in spec.args.items() if a.positional or a.variadic]
-    rest = [written(n, a) for n, a in spec.args.items() if not (a.positional or a.variadic)]
+    ordered = sorted(spec.args.items(), key=lambda item: not _is_positional(item[1]))
+    return {name: written(name, argument) for name, argument in ordered}
+
+
+def call_form(spec: Spec) -> str:
+    """The call with its defaults, where `?` is inferred and `...` computed."""
+    parts = call_parts(spec)
+    first = [part for name, part in parts.items() if _is_positional(spec.args[name])]
+    rest = list(parts.values())[len(first) :]
     star = ["*"] if rest and not any(part[0] == "*" for part in [*first, rest[0]]) else []
     return f"{spec.name}({', '.join([*first, *star, *rest])})"
+
+
+def _is_positional(argument: Argument) -> bool:
+    return argument.positional or argument.variadic
 
 
 def _written_default(argument: Argument) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -53,6 +53,7 @@ class Registry(Catalog):
     def _start(self, offers: dict[str, list[Offer]]) -> None:
         self.offers = offers
         self._files: dict[Path, File] = {}
+        self._held: Mapping[Path, str | None] = {}
         self._sought: set[Path] = set()
         self._ops: dict[Path, Op] = {}
         self._loading: list[str] = []
@@ -107,10 +108,11 @@ class Registry(Catalog):
     def is_current(self) -> bool:
         """Whether no spec has been added, removed or edited since it was read."""
         try:
-            edited = (read_text(p, "E_SPEC") != f.text for p, f in tuple(self._files.items()))
+            read = [f for f in tuple(self._files.values()) if self._held.get(f.path) is None]
+            edited = (read_text(file.path, "E_SPEC") != file.text for file in read)
             appeared = any(map(os.path.exists, self._sought - self._files.keys()))
             packages = installed_packages()
-            same_offers = self.offers == _offers(self.folders, packages)
+            same_offers = self.offers == _also_offering(_offers(self.folders, packages), self._held)
             same_packages = self.broken_packages == packages.broken
             return same_offers and same_packages and not appeared and not any(edited)
         except Error:
@@ -133,6 +135,15 @@ class Registry(Catalog):
 
     def with_text(self, file: str, text: str) -> Registry:
         return _of_offers(self.offers, self._files | {Path(file): File(Path(file), text)})
+
+    def with_specs(self, texts: Mapping[Path, str | None]) -> Registry:
+        """With specs as an editor holds them, from any folder. `None` is for the text on disk."""
+        held = {**self._held, **texts}
+        unsaved = {path: File(path, text) for path, text in held.items() if text is not None}
+        registry = _of_offers(_also_offering(self.offers, held), unsaved)
+        registry.folders, registry.broken_packages = self.folders, self.broken_packages
+        registry._held = held
+        return registry
 
     def offered(self, offer: Offer) -> Op:
         """The op of one offer, even if another has its name or its parents disagree.
@@ -279,6 +290,15 @@ def _offers(folders: tuple[Path, ...], packages: Packages) -> dict[str, list[Off
         offers[name] = (
             [Offer(path, chosen[0], True)] if chosen else [Offer(path, "", True), *packaged]
         )
+    return offers
+
+
+def _also_offering(offers: dict[str, list[Offer]], paths: Iterable[Path]) -> dict[str, list[Offer]]:
+    offers = dict(offers)
+    for path in paths:
+        known = offers.get(path.stem, [])
+        if not any(offer.path == path for offer in known):
+            offers[path.stem] = [*known, Offer(path, named=True)]
     return offers
 
 

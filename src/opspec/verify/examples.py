@@ -10,14 +10,13 @@ from opspec.spec.format.model.spec import Spec
 from opspec.spec.format.model.testing import Example
 from opspec.spec.op import Op
 from opspec.spec.registry import registry_of
-from opspec.symbolic.show import show
-from opspec.symbolic.show.meaning import same_meaning
 from opspec.symbolic.size import from_data
 from opspec.verify.cases.case import Case
 from opspec.verify.cases.choices import can_be_redrawn
 from opspec.verify.checks.accepted import check_case, check_runs, devices, laboratory
 from opspec.verify.checks.watched_model import WatchedModel
 from opspec.verify.failure import Failure, blaming, from_error, shown_with
+from opspec.verify.figures import agree, figures
 from opspec.verify.remarks import Remarks
 from opspec.verify.values import check_values
 
@@ -28,16 +27,6 @@ def resolve_example(op: Op, example: Example) -> Plan:
     return resolve(
         example.network, shape=example.shape, dtype=example.dtype, registry=registry_of(op)
     )
-
-
-def figures(plan: Plan) -> dict[str, object]:
-    """What an example may expect, by key."""
-    shape, _ = next(iter(plan.output_types.values()))
-    return {"output": show(shape), "parameters": plan.parameters, "macs": plan.macs}
-
-
-def agree(expected: object, actual: object) -> bool:
-    return same_meaning(str(expected), str(actual))
 
 
 def check_example(op: Op, index: int, example: Example, remarks: Remarks) -> None:

@@ -15,8 +15,9 @@ from opspec.plan.plan import Plan
 from opspec.spec.format.model.testing import Example, values_text
 from opspec.spec.op import Op
 from opspec.verify.checks.accepted import laboratory
-from opspec.verify.examples import agree, figures, resolve_example
+from opspec.verify.examples import resolve_example
 from opspec.verify.failure import Failure
+from opspec.verify.figures import agree, figures
 from opspec.verify.values import matches, outputs_of, written
 
 _BOM = "\ufeff"

@@ -76,7 +76,7 @@ class Library:
         edited._sources = {k: source if s.file == file else s for k, s in self._sources.items()}
         return edited
 
-    def _read(self, key: str) -> str:
+    def check_inside(self, key: str) -> None:
         path = self.path(key)
         assert path
         if self.first and not is_in_zoo(key):
@@ -84,6 +84,11 @@ class Library:
             if not path.resolve().is_relative_to(folder):
                 message = f"{path} is a link out of {folder}, which imports do not leave"
                 raise error("E_NAME", message, None, "copy the file there")
+
+    def _read(self, key: str) -> str:
+        self.check_inside(key)
+        path = self.path(key)
+        assert path
         return read_text(path, "E_SYNTAX")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from opspec.base.diagnostics import Error
 from opspec.frontend.draft import DraftCall
 from opspec.infer.solver import TIE, Solver
+from opspec.ir.graph import UnbuiltError
 from opspec.ir.weights import Weights, declared_weights, present_key, tie_targets, with_former_keys
 from opspec.spec.evaluate.evaluator import evaluator_of
 from opspec.symbolic.expression import escape
@@ -58,7 +59,10 @@ def _equate_widths(solver: Solver, first: int, again: int) -> None:
 
 def _weights(solver: Solver, call: DraftCall) -> Weights:
     if instance := solver.instances.get(call.index):
-        return instance.weights
+        try:
+            return instance.weights
+        except UnbuiltError:
+            return {}
     if call.op is None or call.index not in solver.pending:
         return {}
     try:
