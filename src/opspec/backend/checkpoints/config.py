@@ -3,33 +3,23 @@
 from __future__ import annotations
 
 import ast
-import json
-import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 
 from attrs import frozen
 
-from opspec.backend.checkpoints.keymap import KeyMap, Setting, matcher, read_keymap
+from opspec.backend.checkpoints.keymap import KeyMap, matcher, read_keymap
 from opspec.backend.checkpoints.planned import planned
+from opspec.backend.checkpoints.settings import ABSENT, Stated, as_json, same, stated, value_at
 from opspec.backend.checkpoints.wrappers import Bare
-from opspec.base.diagnostics import Diagnostic, Error, did_you_mean, error, listing
+from opspec.base.diagnostics import Diagnostic, Error, did_you_mean, error
 from opspec.frontend.source import Source
 from opspec.ir.nodes import Node
 
-_ABSENT = object()
 _CALLS = "calls"  # stands for an argument: how often a layer runs
 _PLAIN = (bool, int, float, str, tuple)
 ON_PURPOSE = "if the network is meant to differ, or computes this another way, pass config={}"
-
-
-def value_at(config: Mapping[str, object], key: str) -> object:
-    """A dot in `key` goes into a table."""
-    value: object = config
-    for part in key.split("."):
-        value = value.get(part, _ABSENT) if isinstance(value, Mapping) else _ABSENT
-    return value
 
 
 @frozen
@@ -138,16 +128,10 @@ def compare(
 ) -> None:
     """Raises if the model, with the right weights, would still compute something else."""
     keys = [key for name, setting in keymap.config.items() for key in setting.keys or (name,)]
-    if all(value_at(config, key) is _ABSENT for key in keys):  # it is another program's file
+    if all(value_at(config, key) is ABSENT for key in keys):  # it is another program's file
         return
     layers = _Layers(model, skipped)
-    read = {name: _read(config, name, setting) for name, setting in keymap.config.items()}
-    found = [
-        difference
-        for name, setting in keymap.config.items()
-        if all(read[other][0] in values for other, values in setting.when.items())
-        for difference in _differences(setting, *read[name], layers)
-    ]
+    found = [d for each in stated(keymap.config, config) for d in _differences(each, layers)]
     if found:
         message = f"the weights in {label} are for a network that is set up differently"
         notes = tuple(difference.note for difference in found)
@@ -155,42 +139,24 @@ def compare(
         raise Error(Diagnostic("E_WEIGHTS", message, notes=notes, helps=helps))
 
 
-def _read(config: Mapping[str, object], name: str, setting: Setting) -> tuple[object, str]:
-    """The value, and where it comes from."""
-    keys = setting.keys or (name,)
-    for key in keys:
-        value = value_at(config, key)
-        if value is None and setting.null is not None:
-            return setting.null, f"config.json has {key} = null"
-        if value is not _ABSENT and value is not None:
-            return value, f"config.json has {key} = {_as_json(value):.80}"
-    if setting.default is None:
-        return _ABSENT, ""
-    return setting.default, f"config.json has no {name}, which means {_as_json(setting.default)}"
-
-
-def _differences(
-    setting: Setting, value: object, origin: str, layers: _Layers
-) -> Iterator[_Difference]:
-    if value is _ABSENT:
+def _differences(given: Stated, layers: _Layers) -> Iterator[_Difference]:
+    setting, origin, wanted = given.setting, given.origin, given.meaning
+    if given.value is ABSENT:
         return
-    if setting.only is not None and not any(_same(value, known) for known in setting.only):
-        known = listing(map(_as_json, setting.only), "or") or "a config without it"
-        yield _Difference(f"{origin}, but the key map is for {known}")
+    if not given.is_allowed:
+        yield _Difference(f"{origin}, but the key map is for {given.allowed}")
         return
-    spelt = value if isinstance(value, str) else _as_json(value)
-    wanted = setting.means.get(spelt, value)
     wrong = [
         (path, target.rpartition(".")[2], actual)
         for target in setting.sets
         for path, actual in layers.values(target)
-        if not layers.is_skipped(path) and not _same(actual, wanted)
+        if not layers.is_skipped(path) and not same(actual, wanted)
     ]
     if not wrong:
         return
     (path, argument, actual), others = wrong[0], len({path for path, _, _ in wrong}) - 1
     note = f"{origin}, but `{path}` has {argument}={actual!r}"
-    if setting.means and spelt not in setting.means:
+    if not given.is_known:
         yield _Difference(f"{note}, and the key map knows no {argument} that is the same")
     else:
         where = f"`{path}` and {others} like it" if others else f"`{path}`"
@@ -216,19 +182,5 @@ def _advice(found: list[_Difference], constants: Collection[str], part: str) -> 
             yield f"in the network's text, set {d.argument}={_as_python(d.wanted)} for {d.layers}"
 
 
-def _same(actual: object, wanted: object) -> bool:
-    if isinstance(actual, tuple) and isinstance(wanted, list | tuple):
-        return len(actual) == len(wanted) and all(map(_same, actual, wanted))
-    if isinstance(actual, tuple):
-        return all(_same(item, wanted) for item in actual)
-    if isinstance(actual, float) and isinstance(wanted, float):
-        return math.isclose(actual, wanted, rel_tol=1e-6)  # one may have been through float32
-    return actual == wanted
-
-
-def _as_json(value: object) -> str:
-    return json.dumps(value, default=str)
-
-
 def _as_python(value: object) -> str:
-    return f"{_as_json(value) if isinstance(value, str) else repr(value):.80}"
+    return f"{as_json(value) if isinstance(value, str) else repr(value):.80}"

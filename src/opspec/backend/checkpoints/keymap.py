@@ -7,12 +7,9 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import einops
-import torch
 from attrs import evolve, frozen
-from torch import Tensor
 
 from opspec.base import resources
 from opspec.base.diagnostics import did_you_mean, error, listing, read_text
@@ -36,6 +33,7 @@ _PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}", re.ASCII)
 _USE = re.compile(r"\{([A-Za-z_]\w*)([+-]\d{1,9})?\}", re.ASCII)
 _MAX_PLACEHOLDERS = 4
 _VALUE = Scalar(str, int, float, bool)
+_Entry = TypeVar("_Entry")
 
 
 @frozen
@@ -55,53 +53,6 @@ class Rule:
     @property
     def proportions(self) -> tuple[int, ...]:
         return (1,) * self.split[0] if len(self.split) == 1 else self.split
-
-    def apply(self, stored: list[Tensor], shape: tuple[int, ...]) -> Tensor:
-        """Raises `ValueError` if the tensors do not allow a step."""
-        pieces = [self._reordered(tensor, is_vector=len(shape) == 1) for tensor in stored]
-        shapes = listing(list(tensor.shape) for tensor in pieces)
-        try:
-            tensor = torch.cat(pieces, self.axis) if len(pieces) > 1 else pieces[0]
-            if self.part:
-                unit, rest = divmod(tensor.shape[self.axis], sum(self.proportions))
-                if rest:
-                    raise IndexError
-                parts = [self._part(tensor, index, unit) for index in self.part]
-                tensor = torch.cat(parts, self.axis) if len(parts) > 1 else parts[0]
-        except (IndexError, RuntimeError):
-            step = "be split" if len(pieces) == 1 else "be joined"
-            raise ValueError(f"{shapes} cannot {step} that way on axis {self.axis}") from None
-        fits = self.reshape and tensor.numel() == torch.Size(shape).numel()
-        return tensor.reshape(shape) if fits else tensor
-
-    def _part(self, tensor: Tensor, index: int, unit: int) -> Tensor:
-        start = sum(self.proportions[:index])
-        return tensor.narrow(self.axis, unit * start, unit * self.proportions[index])
-
-    def _reordered(self, tensor: Tensor, is_vector: bool) -> Tensor:
-        """A layer's rule is written for its weight, so a bias takes only the steps that fit it."""
-        is_bias = is_vector and tensor.ndim == 1
-        if self.transpose and tensor.ndim == 2:
-            tensor = tensor.T
-        if self.rearrange and not (is_bias and _axes_named(self.rearrange) > 1):
-            try:
-                tensor = einops.rearrange(tensor, self.rearrange, **self.sizes)
-            except (RuntimeError, TypeError) as caught:
-                reason = str(caught).splitlines()[-1].strip()
-                message = f'{list(tensor.shape)} does not fit "{self.rearrange}": {reason}'
-                raise ValueError(message) from None
-        if self.flip and not (is_bias and self.flip != (0,)):
-            try:
-                tensor = tensor.flip(self.flip)
-            except (IndexError, RuntimeError):
-                message = f"{list(tensor.shape)} cannot be reversed on axes {list(self.flip)}"
-                raise ValueError(message) from None
-        return tensor
-
-
-def _axes_named(pattern: str) -> int:
-    taken = pattern.partition("->")[0].replace("...", " ")
-    return len(re.sub(r"\([^()]*\)", " group ", taken).split())
 
 
 @frozen
@@ -254,9 +205,13 @@ def _extended(own: KeyMap, given: Iterable[str]) -> KeyMap:
     changes = {name: getattr(own, name) for name in given}
     for name, value in changes.items():
         if isinstance(value, Mapping):
-            inherited = getattr(parent, name).items()
-            changes[name] = {**value, **{k: entry for k, entry in inherited if k not in value}}
+            changes[name] = before(value, getattr(parent, name))
     return evolve(parent, **changes)
+
+
+def before(own: Mapping[str, _Entry], inherited: Mapping[str, _Entry]) -> dict[str, _Entry]:
+    """Both tables' entries, with `own` first and in place of any of the same name."""
+    return {**own, **{name: entry for name, entry in inherited.items() if name not in own}}
 
 
 def _check_rule(rule: Rule, where: Key) -> None:

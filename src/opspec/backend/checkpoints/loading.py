@@ -10,14 +10,14 @@ from torch import nn
 from opspec.backend.checkpoints.advice import advice
 from opspec.backend.checkpoints.config import check_targets, compare
 from opspec.backend.checkpoints.filling import GIVE_MEMORY, NOT_WHOLE, fill
-from opspec.backend.checkpoints.folding import folded
 from opspec.backend.checkpoints.keymap import KeyMap, is_shipped, read_keymap
 from opspec.backend.checkpoints.matching import Matcher
 from opspec.backend.checkpoints.own_plan import compare_plans
 from opspec.backend.checkpoints.planned import planned
-from opspec.backend.checkpoints.quantised import dequantised
 from opspec.backend.checkpoints.sources.entries import state_dict_in
 from opspec.backend.checkpoints.sources.reading import Source, read_checkpoint
+from opspec.backend.checkpoints.values.folding import folded
+from opspec.backend.checkpoints.values.quantised import dequantised
 from opspec.backend.checkpoints.wrappers import Bare, spellings
 from opspec.base.diagnostics import did_you_mean, error, listing
 

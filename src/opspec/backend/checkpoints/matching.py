@@ -7,8 +7,9 @@ from collections.abc import Collection, Mapping
 import torch
 from torch import Tensor
 
-from opspec.backend.checkpoints.casts import ruined_value
 from opspec.backend.checkpoints.keymap import KeyMap
+from opspec.backend.checkpoints.values.casts import ruined_value
+from opspec.backend.checkpoints.values.steps import applied
 from opspec.backend.checkpoints.wrappers import spellings
 from opspec.backend.model import tensors
 from opspec.backend.weights.differences import Differences
@@ -60,7 +61,7 @@ class Matcher:
                 found.unfit[key] = f"comes from `{unusable[0]}`, but {raw[unusable[0]]}"
                 continue
             try:
-                value = rule.apply([stored[origin] for origin in origins], tuple(slot.shape))
+                value = applied(rule, [stored[origin] for origin in origins], tuple(slot.shape))
             except ValueError as caught:
                 found.unfit[key] = f"comes from `{sources[0]}`, but {caught}"
                 continue

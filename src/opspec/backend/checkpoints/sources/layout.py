@@ -7,7 +7,7 @@ from collections.abc import Collection
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath, PurePosixPath
 
-from opspec.base.diagnostics import error, listing
+from opspec.base.diagnostics import error, listing, read_text
 
 CONFIG = "config.json"
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -40,6 +40,16 @@ def main_file(names: Collection[str], place: str) -> str:
         message = f"{place} has several files of weights, such as {listing(found[:3])}"
         raise error("E_WEIGHTS", message, None, f"name the one to read: {place}/{found[0]}")
     return str(found[0])
+
+
+def read_config(path: Path) -> dict[str, object]:
+    try:
+        config = json.loads(read_text(path, "E_WEIGHTS"))
+    except (RecursionError, ValueError) as caught:
+        raise error("E_WEIGHTS", f"{path} is not valid JSON: {caught}") from None
+    if not isinstance(config, dict):
+        raise error("E_WEIGHTS", f"{path} is not a table of settings")
+    return config
 
 
 def shards_of(index: Path) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Mapping
@@ -16,7 +15,7 @@ from opspec.backend.checkpoints.own_plan import plan_in
 from opspec.backend.checkpoints.sources import hub, layout
 from opspec.backend.weights import header, tensor_file
 from opspec.backend.weights.upgrading import Upgrader
-from opspec.base.diagnostics import error, read_text
+from opspec.base.diagnostics import error
 from opspec.plan.plan import Plan
 
 Source = str | os.PathLike[str] | Mapping[str, object]
@@ -36,14 +35,7 @@ class Checkpoint:
         """Read only when needed, since the config.json beside a file may be anything."""
         if isinstance(self.config_source, Mapping):
             return self.config_source
-        path = tensor_file.as_path(self.config_source)
-        try:
-            config = json.loads(read_text(path, "E_WEIGHTS"))
-        except (RecursionError, ValueError) as caught:
-            raise error("E_WEIGHTS", f"{path} is not valid JSON: {caught}") from None
-        if not isinstance(config, dict):
-            raise error("E_WEIGHTS", f"{path} is not a table of settings")
-        return config
+        return layout.read_config(tensor_file.as_path(self.config_source))
 
 
 def read_checkpoint(

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from opspec.backend.checkpoints.config import value_at
-from opspec.backend.checkpoints.folding import widened
 from opspec.backend.checkpoints.sources.reading import Checkpoint
+from opspec.backend.checkpoints.values.folding import widened
 
 _SCALES = ("_scale", "_scale_inv")  # despite its name, the second multiplies too
 _LIKE_A_SCALE = re.compile(r"scale[^.]*$")

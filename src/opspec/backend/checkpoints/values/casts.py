@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from opspec.backend.checkpoints.folding import widened
+from opspec.backend.checkpoints.values.folding import widened
 
 
 def ruined_value(stored: Tensor, dtype: torch.dtype) -> float | None:

@@ -1,0 +1,1 @@
+"""Turns stored tensors into the values of a model's weights."""
