@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         plan_from_json,
         resolve,
         save,
+        stream,
         zoo,
     )
     from opspec.base.diagnostics import Diagnostic, Error
@@ -38,6 +39,7 @@ __all__ = [
     "plan_from_json",
     "resolve",
     "save",
+    "stream",
     "zoo",
 ]
 _HOMES = {

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import torch
 
     from opspec.backend.model.block import Network
+    from opspec.backend.stream.session import Session
     from opspec.report.diff import Diff
 
     DType = str | torch.dtype | None
@@ -255,3 +256,16 @@ def freeze(
     from opspec.backend.freeze import freeze as frozen_copy
 
     return frozen_copy(model, *example_inputs, **named_inputs)
+
+
+def stream(model: torch.nn.Module, along: str | None = None, **context: torch.Tensor) -> Session:
+    """A session, which takes a sequence in chunks and gives what the whole pass would for each.
+
+    `along` names the size of the time axis, where several could be meant. Inputs without that axis
+    are `context`: give them here by name, or with the first chunk. A session computes what the
+    model does in eval mode, without gradients. A network that looks ahead is refused.
+    """
+    from opspec.backend.stream.session import Session
+    from opspec.backend.stream.steps import steps_of
+
+    return Session(steps_of(model, along), context)

@@ -106,6 +106,92 @@ def attend(
     return mixed.flatten(2)
 
 
+def attend_so_far(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    groups: int,
+    scale: float | None,
+    softcap: float,
+    window: int | None,
+    bias: Tensor | None,
+    allowed: Tensor | None,
+    is_first: bool,
+    is_single: bool,
+) -> Tensor:
+    """Causal attention, in which the queries are those of the last keys."""
+    if is_first:
+        return attend(q, k, v, mask, groups, 0.0, scale, softcap, True, window, bias, allowed)
+    if window:  # a table may go further back than the keys that are kept
+        bias, allowed = last_columns(bias, k), last_columns(allowed, k)
+    if not is_single:
+        reach = reach_so_far(q, k, window)
+        allowed = reach if allowed is None else allowed & reach
+    elif not softcap and bias is None and allowed is None:
+        return attend_from_one(q, k, v, mask, groups, scale)
+    return attend(q, k, v, mask, groups, 0.0, scale, softcap, False, None, bias, allowed)
+
+
+def attend_from_one(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, groups: int, scale: float | None
+) -> Tensor:
+    """For one position. The heads of a group stand in as queries, so its keys are read once."""
+    seen = None if mask is None else mask[:, None, None]
+    asking = torch.unflatten(q[:, :, 0], 1, (-1, groups))
+    mixed = F.scaled_dot_product_attention(asking, k, v, seen, scale=scale)
+    return (mixed if seen is None else zero_where_blind(mixed, seen)).flatten(1)[:, None]
+
+
+def last_columns(table: Tensor | None, k: Tensor) -> Tensor | None:
+    return None if table is None else table.narrow(-1, table.shape[-1] - k.shape[2], k.shape[2])
+
+
+def reach_so_far(q: Tensor, k: Tensor, window: int | None) -> Tensor:
+    """`[query, key]`: what each query sees, if the queries are those of the last keys."""
+    keys = torch.arange(k.shape[-2], device=q.device)
+    behind = (
+        torch.arange(q.shape[-2], device=q.device)[:, None] + (k.shape[-2] - q.shape[-2]) - keys
+    )
+    return (behind >= 0) & (behind < window) if window else behind >= 0
+
+
+def attend_to_latents(
+    q: Tensor,
+    latents: Tensor,
+    up: nn.Linear,
+    mask: Tensor | None,
+    sizes: tuple[int, int, int],
+    scale: float,
+    is_first: bool,
+    is_single: bool,
+) -> Tensor:
+    """`up` gives each head's key and value from a latent's first `rank` features.
+
+    The other features end every head's key. `width` is that of a key without them.
+    """
+    heads, rank, width = sizes
+    if is_first or type(up) is not nn.Linear or up._forward_hooks or up._forward_pre_hooks:
+        pairs = torch.unflatten(up(latents[:, 0, :, :rank]), 2, (heads, -1)).transpose(1, 2)
+        k = torch.cat((pairs[..., :width], latents[..., rank:].expand(-1, heads, -1, -1)), -1)
+        v = pairs[..., width:].contiguous()
+        return attend_so_far(q, k, v, mask, 1, scale, 0.0, None, None, None, is_first, is_single)
+    # Bring the queries to the latents and the result back, which leaves the cache as it is.
+    weight = torch.unflatten(up.weight, 0, (heads, -1))
+    asking = torch.cat((q[..., :width] @ weight[:, :width], q[..., width:]), -1)
+    mixed = attend_so_far(
+        asking, latents, latents, mask, heads, scale, 0.0, None, None, None, False, is_single
+    )
+    mixed = torch.unflatten(mixed, 2, (heads, -1))[..., :rank].transpose(1, 2)
+    out = (mixed @ weight[:, width:].mT).transpose(1, 2)
+    if up.bias is not None:  # that of the keys moves all scores alike
+        out = out + torch.unflatten(up.bias, 0, (heads, -1))[:, width:].to(out.dtype)
+        if mask is not None:
+            sees = mask.cumsum(1).narrow(1, mask.shape[1] - q.shape[2], q.shape[2]) > 0
+            out = torch.where(sees[..., None, None], out, 0.0)
+    return out.flatten(2)
+
+
 def softmax_or_zero(scores: Tensor) -> Tensor:
     """Zeros for a row of minus infinities, as `scaled_dot_product_attention` gives."""
     blind = scores.amax(-1, keepdim=True) == -math.inf

@@ -20,9 +20,16 @@ def offset_buckets(
 ) -> Tensor:
     """`[query, key]`: the bucket of each pair. Each direction has `count` buckets."""
     places = torch.arange(length, device=device)
-    starts = torch.tensor(bucket_starts(count, max_distance), device=device)
-    by_distance = (places[:, None] >= starts).sum(1)
-    behind = places[:, None] - places
+    return buckets_between(places, places, count, max_distance, bidirectional)
+
+
+def buckets_between(
+    queries: Tensor, keys: Tensor, count: int, max_distance: int, bidirectional: bool
+) -> Tensor:
+    """The same for the positions `queries`, which are among the `keys` 0, 1, 2..."""
+    starts = torch.tensor(bucket_starts(count, max_distance), device=keys.device)
+    by_distance = (keys[:, None] >= starts).sum(1)
+    behind = queries[:, None] - keys
     if bidirectional:
         return by_distance[behind.abs()] + (behind < 0) * count
     return by_distance[behind.clamp(min=0)]

@@ -13,6 +13,12 @@ def causal_conv(conv: nn.Conv1d, x: Tensor) -> Tensor:
     return F.silu(conv(F.pad(x.transpose(1, 2), (past, 0)))).transpose(1, 2)
 
 
+def causal_conv_after(conv: nn.Conv1d, past: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    """The same after the tokens `past`, and the tokens that the next chunk needs."""
+    joined = torch.cat((past.to(x.dtype), x), 1)
+    return F.silu(conv(joined.transpose(1, 2))).transpose(1, 2), joined[:, x.shape[1] :].clone()
+
+
 def low_rank(width: int, rank: int, out_width: int, bias: bool) -> nn.Sequential:
     return nn.Sequential(nn.Linear(width, rank, False), nn.Linear(rank, out_width, bias))
 
@@ -55,6 +61,32 @@ def state_space(v: Tensor, log_decay: Tensor, b: Tensor, c: Tensor, chunk_size: 
     carried = F.pad(decay_between(so_far[..., -1, 0]), (0, 0, 1, -1))
     states = (carried @ added.flatten(-2)).view_as(added)
     return from_chunks((within + so_far.exp() * (reads @ states)).flatten(1, 2), v.shape[1])
+
+
+def state_space_after(
+    memory: Tensor,
+    v: Tensor,
+    log_decay: Tensor,
+    b: Tensor,
+    c: Tensor,
+    chunk_size: int,
+    is_single: bool,
+) -> tuple[Tensor, Tensor]:
+    """The same from a state, `[B, groups, heads in a group, d_state, width]`; and the next one."""
+
+    def grouped(x: Tensor) -> Tensor:  # [B, groups, heads in a group or 1, T, C]
+        return torch.unflatten(x.transpose(1, 2), 1, (b.shape[2], -1)).to(v.dtype)
+
+    values, logs, writes, reads = grouped(v), grouped(log_decay), grouped(b), grouped(c)
+    if is_single:
+        memory = torch.addcmul(memory * logs.exp(), writes.mT, values)
+        return (reads @ memory).flatten(1, 2).transpose(1, 2), memory
+    # The recurrence is linear, so what the state gives adds to what the chunk does alone.
+    so_far = logs.cumsum(-2)
+    earlier = (so_far.exp() * (reads @ memory)).flatten(1, 2).transpose(1, 2)
+    later = F.pad(logs.flip(-2).cumsum(-2).flip(-2), (0, 0, -1, 1))
+    memory = memory * so_far[..., -1:, :].exp() + writes.mT @ (values * later.exp())
+    return state_space(v, log_decay, b, c, chunk_size) + earlier, memory
 
 
 def halvings(size: int, device: torch.device) -> list[tuple[Tensor, Tensor, Tensor]]:
@@ -102,6 +134,44 @@ def delta_rule(
     q: Tensor, k: Tensor, v: Tensor, beta: Tensor, log_decay: Tensor, per_channel: bool
 ) -> Tensor:
     """What `q` reads from a decaying memory that is corrected to give `v` for `k`. In chunks."""
+    batch, heads, _, _, width = v.shape
+    empty = v.new_zeros(batch * heads, width, width)
+    return delta_chunks(empty, q, k, v, beta, log_decay, per_channel)[0]
+
+
+def delta_rule_after(
+    memory: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    beta: Tensor,
+    log_decay: Tensor,
+    per_channel: bool,
+    chunk_size: int,
+    is_single: bool,
+) -> tuple[Tensor, Tensor]:
+    """For tokens `[B, T, heads, C]`, from a memory `[B, heads, C, C]`; and the next memory."""
+    if is_single:
+        q, k, v, beta, log_decay = (x.transpose(1, 2) for x in (q, k, v, beta, log_decay))
+        faded = memory * log_decay.mT.exp()
+        memory = torch.addcmul(faded, k.mT, beta * (v - k @ faded))
+        return (q @ memory).transpose(1, 2), memory
+    length = q.shape[1]
+    q, k, v, beta, log_decay = (into_chunks(x, chunk_size) for x in (q, k, v, beta, log_decay))
+    read, last = delta_chunks(memory.flatten(0, 1), q, k, v, beta, log_decay, per_channel)
+    return from_chunks(read, length), last.reshape(memory.shape)
+
+
+def delta_chunks(
+    memory: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    beta: Tensor,
+    log_decay: Tensor,
+    per_channel: bool,
+) -> tuple[Tensor, Tensor]:
+    """What is read from `memory`, which is `[B * heads, C, C]`, and the memory at the end."""
     so_far = log_decay.cumsum(-2)
     if per_channel:
         reads, overlaps = channel_scores(q, k, so_far)
@@ -119,13 +189,13 @@ def delta_rule(
         corrections = unmix.bmm(v - k.bmm(memory))
         return kept * memory + writes.bmm(corrections), q.bmm(memory) + reads.bmm(corrections)
 
-    batch, heads, _, _, width = v.shape
-    memory, outputs = v.new_zeros(batch * heads, width, width), []
+    batch_and_heads, outputs = (v.shape[0], v.shape[1]), []
     if torch.compiler.is_exporting():  # a Python loop would fix the number of chunks
         from torch._higher_order_ops import scan
 
-        return torch.unflatten(scan(one_chunk, memory, parts)[1].movedim(0, 1), 0, (batch, heads))
+        memory, read = scan(one_chunk, memory, parts)
+        return torch.unflatten(read.movedim(0, 1), 0, batch_and_heads), memory
     for part in zip(*[part.unbind() for part in parts], strict=True):
         memory, output = one_chunk(memory, part)
         outputs.append(output)
-    return torch.unflatten(torch.stack(outputs, 1), 0, (batch, heads))
+    return torch.unflatten(torch.stack(outputs, 1), 0, batch_and_heads), memory

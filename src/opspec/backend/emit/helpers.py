@@ -91,12 +91,13 @@ def function_unit(
 class Helpers:
     """`library` gains the definitions that are asked for. `always` are run for their effects."""
 
-    def __init__(self, op: Op) -> None:
+    def __init__(self, op: Op, more_code: Iterable[str] = ()) -> None:
         table = op.spec.torch
         assert table
         self._spec = op.spec
         self._codes = [code.code for _, code in python.snippets(table)]
         self._codes += [table.forward.code] if table.forward else []
+        self._codes += more_code
         read = {name for code in self._codes for name in python.names(code)[0]}
         found = definitions(op.spec, read) if table.helpers else ()
         self._all = [entry for entry in found if entry.text.strip() not in _STANDARD_IMPORTS]

@@ -42,7 +42,7 @@ def _refuse(model: _Model, *inputs: Tensor) -> None:
     plan = model.plan
     pairs, optional = zip(plan.input_types, inputs, strict=True), plan.optional_inputs
     given = {name: value for name, value in pairs if value is not None or name not in optional}
-    diagnostics = [p for name, value in given.items() if (p := _wrong_kind(model, name, value))]
+    diagnostics = [p for name, value in given.items() if (p := wrong_kind(model, name, value))]
     if not diagnostics:
         sizes = {
             name: int(given[port].shape[axis])
@@ -50,14 +50,14 @@ def _refuse(model: _Model, *inputs: Tensor) -> None:
             if port in given
         }
         diagnostics = _wrong_sizes(plan, given, sizes) or [
-            _broken(plan, entry, sizes)
+            broken(plan, entry, sizes)
             for entry in plan.requirements
-            if _is_known(entry.condition, sizes) and not _value(entry.condition, sizes)
+            if is_known(entry.condition, sizes) and not _value(entry.condition, sizes)
         ]
     raise Error(*diagnostics)
 
 
-def _wrong_kind(model: _Model, name: str, value: object) -> Diagnostic | None:
+def wrong_kind(model: _Model, name: str, value: object) -> Diagnostic | None:
     plan = model.plan
     shape, dtype = plan.input_types[name]
     follows = dtype == plan.dtype
@@ -77,7 +77,7 @@ def _wrong_kind(model: _Model, name: str, value: object) -> Diagnostic | None:
         helps = (f"convert it: {name}.to({wanted})",)
     else:
         return None
-    return _about_input(plan, name, f"the input `{name}` {message}", helps)
+    return about_input(plan, name, f"the input `{name}` {message}", helps)
 
 
 def _wrong_sizes(plan: Plan, given: dict[str, Tensor], sizes: dict[str, int]) -> list[Diagnostic]:
@@ -87,24 +87,24 @@ def _wrong_sizes(plan: Plan, given: dict[str, Tensor], sizes: dict[str, int]) ->
         for axis, (size, got) in enumerate(zip(shape, actual, strict=True)):
             if (name, axis) in plan.size_axes.values():
                 wanted = None if got >= 1 or may_be_zero(size) else "at least 1"
-            elif not _is_known(size, sizes) or got == (value := _value(size, sizes)):
+            elif not is_known(size, sizes) or got == (value := _value(size, sizes)):
                 wanted = None
             else:
                 wanted = f"{plain(size)}, which is {value}" if isinstance(size, Size) else str(size)
             if wanted:
                 message = f"axis {axis} of the input `{name}` is {got}, but must be {wanted}"
                 message += f": got {actual} for {show(shape)}"
-                diagnostics.append(_about_input(plan, name, message))
+                diagnostics.append(about_input(plan, name, message))
                 break
     return diagnostics
 
 
-def _is_known(formula: object, sizes: dict[str, int]) -> bool:
+def is_known(formula: object, sizes: dict[str, int]) -> bool:
     """A size that only an absent input has is not."""
     return all(leaf.name in sizes for leaf in leaves(formula) if isinstance(leaf, Symbol))
 
 
-def _broken(plan: Plan, entry: Requirement, sizes: dict[str, int]) -> Diagnostic:
+def broken(plan: Plan, entry: Requirement, sizes: dict[str, int]) -> Diagnostic:
     names = sorted(leaf.name for leaf in leaves(entry.condition) if isinstance(leaf, Symbol))
     places = plan.size_axes
     found = listing(f"{n} is {sizes[n]} (axis {places[n][1]} of `{places[n][0]}`)" for n in names)
@@ -116,7 +116,7 @@ def _broken(plan: Plan, entry: Requirement, sizes: dict[str, int]) -> Diagnostic
         near = _nearest(plan, name, sizes[name])
         helps = (f"{name} = {listing(near, 'or')} would work",) if near else ()
     message = f"the model needs {entry}, but {found}"
-    return _about_input(plan, places[names[0]][0], message, helps, labels)
+    return about_input(plan, places[names[0]][0], message, helps, labels)
 
 
 def _nearest(plan: Plan, name: str, size: int) -> list[int]:
@@ -135,7 +135,7 @@ def _value(formula: object, sizes: dict[str, int]) -> object:
     return eval(as_python(formula, {name: str(size) for name, size in sizes.items()}), {})
 
 
-def _about_input(
+def about_input(
     plan: Plan, name: str, message: str, helps: tuple[str, ...] = (), labels: tuple[Label, ...] = ()
 ) -> Diagnostic:
     span = plan.ports[name].span

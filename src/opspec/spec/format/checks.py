@@ -6,7 +6,7 @@ import ast
 import builtins
 import keyword
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Set
 
 from opspec.base.diagnostics import Span, did_you_mean, listing
 from opspec.base.dtypes import BYTES, COMPLEX, COMPUTE, DERIVED, FAMILIES, dtype_advice
@@ -16,6 +16,7 @@ from opspec.spec.format.forms import Key, TableError
 from opspec.spec.format.model.arguments import AXIS_TYPES
 from opspec.spec.format.model.data_sizes import data_sizes
 from opspec.spec.format.model.spec import Spec
+from opspec.spec.format.model.stream import STEP_NAMES, TIME_AXIS, WIDE
 from opspec.spec.format.schedule import axis_names, message_names, names_in
 from opspec.spec.format.statements import PARSE_ERRORS
 from opspec.spec.format.statements import statements as top_level
@@ -231,6 +232,8 @@ def _expressions(spec: Spec) -> Iterator[tuple[Key, Expression | None, frozenset
             yield key, code.when, none
         if spec.torch.forward:
             yield ("torch", "forward"), spec.torch.forward.when, none
+    for key, formula in spec.stream.formulas() if spec.stream else ():
+        yield key, formula, frozenset({TIME_AXIS})
 
 
 def _check_determined(spec: Spec) -> None:
@@ -268,8 +271,8 @@ def _check_body(spec: Spec, known: set[str]) -> None:
         raise TableError(("torch",), "an op needs either a [torch] table or a `body`, and not both")
     if torch is None:
         _parse(spec, ("body",), spec.body or "")
-        if spec.weights is not None or spec.macs is not None:
-            name = "macs" if spec.weights is None else "weights"
+        derived = {"weights": spec.weights, "macs": spec.macs, "stream": spec.stream}
+        if name := next((name for name, value in derived.items() if value is not None), None):
             raise TableError((name,), "is derived from a composite's parts", "remove it")
         return
     if not torch.module and (not torch.forward or torch.forward.when):
@@ -296,16 +299,44 @@ def _check_body(spec: Spec, known: set[str]) -> None:
             )
     forward = [(("torch", "forward"), torch.forward)] if torch.forward else []
     for key, code in (*python.snippets(torch), *forward):
-        statements = _parse(spec, key, code.code)
-        read, written = python.names(code.code)
-        if unknown := read - written - visible:
-            uses = [n for n in nodes(python.parsed(code.code)) if isinstance(n, ast.Name)]
-            line, name = min((use.lineno, use.id) for use in uses if use.id in unknown)
-            raise _unbound(key, name, visible, python.line_of(spec, code.code, line))
-        is_expression = len(statements) == 1 and isinstance(statements[0], ast.Expr)
-        returns = (isinstance(n, ast.Return) for node in statements[::-1] for n in nodes(node))
-        if not (is_expression or key[-1] in ("setup", "after_init") or any(returns)):
-            raise TableError(key, "gives no value", "end it with `return ...`")
+        _check_code(spec, key, code.code, visible)
+    _check_stream(spec, known | members, visible)
+
+
+def _check_code(spec: Spec, key: Key, code: str, visible: Set[str]) -> None:
+    statements = _parse(spec, key, code)
+    read, written = python.names(code)
+    if unknown := read - written - visible:
+        uses = [n for n in nodes(python.parsed(code)) if isinstance(n, ast.Name)]
+        line, name = min((use.lineno, use.id) for use in uses if use.id in unknown)
+        raise _unbound(key, name, visible, python.line_of(spec, code, line))
+    is_expression = len(statements) == 1 and isinstance(statements[0], ast.Expr)
+    returns = (isinstance(n, ast.Return) for node in statements[::-1] for n in nodes(node))
+    if not (is_expression or key[-1] in ("setup", "after_init", "begin") or any(returns)):
+        raise TableError(key, "gives no value", "end it with `return ...`")
+
+
+def _check_stream(spec: Spec, taken: Set[str], visible: Set[str]) -> None:
+    if not (stream := spec.stream):
+        return
+    if not (stream.mixes or stream.order or stream.along):
+        raise TableError(("stream",), "needs `mixes`, `order` or `along`")
+    if bool(stream.along) != bool(stream.step or stream.window):
+        raise TableError(("stream",), "has `along` together with a `step` or a `window`, or none")
+    if stream.step is None and (stream.state or stream.begin or stream.whole):
+        raise TableError(("stream",), "needs a `step`, to read its `state`, `begin` or `whole`")
+    inputs = [port.name for port in spec.shape.inputs]
+    _check_bound(("stream", "lengths"), stream.lengths, spec.args)
+    _check_bound(("stream", "whole"), stream.whole, inputs)
+    dtypes = [*BYTES, WIDE, *inputs, *(port.name for port in spec.shape.outputs)]
+    for name, state in stream.state.items():
+        if name in taken or name in STEP_NAMES or not name.isidentifier():
+            raise TableError(("stream", "state", name), "is not a free name", "give it another")
+        if state.dtype and state.dtype not in dtypes:
+            message, helps = f"`{state.dtype}` is not a dtype", did_you_mean(state.dtype, dtypes)
+            raise TableError(("stream", "state", name, "dtype"), message, *helps)
+    for key, code in stream.codes():
+        _check_code(spec, key, code, {*visible, *stream.state, *STEP_NAMES})
 
 
 def _check_upgrades(spec: Spec) -> None:

@@ -92,6 +92,8 @@ class Merger:
         for parent in parents:
             base = _joined(base, parent)
         own = _tree_of(table, file)
+        if not file.is_builtin:
+            base = _without_stale_stream(base, own)
         tree = _overlaid(fitted(base.tree, own), own)
         # In RELEASED, today's op follows the fragments that it once extended, and wins over them.
         unsettled = [c for c in base.conflicts if file.path != RELEASED and not _settles(own, c)]
@@ -190,6 +192,18 @@ def _joined(base: Merged, parent: Merged) -> Merged:
         tuple(dict.fromkeys(base.files + parent.files)),
         (*base.conflicts, *parent.conflicts, *conflicts),
     )
+
+
+def _without_stale_stream(base: Merged, own: Tree) -> Merged:
+    """A built-in's `[stream]` tells of its own code, so it holds for no spec that changes that."""
+    others = [conflict for conflict in base.conflicts if conflict.key[0] != "stream"]
+    if len(others) == len(base.conflicts) and own.keys().isdisjoint(("torch", "shape", "body")):
+        return base
+    tree = dict(base.tree)
+    stream = {"stream": tree.pop("stream")} if "stream" in tree else {}
+    tree |= _without(stream, [file for file in base.files if file.is_builtin])
+    conflicts = [c for c in base.conflicts if c in others or not c.kept.file.is_builtin]
+    return Merged(tree, base.files, tuple(conflicts))
 
 
 def _without(tree: Tree, files: list[File]) -> Tree:

@@ -20,6 +20,7 @@ from opspec.spec.format.forms import (
     key,
 )
 from opspec.spec.format.model.arguments import Argument
+from opspec.spec.format.model.stream import Stream
 from opspec.spec.format.model.testing import Example, Reference, Verify
 from opspec.spec.format.model.values import (
     EMPTY,
@@ -256,6 +257,7 @@ class Spec:
         TableOf(Record(Weight, "shape")), "The parameters and buffers of the built module.", None
     )
     torch: Torch | None = key(Record(Torch), "How to build and run the op.", None)
+    stream: Stream | None = key(Record(Stream), "How it goes on along a time axis.", None)
     verify: Verify = key(Record(Verify), "Hints for generated cases.", Factory(Verify))
     unsupported: Mapping[str, str] = key(
         TableOf(TEXT), "What the op cannot do (`compile`, `export`, `onnx`...), with why.", EMPTY

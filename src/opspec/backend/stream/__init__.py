@@ -1,0 +1,1 @@
+"""Runs a model step by step along a time axis."""

@@ -1,0 +1,115 @@
+"""Writes an op's `begin` and `step` as functions of its module, as the emitter does `forward`."""
+
+from __future__ import annotations
+
+import ast
+from functools import lru_cache
+from typing import NamedTuple
+
+from opspec.backend.emit.facts import members_of
+from opspec.backend.emit.helpers import Helpers, function_unit
+from opspec.backend.emit.loops import attribute
+from opspec.backend.emit.source.pruning import names_read, pruned
+from opspec.backend.emit.source.units import Unit, bodies_of, origin_of, placed
+from opspec.backend.emit.source.values import Kind, Value, expression, literal, variable
+from opspec.base.dtypes import COMPUTE
+from opspec.ir.graph import Instance
+from opspec.spec.format import python
+from opspec.spec.format.model.stream import POSITIONS, TIME_AXIS
+from opspec.spec.op import Op
+from opspec.symbolic.show import plain
+from opspec.symbolic.size import leaves
+
+
+class Situation(NamedTuple):
+    """All that an op's code depends on. `ports` are the inputs that it is given."""
+
+    instance: Instance
+    ports: frozenset[str]
+    time: int | None
+    states: tuple[str, ...]
+    is_first: bool = False
+    is_single: bool = False
+
+
+class Function(NamedTuple):
+    """It takes the op's module, then `parameters`, and gives the `assigned` state last."""
+
+    units: tuple[Unit, ...]
+    parameters: tuple[str, ...]
+    assigned: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.units[-1].mark
+
+
+@lru_cache(maxsize=256)
+def _helpers(op: Op) -> Helpers:
+    assert op.spec.stream
+    return Helpers(op, [code for _, code in op.spec.stream.codes()])
+
+
+@lru_cache(maxsize=1024)
+def op_function(situation: Situation, is_begin: bool) -> Function:
+    """`step` gives the op's result before the state, and `begin` the state alone."""
+    op = situation.instance.op
+    assert op.spec.stream
+    code = (op.spec.stream.begin if is_begin else op.spec.stream.step) or ""
+    helpers, (read, written) = _helpers(op), python.names(code)
+    assigned = tuple([name for name in situation.states if name in written])
+    states = [variable(name).node for name in assigned]
+    body = helpers.parsed(code)
+    if is_begin:
+        body.append(placed(ast.Return(ast.Tuple(states, ast.Load())), origin_of(body[-1])))
+    elif states:
+        _return_also(body, states)
+    scope = _scope(situation, read)
+    body = pruned(body, scope, helpers)[0]
+    used = names_read(body)
+    is_variable = [n for n, v in scope.items() if isinstance(v.node, ast.Name) and v.node.id == n]
+    parameters = tuple([name for name in is_variable if name in used and name != "self"])
+    title = f"{op.name}_{'begin' if is_begin else 'step'}"
+    unit = function_unit(title, ["self", *parameters], body, helpers, origin_of(body[0]))
+    return Function((*helpers.always, unit), parameters, assigned)
+
+
+def _return_also(body: list[ast.stmt], states: list[ast.expr]) -> None:
+    for node in body:
+        if isinstance(node, ast.Return):
+            node.value = ast.Tuple([node.value or ast.Constant(None), *states], ast.Load())
+        elif not isinstance(node, ast.FunctionDef | ast.ClassDef):
+            for inner in bodies_of(node):
+                _return_also(inner, states)
+
+
+def _scope(situation: Situation, read: frozenset[str]) -> dict[str, Value]:
+    instance = situation.instance
+    op, values = instance.op, instance.values
+    assert op.spec.torch and op.spec.stream
+    scope = {
+        name: variable(name, Kind.NOT_NONE)
+        if leaves(values[name])
+        else literal(plain(values[name]))
+        for name in sorted(read & op.value_names)
+    }
+    for name, code in members_of(op.spec.torch).items():
+        is_there = instance.applies(code.when)
+        scope[name] = Value(expression(attribute("self", name))) if is_there else literal(None)
+    for port in op.spec.shape.inputs:
+        kind = Kind.NOT_NONE if port.variadic else Kind.TENSOR
+        is_given = port.name in situation.ports
+        scope[port.name] = variable(port.name, kind) if is_given else literal(None)
+    for name in op.spec.stream.state:
+        scope[name] = variable(name, Kind.TENSOR) if name in situation.states else literal(None)
+    return scope | {
+        "self": variable("self", Kind.NOT_NONE),
+        "module": Value(expression("_torch_forward(self)"), kind=Kind.NOT_NONE),
+        "append": Value(expression("_append"), kind=Kind.NOT_NONE),
+        "training": literal(False),
+        "is_first": literal(situation.is_first),
+        "is_single": literal(situation.is_single),
+        COMPUTE: variable(COMPUTE, Kind.NOT_NONE),
+        POSITIONS: variable(POSITIONS, Kind.TENSOR),
+        TIME_AXIS: literal(situation.time),
+    }
