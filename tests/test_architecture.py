@@ -87,6 +87,9 @@ def test_no_op_is_named_in_the_engine():
         **{f"symbolic/{n}.py": {"floor"} for n in ("size", "search", "condition", "show/printer")},
         "frontend/calls/options.py": {"mean", "std", "leaky_relu"},  # torch.nn.init's arguments
         "backend/freeze/kernels.py": {"add"},
+        "backend/freeze/native/code.py": {"add", "sub", "mul"},  # LLVM's instructions
+        "backend/freeze/native/lowering.py": {"scale"},  # an argument of torch's attention
+        "backend/freeze/native/formulas.py": {"tanh"},  # and one of its GELU
         "backend/freeze/tracing.py": {"chunk"},  # a tensor's method
         "infer/dtypes.py": {"any"},  # a family of dtypes
         "base/dtypes.py": {"any", "complex", "real"},

@@ -12,8 +12,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import opspec
 from opspec.backend.freeze import kernels
-from opspec.backend.freeze.freezing import as_function, rewritten_graph
+from opspec.backend.freeze.functions import as_function, rewritten_graph, with_programs
+from opspec.backend.freeze.native.machine import processor
 from opspec.backend.freeze.tuning import tune
+from opspec.backend.model.samples import sample_inputs
 
 needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 
@@ -65,6 +67,7 @@ KERNELS = [
     kernels.transposed,
     pytest.param(kernels.packed_product, marks=needs_onednn),
     pytest.param(kernels.packed_convolution, marks=needs_onednn),
+    pytest.param(kernels.native_product, marks=pytest.mark.skipif(not processor(), reason="AVX2")),
 ]
 NOT_FINITE = torch.tensor([torch.nan, torch.inf, -torch.inf])
 ACTIVATIONS = [
@@ -189,6 +192,38 @@ def test_only_the_rows_in_use_are_computed(checked, function, rows):
     assert counter.get_total_flops() == rows * 2 * 4 * 4
 
 
+def flat_view(x):
+    return x.view(-1) if x.shape[0] else x  # the branch keeps it out of the graph
+
+
+SHARED_INPUTS = {
+    "a gate": lambda x, f, g, flat: F.silu(f(x)) * g(x),
+    "one layer twice": lambda x, f, g, flat: f(x) * g(x) + f(x),
+    "both are results": lambda x, f, g, flat: (f(x), g(x)[..., None]),
+    "other code needs a layout": lambda x, f, g, flat: flat(f(x)[None]) + flat(g(x)),
+    "a stride is assumed": lambda x, f, g, flat: f(x).as_strided((x.shape[0],), (4,)) + g(x)[:, 0],
+}
+
+
+@pytest.mark.parametrize("function", SHARED_INPUTS.values(), ids=SHARED_INPUTS)
+def test_linear_layers_of_one_input_are_one_product(checked, function):
+    model = Code(function, nn.Linear(4, 4), nn.Linear(4, 4, bias=False), Code(flat_view))
+    calls, run = checked(model, (1, 4), (5, 4))
+    assert sum("kernel" in node.meta for node in calls) == 1
+    torch.testing.assert_close(run(x := torch.randn(5, 4)), model(x), check_stride=True)
+
+
+def test_a_repeated_call_is_made_once_unless_its_result_is_handed_out(checked):
+    def function(x):
+        sums = [(x * torch.arange(4.0)).cos() + n for n in (1, 1.0, 2)]
+        return torch.stack([*sums, (x * torch.arange(1.0, 5)).cos()]), x.exp()[0], x.exp()[0]
+
+    calls, run = checked(Code(function), (1, 4), (5, 4))
+    assert [node.target for node in calls].count("cos") == 2
+    _, first, second = run(torch.ones(2, 4))
+    assert first.zero_().ne(second).all()
+
+
 def changed_through_a_view(x):
     h = x * 1
     h[:, :1].zero_()
@@ -241,11 +276,14 @@ def test_every_ops_examples_keep_their_outputs(name):
                 fixed = plan.at(**{n: batch if n == plan.batch else length for n in plan.sizes})
             except opspec.Error:
                 continue
-            types = [(shape, getattr(torch, kind)) for shape, kind in fixed.input_types.values()]
-            inputs = [(1 + torch.rand(shape)).to(dtype) for shape, dtype in types]
-            run = run or as_function(tuned_graph(model, inputs))
+            inputs = list(sample_inputs(fixed).values())
+            if run is None:
+                graph = rewritten_graph(model, inputs)
+                tune(graph, inputs, prefers_native=True)
+                run = with_programs(graph, inputs) or as_function(graph)
             tolerance = 1e-4 if example.dtype in ("float32", "float64") else 5e-2
             torch.manual_seed(0)  # some ops draw noise in eval mode too
             found = run(*inputs)
             torch.manual_seed(0)
-            torch.testing.assert_close(found, model(*inputs), atol=tolerance, rtol=tolerance)
+            options = {"atol": tolerance, "rtol": tolerance, "equal_nan": True}
+            torch.testing.assert_close(found, model(*inputs), **options)

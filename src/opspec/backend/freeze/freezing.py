@@ -7,18 +7,14 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from types import SimpleNamespace
 
 import torch
-from torch import Tensor, fx, nn
-from torch.fx.node import map_arg
+from torch import Tensor, nn
 
 from opspec.backend.freeze import cuda
 from opspec.backend.freeze.draws import same_draws
 from opspec.backend.freeze.frozen import Frozen, WithInputs
-from opspec.backend.freeze.layers import gather_layers
-from opspec.backend.freeze.rewriting import simplify, skip_unused_rows
-from opspec.backend.freeze.tracing import trace
+from opspec.backend.freeze.functions import as_function, rewritten_graph, with_programs
 from opspec.backend.freeze.tuning import agrees, best_times, timed, tune
 from opspec.backend.model.block import Network, unwrapped
 from opspec.base.diagnostics import error, listing
@@ -52,6 +48,8 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
                 graph = rewritten_graph(eager, inputs)
                 kernels = tune(graph, inputs)
             contest.enter(as_function(graph), kernels)
+            if programs := with_programs(graph, inputs):
+                contest.enter(programs, kernels | {"native_program": 1})
         if device.type == "cuda" and not cuda.has_hooks(eager):
             with _warning("uses no CUDA graph"):
                 with same_draws(device):
@@ -95,29 +93,6 @@ class _Contest:
     def _first_run(self, run: Callable[..., object]) -> tuple[float, object]:
         with same_draws(self._inputs[0].device):
             return timed(partial(run, *[tensor.clone() for tensor in self._inputs]))
-
-
-def rewritten_graph(model: nn.Module, inputs: Sequence[Tensor]) -> fx.Graph:
-    graph = trace(model, inputs)
-    simplify(graph)
-    skip_unused_rows(graph)
-    gather_layers(graph)
-    output = graph.output_node()
-    with graph.inserting_before(output):  # kernels may leave an image with its channels last
-        output.args = map_arg(
-            output.args,
-            lambda n: graph.call_method("contiguous", (n,)) if n.meta.get("rank", 0) > 2 else n,
-        )
-    return graph
-
-
-def as_function(graph: fx.Graph) -> Callable[..., object]:
-    """The graph as a plain function, which holds only the weights that it still reads."""
-    code = graph.python_code("self")
-    scope = dict(code.globals)
-    exec(compile(code.src, "<opspec frozen graph>", "exec"), scope)
-    constants = {str(n.target): n.meta["tensor"] for n in graph.find_nodes(op="get_attr")}
-    return partial(scope["forward"], SimpleNamespace(**constants))
 
 
 def _examples(

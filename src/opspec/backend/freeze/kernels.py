@@ -96,7 +96,25 @@ def packed_convolution(layer: Layer, example: Tensor) -> Run | None:
     return run
 
 
-KERNELS: tuple[Kernel, ...] = (default, transposed, packed_product, packed_convolution)
+def native_product(layer: Layer, example: Tensor) -> Run | None:
+    """Our own product, which reads a weight from 16 bits where that loses nothing."""
+    product = native_part(layer)
+    return product and _completed(lambda x: product(x), layer)
+
+
+def native_part(layer: Layer) -> Run | None:
+    from opspec.backend.freeze.native.product import product_of  # LLVM loads only when it is tried
+
+    return product_of(layer)
+
+
+KERNELS: tuple[Kernel, ...] = (
+    default,
+    transposed,
+    packed_product,
+    packed_convolution,
+    native_product,
+)
 _SUM = "add"  # oneDNN's word
 
 

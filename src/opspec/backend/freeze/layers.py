@@ -46,12 +46,14 @@ class Layer:
     """`activation(function(x, weight, bias, **window) + residual)`.
 
     `adds` says that there is a residual, and `overwrites` that its memory is free for the result.
+    `sources` are the model's tensors that the weight and the bias come from.
     """
 
     function: Callable[..., Tensor]
     weight: Tensor
     bias: Tensor | None
     window: dict[str, Any]
+    sources: list[Tensor | None]
     adds: bool = False
     overwrites: bool = False
     activation: Activation | None = None
@@ -82,7 +84,7 @@ def gather_layers(graph: fx.Graph) -> None:
     The nodes cannot run until each has been given a kernel as its target.
     """
     for node in list(graph.nodes):
-        if not (layer := _layer(node)):
+        if not (layer := layer_of(node)):
             continue
         last, inputs = node, [node.args[0]]
         if (user := _only_user(last)) and _fold_normalization(layer, user):
@@ -92,7 +94,7 @@ def gather_layers(graph: fx.Graph) -> None:
             inputs.append(residual)
         if (user := _only_user(last)) and (activation := activation_of(user)):
             last, layer.activation = user, activation
-        last.op, last.target, last.args, last.kwargs = "call_function", _layer, tuple(inputs), {}
+        last.op, last.target, last.args, last.kwargs = "call_function", layer_of, tuple(inputs), {}
         last.meta["layer"] = layer
     prune(graph)
     order = {node: index for index, node in enumerate(graph.nodes)}
@@ -105,7 +107,7 @@ def gather_layers(graph: fx.Graph) -> None:
             node.meta["layer"].overwrites = private and is_last and x is not residual
 
 
-def _layer(node: fx.Node) -> Layer | None:
+def layer_of(node: fx.Node) -> Layer | None:
     function = function_of(node)
     if function is None or function not in (F.linear, *_CONVOLUTIONS) or not node.args:
         return None
@@ -114,7 +116,12 @@ def _layer(node: fx.Node) -> Layer | None:
     if not _only_first_varies(node) or given["weight"].meta["rank"] < 2:
         return None
     weight, bias = _constant(given["weight"]), _constant(given["bias"])
-    return Layer(function, weight, bias, {name: given[name] for name in window})
+    return Layer(function, weight, bias, {name: given[name] for name in window}, sources_of(node))
+
+
+def sources_of(node: fx.Node) -> list[Tensor | None]:
+    given = arguments(node, "input", "weight", bias=None)
+    return node.meta.get("sources") or [_constant(given[name]) for name in ("weight", "bias")]
 
 
 def _fold_normalization(layer: Layer, node: fx.Node) -> bool:
@@ -133,6 +140,7 @@ def _fold_normalization(layer: Layer, node: fx.Node) -> bool:
     bias = ((0 if layer.bias is None else layer.bias) - mean.double()) * scale
     layer.bias = (bias + (0 if shift is None else shift)).to(dtype)
     layer.weight = (layer.weight * scale.view(-1, *[1] * (layer.weight.ndim - 1))).to(dtype)
+    layer.sources = [layer.weight, layer.bias]
     return True
 
 

@@ -95,6 +95,7 @@ class Tracer(fx.proxy.GraphAppendingTracer):
         if all(item.node.op == "get_attr" for item in given if isinstance(item, Value)):
             return map_aggregate(result, self._as_constant)
         node = self.graph.create_node(kind, target, self.create_arg(args), self.create_arg(kwargs))
+        node.meta["is_view"] = not _storages(result).isdisjoint(_storages(tensors))
         return self.value(node, result, _stated_length(target, plain, result))
 
     def iter(self, obj: Any) -> Iterator[object]:
@@ -152,6 +153,7 @@ class Tracer(fx.proxy.GraphAppendingTracer):
         if self._state(tensors) != state:
             raise UntraceableError("it changes its input, which its caller may also hold")
         node = self.graph.call_function(layer, self.create_arg(args), self.create_arg(kwargs))
+        node.meta["module"] = True
         if hooked:
             self.hooked.append(node)
         value: Any = self.value(node, result)
@@ -197,6 +199,11 @@ def _flat(values: Any) -> list[object]:
     items: list[object] = []
     map_aggregate(values, items.append)
     return items
+
+
+def _storages(values: object) -> set[object]:
+    tensors = [item for item in _flat(values) if isinstance(item, Tensor)]
+    return {t.untyped_storage()._cdata for t in tensors if t.layout is torch.strided}
 
 
 def _stated_length(target: object, args: tuple[object, ...], result: object) -> int | None:

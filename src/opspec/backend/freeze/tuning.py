@@ -78,16 +78,19 @@ def _close(found: object, expected: object) -> bool:
     return torch.allclose(found, expected, rtol=0, atol=share * largest, equal_nan=True)
 
 
-def tune(graph: fx.Graph, inputs: Sequence[Tensor]) -> dict[str, int]:
-    """Give each layer the kernel that is fastest on the example. Counts the layers of each."""
-    _Tuner(graph).run(*[tensor.clone() for tensor in inputs])
+def tune(graph: fx.Graph, inputs: Sequence[Tensor], prefers_native: bool = False) -> dict[str, int]:
+    """Give each layer the kernel that is fastest on the example. Counts the layers of each.
+
+    With `prefers_native`, the native product needs only to be right.
+    """
+    _Tuner(graph, prefers_native).run(*[tensor.clone() for tensor in inputs])
     return dict(Counter(sorted(n.meta["kernel"] for n in graph.nodes if "kernel" in n.meta)))
 
 
 class _Tuner(fx.Interpreter):
-    def __init__(self, graph: fx.Graph) -> None:
+    def __init__(self, graph: fx.Graph, prefers_native: bool) -> None:
         super().__init__(torch.nn.Module(), graph=graph)
-        self.extra_traceback = False
+        self.extra_traceback, self._prefers_native = False, prefers_native
         self._winners: dict[object, _Entry] = {}
 
     def run_node(self, n: fx.Node) -> object:
@@ -99,8 +102,10 @@ class _Tuner(fx.Interpreter):
             if form in self._winners:
                 run: Any = self._winners[form].kernel(layer, inputs[0])
             else:
-                self._winners[form], run = _fastest(layer, inputs)
+                self._winners[form], run = _fastest(layer, inputs, self._prefers_native)
             n.target, n.meta["kernel"] = run, self._winners[form].name
+            if n.meta["kernel"] == kernels.native_product.__name__:
+                n.meta["product"] = kernels.native_part(layer), layer.activation
         return super().run_node(n)
 
 
@@ -109,7 +114,9 @@ class _Entry(NamedTuple):
     kernel: kernels.Kernel
 
 
-def _fastest(layer: Layer, inputs: Sequence[Tensor]) -> tuple[_Entry, kernels.Run]:
+def _fastest(
+    layer: Layer, inputs: Sequence[Tensor], prefers_native: bool
+) -> tuple[_Entry, kernels.Run]:
     x = inputs[0]
     reference = kernels.default(layer, x)
     fallback = _Entry(kernels.default.__name__, kernels.default), reference
@@ -119,7 +126,8 @@ def _fastest(layer: Layer, inputs: Sequence[Tensor]) -> tuple[_Entry, kernels.Ru
     probes = [(probe, reference(*probe)) for probe in _not_finite(layer, inputs)]
     entries: list[tuple[_Entry, kernels.Run]] = []
     calls, times = [], []
-    for kernel in kernels.KERNELS:
+    favourite = kernels.native_product if prefers_native else None
+    for kernel in sorted(kernels.KERNELS, key=lambda kernel: kernel is not favourite):
         # A kernel's own activation may turn NaN into a number, as oneDNN's ReLU does.
         for variant in (kernel, partial(kernels.activating_apart, kernel)):
             # A private operator may be gone, or refuse this case, in any way that it likes.
@@ -132,6 +140,8 @@ def _fastest(layer: Layer, inputs: Sequence[Tensor]) -> tuple[_Entry, kernels.Ru
                         calls.append(call)
                         times.append(seconds)
                         break
+        if entries and kernel is favourite:
+            break
     if not entries:
         return fallback
     if len(entries) > 1 and min(times) < _LONG_LAYER:

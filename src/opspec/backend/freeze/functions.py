@@ -1,0 +1,71 @@
+"""From a model to its rewritten graph, and from a tuned graph to a plain function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+from functools import partial
+from types import SimpleNamespace
+
+from torch import Tensor, fx, nn
+from torch.fx.node import map_arg
+
+from opspec.backend.freeze.draws import same_draws
+from opspec.backend.freeze.layers import gather_layers
+from opspec.backend.freeze.merging import merge_linear_layers, merge_repeats
+from opspec.backend.freeze.rewriting import simplify, skip_unused_rows
+from opspec.backend.freeze.tracing import trace
+
+
+def rewritten_graph(model: nn.Module, inputs: Sequence[Tensor]) -> fx.Graph:
+    graph = trace(model, inputs)
+    simplify(graph)
+    skip_unused_rows(graph)
+    merge_repeats(graph)
+    merge_linear_layers(graph)
+    gather_layers(graph)
+    output = graph.output_node()
+    with graph.inserting_before(output):  # kernels may leave an image with its channels last
+        output.args = map_arg(
+            output.args,
+            lambda n: graph.call_method("contiguous", (n,)) if n.meta.get("rank", 0) > 2 else n,
+        )
+    return graph
+
+
+def as_function(graph: fx.Graph) -> Callable[..., object]:
+    """The graph as a plain function, which holds only the weights that it still reads."""
+    code = graph.python_code("self")
+    scope = dict(code.globals)
+    exec(compile(code.src, "<opspec frozen graph>", "exec"), scope)
+    constants = {str(n.target): n.meta["tensor"] for n in graph.find_nodes(op="get_attr")}
+    return partial(scope["forward"], SimpleNamespace(**constants))
+
+
+def with_programs(
+    graph: fx.Graph, inputs: Sequence[Tensor], varying: Container[int] = ()
+) -> Callable[..., object] | None:
+    """The tuned graph as a function that runs native programs for inputs of these shapes.
+
+    The inputs at the places in `varying` may have other shapes too.
+    """
+    # Calls change places in a program, and may be repeated, which a hook would see.
+    notes = {key for node in graph.nodes for key in node.meta}
+    if "product" not in notes or "hooked" in notes:
+        return None
+    from opspec.backend.freeze.native import machine, program, replay
+
+    with same_draws(inputs[0].device):
+        special = as_function(replay.replayed(graph, inputs))
+    general = as_function(graph)
+    shapes = [(index, x.shape) for index, x in enumerate(inputs) if index not in varying]
+
+    def run(*inputs: Tensor) -> object:
+        nonlocal special
+        if all(inputs[i].shape == shape and machine.is_plain(inputs[i]) for i, shape in shapes):
+            try:
+                return special(*inputs)
+            except program.MismatchError:  # a size follows the data, and would do so again
+                special = general
+        return general(*inputs)
+
+    return run

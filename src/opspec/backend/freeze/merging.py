@@ -1,0 +1,108 @@
+"""Rewrites that make one call of several: repeats of a call, and linear layers of one input."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+import torch
+from torch import Tensor, fx
+from torch.nn import functional as F
+
+from opspec.backend.freeze.layers import Layer, layer_of, sources_of
+from opspec.backend.freeze.tracing import function_of, prune
+
+_SMALL = 1024  # elements; constants up to this size are compared by value
+# Whether these give a view depends on the strides, so the example cannot tell.
+_SOMETIMES_VIEWS = (
+    *(Tensor.reshape, torch.reshape, Tensor.reshape_as, Tensor.flatten, torch.flatten),
+    *(Tensor.ravel, torch.ravel, Tensor.contiguous),
+)
+_NEED_STRIDES = (
+    *(Tensor.view, Tensor.view_as, torch.view_as_complex, Tensor.as_strided, torch.as_strided),
+    *(Tensor.stride, Tensor.is_contiguous, Tensor.storage_offset),
+)
+
+
+def merge_repeats(graph: fx.Graph) -> None:
+    """Compute once what several layers compute alike, such as a rotary table or a mask."""
+    exposed = _exposed(graph)
+    seen: dict[Hashable, fx.Node] = {}
+    for node in graph.nodes:
+        if node not in exposed and (key := _identity(node)):
+            first = seen.setdefault(key, node)
+            if first is not node:
+                node.replace_all_uses_with(first)
+    prune(graph)
+
+
+def merge_linear_layers(graph: fx.Graph) -> None:
+    """Compute the linear layers that read one tensor, as queries, keys and values do, as one."""
+    groups: dict[Hashable, dict[fx.Node, Layer]] = defaultdict(dict)
+    for node in graph.nodes:
+        # A normalization that follows is better taken into the layer's own weights.
+        is_normalized = any(function_of(user) is F.batch_norm for user in node.users)
+        if function_of(node) is F.linear and not is_normalized and (layer := layer_of(node)):
+            groups[node.args[0], layer.weight.dtype][node] = layer
+    exposed = _exposed(graph)
+    for group in groups.values():
+        if len(group) > 1:
+            _merge(graph, group, exposed)
+    prune(graph)
+
+
+def _merge(graph: fx.Graph, group: dict[fx.Node, Layer], exposed: set[fx.Node]) -> None:
+    first, layers = next(iter(group)), list(group.values())
+    weight, bias = torch.cat([layer.weight for layer in layers]), None
+    if any(layer.bias is not None for layer in layers):
+        zeros = weight.new_zeros
+        bias = torch.cat(
+            [
+                zeros(len(n.weight)) if n.bias is None else n.bias.expand(len(n.weight))
+                for n in layers
+            ]
+        )
+    kind = {key: first.meta[key] for key in ("rank", "dtype")}
+    with graph.inserting_before(first):
+        constants = [None if t is None else _constant(graph, t) for t in (weight, bias)]
+        whole = graph.call_function(F.linear, (first.args[0], *constants))
+        whole.meta = kind | {"sources": [t for node in group for t in sources_of(node)]}
+        start = 0
+        for node, layer in group.items():
+            part = graph.call_function(torch.narrow, (whole, -1, start, len(layer.weight)))
+            part.meta = kind | {"is_view": True}
+            if node in exposed:
+                part = graph.call_method("contiguous", (part,))
+                part.meta = dict(kind)
+            node.replace_all_uses_with(part)
+            start += len(layer.weight)
+
+
+def _constant(graph: fx.Graph, tensor: Tensor) -> fx.Node:
+    node = graph.create_node("get_attr", f"merged{len(graph.nodes)}")
+    node.meta.update(tensor=tensor, rank=tensor.ndim, dtype=tensor.dtype)
+    return node
+
+
+def _exposed(graph: fx.Graph) -> set[fx.Node]:
+    """The nodes whose memory may reach code that cares which it is, or how it is laid out."""
+    exposed: set[fx.Node] = set()
+    for node in reversed(graph.nodes):
+        function = function_of(node)
+        cares = node.op == "output" or "module" in node.meta or function in _NEED_STRIDES
+        passes_on = node.meta.get("is_view") or function in _SOMETIMES_VIEWS
+        if cares or (passes_on and node in exposed):
+            exposed.update(node.all_input_nodes)
+    return exposed
+
+
+def _identity(node: fx.Node) -> Hashable | None:
+    """What two nodes share if they are sure to have one value."""
+    if (tensor := node.meta.get("tensor")) is not None:
+        is_small = tensor.numel() <= _SMALL and tensor.layout is torch.strided
+        return (
+            (tensor.dtype, tensor.device, tensor.shape, repr(tensor.tolist())) if is_small else None
+        )
+    if function_of(node) is None or "module" in node.meta:
+        return None
+    return node.target, repr((node.args, node.kwargs))  # as text, 1 and 1.0 and True differ
