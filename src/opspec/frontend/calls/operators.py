@@ -43,18 +43,18 @@ _MIRRORED: dict[type[ast.AST], type[ast.AST]] = {
 }
 _TIMES_NUMBER, _PLUS_NUMBER, _NUMBER_MINUS, _NUMBER_OVER = "scale", "shift", "rsub", "rdiv"
 _PICK_ONE, _PICK_RANGE, _PICK_STEPS, _NEW_AXIS = "select", "narrow", "strided_slice", "unsqueeze"
-_INVERT, _UNCHANGED = "logical_not", "identity"
+INVERT, _UNCHANGED = "logical_not", "identity"
 
 
 def binary(builder: Builder, node: ast.AST, sign: Sign, a: object, b: object) -> Tensor:
     """The result of an operator or a comparison with at least one tensor."""
     tensors = [side for side in (a, b) if isinstance(side, Tensor)]
-    return _call(builder, node, _binary_op(node, sign, a, b), tensors)
+    return _call(builder, node, binary_op(node, sign, a, b), tensors)
 
 
 def unary(builder: Builder, node: ast.UnaryOp, tensor: Tensor) -> Tensor:
     if isinstance(node.op, ast.Invert):
-        return _call(builder, node, (_INVERT, {}), [tensor])
+        return _call(builder, node, (INVERT, {}), [tensor])
     is_plus = isinstance(node.op, ast.UAdd)
     return tensor if is_plus else binary(builder, node, ast.Mult(), tensor, -1)
 
@@ -64,7 +64,7 @@ def passed_on(builder: Builder, node: ast.AST, tensor: Tensor) -> Tensor:
 
 
 def index(builder: Builder, node: ast.AST, tensor: Tensor, entries: object) -> Tensor:
-    for spelling in _indexing(node, entries):
+    for spelling in indexing(node, entries):
         tensor = _call(builder, node, spelling, [tensor])
     return tensor
 
@@ -77,7 +77,7 @@ def _call(builder: Builder, node: ast.AST, spelling: Spelling, tensors: list[Ten
     return result
 
 
-def _binary_op(node: ast.AST, sign: Sign, a: object, b: object) -> Spelling:
+def binary_op(node: ast.AST, sign: Sign, a: object, b: object) -> Spelling:
     if type(sign) not in _BETWEEN_TENSORS:
         signs = "+ - * / // % ** @ & | ^ == != < <= > >="
         raise TextError("E_SYNTAX", node, f"tensors take only the operators {signs}")
@@ -134,7 +134,7 @@ def _instead(sign: Sign, other: object) -> str:
     return "the other side must be a tensor or a number"
 
 
-def _indexing(node: ast.AST, index: object) -> list[Spelling]:
+def indexing(node: ast.AST, index: object) -> list[Spelling]:
     """The ops for `h[:, 0]`, `h[..., 1:]` and the like, in the order to apply them."""
     entries = index if isinstance(index, tuple) else (index,)
     if entries.count(...) > 1:

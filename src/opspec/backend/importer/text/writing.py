@@ -1,49 +1,70 @@
-"""A program as a flat list of calls."""
+"""Writes a program as a person would: with blocks, loops and constants."""
 
 from __future__ import annotations
 
-import re
+import itertools
+import textwrap
+from collections.abc import Iterator
 
-from opspec.backend.importer.program import Call, Program, Weight, Written
-from opspec.backend.importer.spelling import call_text, port_text
+from opspec.backend.importer.program import Program, Weight, Written
+from opspec.backend.importer.text.body import Body, Context
+from opspec.backend.importer.text.flat import contract_of, write_flat
+from opspec.backend.importer.text.layout import WIDTH, filled, wrapped
+from opspec.backend.importer.text.names import identifier, unused_name
+from opspec.backend.importer.text.reading import are_same_graph
+from opspec.backend.importer.text.structure.blocks import find_blocks
+from opspec.backend.importer.text.structure.outline import Node, outline
+from opspec.backend.importer.text.structure.sharing import share_weights
+from opspec.backend.importer.text.structure.wiring import Wiring, count_readers
+from opspec.backend.importer.text.values.constants import Constants
+from opspec.backend.importer.text.variables import tensor_hints
+from opspec.frontend.calls.options import INITIALIZERS
+from opspec.frontend.constants import FUNCTIONS
 
 
 def write(program: Program) -> Written:
-    names = {number: name for name, number in {**program.inputs, **program.outputs}.items()}
-    lines = [_contract(program), "", *(f"# {note}" for note in program.notes)]
-    weights: dict[str, Weight] = {}
-    owners: dict[str, str] = {}
-    layers: list[tuple[Call, str]] = []
-    for index, call in enumerate(program.root.calls()):
-        args = dict(call.args)
-        if same := next((name for other, name in layers if _is_same_layer(call, other)), None):
-            args["tie"] = same
-        elif call.weights:
-            name = args["name"] = re.sub(r"\W", "_", f"w{index}_{call.path or ''}")
-            layers.append((call, name))
-            if ties := {k: owners[w.source] for k, w in call.weights.items() if w.source in owners}:
-                args["tie"] = ties
-            if frozen := {key: False for key, weight in call.weights.items() if weight.frozen}:
-                args["trainable"] = frozen
-            for key, weight in call.weights.items():
-                weights[f"{name}.{key}"] = weight
-                if not weight.buffer:
-                    owners.setdefault(weight.source, f"{name}.{key}")
-        inputs = [(port, names[number]) for port, number in call.inputs]
-        results = [names.setdefault(number, f"t{number}") for number in call.outputs]
-        target = ", ".join(results) if call.op.gives_one or results[1:] else results[0]
-        lines.append(f"{target} = {call_text(call.op, inputs, args)}")
-    return Written("\n".join(lines) + "\n", weights)
+    """The first text that reads back as the program. The flat form always does."""
+    flat = write_flat(program)
+    for ties_blocks in (True, False):
+        written = write_blocks(program, ties_blocks)
+        if are_same_graph(program, written, flat):
+            return written
+    return flat
 
 
-def _is_same_layer(call: Call, other: Call) -> bool:
-    return (call.weights, call.op, call.args) == (other.weights, other.op, other.args)
+def write_blocks(program: Program, ties_blocks: bool = True) -> Written:
+    root = outline(program)
+    root.inputs, root.outputs = list(program.inputs.values()), list(program.outputs.values())
+    *blocks, network = find_blocks(root)
+    share_weights(program, root, ties_blocks)
+    reserved = {*program.sizes, *program.outputs}
+    constants = Constants(program, root, {*reserved, *program.inputs})
+    context = Context(program, constants, tensor_hints(program), reserved)
+    readers, ops = count_readers(program), root.calls[0].op.registry
+    callees = {*FUNCTIONS, *INITIALIZERS, *ops, *[call.op.name for call in root.calls]}
+    paragraphs = []
+    for block in blocks:
+        name = unused_name(identifier(block.kind, "block"), callees)
+        callees.add(name)
+        paragraphs.append(Body(context, Wiring(block, readers, is_root=False)).as_block(name))
+    body = Body(context, Wiring(network, readers, is_root=True))
+    paragraphs.append(body.as_network(list(program.inputs), list(program.outputs)))
+    paragraphs.insert(0, [f"{name} = {text}" for name, text in constants.definitions.items()])
+    rows = [[row for line in lines for row in wrapped(line)] for lines in paragraphs]
+    head = [*_comments(program), *filled("", contract_of(program, constants.name_of))]
+    text = "\n\n".join("\n".join(lines) for lines in (head, *rows) if lines)
+    return Written(f"{text}\n", dict(_weights(root)))
 
 
-def _contract(program: Program) -> str:
-    ports = []
-    for name, number in program.inputs.items():
-        kind = program.tensors[number]
-        dtype = None if kind.dtype == program.dtype else kind.dtype
-        ports.append(port_text(name, kind.shape or (), dtype))
-    return f"{', '.join(ports)} -> {', '.join(program.outputs)}"
+def _comments(program: Program) -> Iterator[str]:
+    rows = (textwrap.wrap(" ".join(note.split()), WIDTH - 2) for note in program.notes)
+    return (f"# {row}" for row in itertools.chain(*rows))
+
+
+def _weights(node: Node) -> Iterator[tuple[str, Weight]]:
+    if isinstance(node.options.get("tie"), str):
+        return
+    if node.call:
+        yield from ((f"{node.path}.{key}", weight) for key, weight in node.call.weights.items())
+    for child in node.children:
+        yield from _weights(child)

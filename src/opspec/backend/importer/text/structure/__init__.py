@@ -1,0 +1,1 @@
+"""Finds the blocks, loops and variables that a program is written with."""

@@ -1,0 +1,1 @@
+"""Writes the numbers of a program as constants, parameters and formulas."""
