@@ -25,6 +25,7 @@ nav:
           - networks.md
           - inference.md
           - reports.md
+          - editors.md
       - Models:
           - models.md
           - checkpoints.md

@@ -40,7 +40,7 @@ PAGES = [
     *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("templates/errors/*.md")]),
 ]
 MARKERS = ("slow", "download")
-ONLY_SHOWN = ("sh", "text", "json", "csv", "mermaid", "yaml", "jinja", "markdown")
+ONLY_SHOWN = ("sh", "text", "json", "csv", "mermaid", "yaml", "jinja", "markdown", "lua")
 SPEC_FOLDER = "ops"
 FLAGS = doctest.ELLIPSIS
 

@@ -23,6 +23,7 @@ COMMANDS = {
     "new": "Write a small spec to start from.",
     "test": "Run specs' examples and generated cases.",
     "docs": "Write, build or serve the reference site.",
+    "lsp": "Run the language server, for an editor.",
 }
 _MODULES = {name: f"networks.{name}" for name in ("summary", "graph", "export", "diff")}
 
