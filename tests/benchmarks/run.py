@@ -34,6 +34,7 @@ ROWS = {
     "frozen-gpt2": ("running", "frozen", "GPT-2"),
     "frozen-mlp": ("running", "frozen", "tiny MLP"),
     "frozen-resnet": ("running", "frozen", "ResNet-50"),
+    "editor": ("editing", "editor"),
     "docs": ("processes", "docs"),
 }
 

@@ -17,13 +17,14 @@ pytestmark = [
 ]
 SAMPLE = """\
 ids[B, T]:int64, # tokens
-    keep?[B, ?]:bool -> out[B, 2 * (T - 1)]  # the contract
-from zoo import unet
+    keep?[B, ?]:bool,
+    x[B] -> out[B, 2 * (T - 1)]  # the contract
 def f(x, k=1e-5):
     rearrange("b (h w) -> b h w # no comment", h=None)
 ids[:, 0]
 relu(name="unfinished
-y1 = 3"""
+y1 = 3
+from zoo import unet"""
 
 
 def tokens(*texts):
@@ -40,9 +41,9 @@ def test_each_kind_of_word_has_its_scope():
         (1, "int64", "storage.type.dtype"),
         (2, "?", "keyword.operator.optional"),
         (2, "?", "constant.language"),
-        (2, "->", "keyword.operator.arrow"),
-        (2, "# the contract", "comment.line.number-sign"),
-        (3, "import", "keyword.control"),
+        (3, "->", "keyword.operator.arrow"),
+        (3, "# the contract", "comment.line.number-sign"),
+        (9, "import", "keyword.control"),
         (4, "f", "entity.name.function"),
         (4, "1e-5", "constant.numeric"),
         (5, "rearrange", "support.function"),
