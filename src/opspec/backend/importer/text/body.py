@@ -64,10 +64,11 @@ class Body:
     def as_block(self, name: str) -> list[str]:
         runs, variables = self.block.runs, self.variables
         count = len(runs[0].inputs)
-        tensors = [variables.name_of(self.wiring.variables[Source(None, n)]) for n in range(count)]
+        tensors = [variables.declare(self.wiring.variables[Source(None, n)]) for n in range(count)]
         optional = frozenset(
             n for n in range(1, count) if any(run.inputs[n] in (None, ABSENT) for run in runs)
         )
+        self._choose_main_width()
         lines = self._lines(self._returned)
         self.formulas.choose_defaults(needs_first=not tensors)
         parameters = sorted(self.formulas.parameters, key=lambda each: each.default is not None)
@@ -94,6 +95,14 @@ class Body:
             return [f"{a} = {tidy(b)}" for a, b in zip(outputs, texts, strict=True) if a != b]
 
         return self._lines(assigned)
+
+    def _choose_main_width(self) -> None:
+        """The last width becomes a parameter first, so that the others are multiples of it."""
+        for statement in reversed(list(self.block.statements())):
+            speller = Speller(self.context.program, self.formulas, statement)
+            if found := speller.main_width(self.context.signatures.get(statement.first)):
+                self.formulas.offer(*found)
+                return
 
     def _parameter_name(self, role: Role) -> str:
         name = role.name
@@ -124,7 +133,8 @@ class Body:
             last = last if is_plain else []
             before = None if loop or is_plain or is_else else runs
         end = ending(last)
-        return [*self._start(), *[line for section in sections for line in section()], *end]
+        start = self._start()
+        return [*start, *[line for section in sections for line in section()], *end]
 
     def _section_of(self, part: Part) -> tuple[frozenset[Node], Part | None]:
         runs = frozenset(place.run for place in part.statements[0].nodes)
@@ -138,7 +148,8 @@ class Body:
 
     def _start(self) -> list[str]:
         names = self.variables.names
-        lines = [f"{names[each]} = None" for each in names if each in self.wiring.unset]
+        unset = self.wiring.unset & self.variables.read
+        lines = [f"{name} = None" for variable, name in names.items() if variable in unset]
         if self._list:
             count = len(self.block.runs[0].inputs)
             kept = [Source(None, n) for n in range(count) if Source(None, n) in self.wiring.kept]
@@ -181,9 +192,10 @@ class Body:
         return printed
 
     def _printed(self, line: _Line) -> Iterator[str]:
-        node, names = line.statement.first, self.variables.names
+        node, variables = line.statement.first, self.variables
         sources = [Source(line.statement, n) for n in range(len(node.outputs))]
-        targets = [names.get(self.wiring.variables[source], "_") for source in sources]
+        own = [self.wiring.variables[source] for source in sources]
+        targets = [variables.names[each] if each in variables.read else "_" for each in own]
         op = node.call.op if node.call else None
         if op and len(targets) == 1 and op.spec.shape.outputs[0].variadic:
             yield f"[{targets[0]}] = {line.text}"
@@ -315,6 +327,9 @@ class Body:
             map(self._may_be_implicit, self.variables.readers[choices[0]])
         )
 
+    def _is_read(self, use: Use) -> bool:
+        return self._lone_variable(use) in self.variables.read
+
     def _read(self, use: Use) -> str:
         wiring = self.wiring
         if use in self._carried:
@@ -365,6 +380,7 @@ class Body:
         is_implicit = self._is_implicit(use)
         if self._last_line(use, last) and (always or not is_implicit):
             return [start + last.pop().text]
+        is_implicit |= always and self._may_be_implicit(use) and self._is_read(use)
         return [] if is_implicit else [start + tidy(self._read(use))]
 
 

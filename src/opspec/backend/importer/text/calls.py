@@ -14,7 +14,7 @@ from opspec.backend.importer.text.operators import Index, Operator
 from opspec.backend.importer.text.structure.blocks import Statement
 from opspec.backend.importer.text.structure.outline import ABSENT, Node
 from opspec.backend.importer.text.values.arguments import default_of
-from opspec.backend.importer.text.values.formulas import Formulas, Parameter, for_layer
+from opspec.backend.importer.text.values.formulas import Column, Formulas, Parameter, for_layer
 from opspec.backend.importer.text.values.roles import Role, Sort, role_of
 
 _MOST_PARTS = 4  # that a slice or a split is seen to cut an axis into
@@ -124,6 +124,17 @@ class Speller:
             else:
                 positional.append(text)
         return positional, keywords + self._options()
+
+    def main_width(self, signature: Signature | None) -> tuple[Column, Role] | None:
+        nodes = self.nodes.items()
+        for parameter in signature.parameters if signature else ():
+            if parameter.role.sort is Sort.WIDTH and not parameter.role.is_list:
+                values = parameter.values
+                return {p: values[node] for p, node in nodes if node in values}, parameter.role
+        for name in self.node.args:
+            if (role := self._role(name)).sort is Sort.WIDTH:
+                return {place: node.args.get(name) for place, node in nodes}, role
+        return None
 
     def _is_given(self, name: str) -> bool:
         return any(name in node.args for node in self.nodes.values())

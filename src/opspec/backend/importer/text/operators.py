@@ -87,7 +87,8 @@ def _with_number(node: Node) -> Iterator[Operator]:
         for sign in _OPERATORS:
             if _gives(node, sign, _TENSOR, number):
                 yield Operator(f"({{0}}) {sign} ({{n}})", name)
-            elif _gives(node, sign, number, _TENSOR):
+        for sign in _OPERATORS:
+            if _gives(node, sign, number, _TENSOR):
                 yield Operator(f"({{n}}) {sign} ({{0}})", name)
 
 

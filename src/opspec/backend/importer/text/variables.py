@@ -50,6 +50,7 @@ class Variables:
     ) -> None:
         self.wiring, self.hints, self.reserved, self.used = wiring, hints, reserved, used
         self.names: dict[Source, str] = {}
+        self.read: set[Source] = set()  # those that the text has to assign
         self.readers: defaultdict[Source, list[Use]] = defaultdict(list)
         self.writers: defaultdict[Source, list[Source]] = defaultdict(list)
         for source, variable in wiring.variables.items():
@@ -74,6 +75,10 @@ class Variables:
         self._lives[name].append(self._life(variable))
 
     def name_of(self, variable: Source) -> str:
+        self.read.add(variable)
+        return self.declare(variable)
+
+    def declare(self, variable: Source) -> str:
         if variable not in self.names:
             self.names[variable] = self._free(self._candidates(variable), self._life(variable))
         return self.names[variable]

@@ -49,7 +49,7 @@ def write_blocks(program: Program, ties_blocks: bool = True) -> Written:
         paragraphs.append(Body(context, Wiring(block, readers, is_root=False)).as_block(name))
     body = Body(context, Wiring(network, readers, is_root=True))
     paragraphs.append(body.as_network(list(program.inputs), list(program.outputs)))
-    paragraphs.insert(0, [f"{name} = {text}" for name, text in constants.definitions.items()])
+    paragraphs.insert(0, constants.lines())
     rows = [[row for line in lines for row in wrapped(line)] for lines in paragraphs]
     head = [*_comments(program), *filled("", contract_of(program, constants.name_of))]
     text = "\n\n".join("\n".join(lines) for lines in (head, *rows) if lines)

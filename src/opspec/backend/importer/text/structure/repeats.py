@@ -53,9 +53,13 @@ def _candidates(row: tuple[int, ...], start: int, stop: int) -> Iterator[Repeat]
         first = start
         for at in range(start, stop - period + 1):
             if at == stop - period or row[at] != row[at + period]:
-                if at - first >= period:
+                if at - first >= period and not _is_periodic(row[first : first + period]):
                     yield Repeat(first, period, 1 + (at - first) // period)
                 first = at + 1
+
+
+def _is_periodic(body: tuple[int, ...]) -> bool:
+    return any(len(body) % n == 0 and body[n:] == body[:-n] for n in range(1, len(body) // 2 + 1))
 
 
 def _best_repeats(row: tuple[int, ...], nodes: Sequence[Node]) -> list[Repeat]:
@@ -101,7 +105,7 @@ def _is_worth_it(repeat: Repeat, nodes: Sequence[Node]) -> bool:
     passes = [nodes[start : start + repeat.period] for start in starts]
     layers = [[node for node in each if node.has_weights or node.children] for each in passes]
     is_large = max(sum(len(node.calls) for node in each) for each in layers) > _SMALL
-    is_long = repeat.passes > 2 and repeat.stop - repeat.start > _SMALL
+    is_long = repeat.passes > 2 and repeat.passes * sum(len(n.calls) for n in passes[0]) > _SMALL
     if any(map(_is_listed, layers[0])):
         return is_large or repeat.passes > 3 or _are_equal(passes)
     if len({tuple([node.label for node in each]) for each in layers}) == 1:

@@ -175,14 +175,19 @@ class Wiring:
                 current = writes[0][1] if writes and (is_start or len(writes) == 1) else None
 
     def _number_kept(self) -> None:
+        """From the list's end, which suits any depth, unless the position is always the same."""
+        from_end: defaultdict[Use, dict[Place, int]] = defaultdict(dict)
         for steps in self._steps.values() if self.kept else ():
-            positions: dict[int | None, int] = {}
-            count = itertools.count()
+            kept: list[int | None] = []
             for place, reads, writes in steps:
                 for use, tensor in reads:
                     if use in self.from_list and self.sources[use].get(place):
-                        self.from_list[use][place] = positions[tensor]
-                positions.update({t: next(count) for source, t in writes if source in self.kept})
+                        self.from_list[use][place] = kept.index(tensor)
+                        from_end[use][place] = kept.index(tensor) - len(kept)
+                kept += [tensor for source, tensor in writes if source in self.kept]
+        for use, positions in from_end.items():
+            if len(set(self.from_list[use].values())) > 1:
+                self.from_list[use] = positions
 
     def _join_variables(self) -> None:
         for use in [use for use in self.sources if use not in self.from_list]:

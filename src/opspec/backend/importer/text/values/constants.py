@@ -70,6 +70,18 @@ class Constants:
             found = self._related(value, role) or self._root_of(value) or _fraction(value)
         return found or literal(value)
 
+    def lines(self) -> list[str]:
+        """In the order of the original's settings, with those that are computed after the rest."""
+        order = {name: rank for rank, name in enumerate(self._settings)}
+        ranked = sorted(
+            self.definitions.items(),
+            key=lambda pair: (
+                "//" in pair[1] and pair[1][0] != "[",
+                order.get(pair[0], len(order)),
+            ),
+        )
+        return [f"{name} = {text}" for name, text in ranked]
+
     def name_of(self, size: object) -> str | None:
         """That of a width which the text already has as a plain number."""
         if not isinstance(size, int) or size not in self._widths or size not in self._sizes:

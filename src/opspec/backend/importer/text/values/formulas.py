@@ -69,6 +69,13 @@ class Formulas:
             found = found or self._choice(rows, role)
         return found or self._progression(rows, role) or self._listed(rows, role)
 
+    def offer(self, column: Column, role: Role) -> None:
+        """Make a parameter of a column now, if it will be one."""
+        values = {place.run: value for place, value in column.items()}
+        is_by_run = all(values[place.run] == value for place, value in column.items())
+        if is_by_run and len(values) == len(self.runs) and not _is_constant(values):
+            self._by_run(values, role)
+
     def _by_run(self, values: _ByRun, role: Role) -> str:
         if _is_constant(values):
             return self.constants.text_of(_first(values), role)
