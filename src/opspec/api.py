@@ -215,6 +215,25 @@ def load_weights(
     loading.load_weights(model, source, keymap, skip, revision, entry, config, part)
 
 
+def from_pretrained(
+    name_or_folder: str | os.PathLike[str],
+    *,
+    dtype: DType = None,
+    device: torch.types.Device = None,
+    revision: str | None = None,
+    architecture: str | None = None,
+) -> Network:
+    """A checkpoint's model, in eval mode, from its name on the Hugging Face Hub or its folder.
+
+    It is float32 unless `dtype` says otherwise. `architecture` names the class of transformers to
+    take the head from, in place of the one in config.json. No code of the checkpoint's is run.
+    """
+    from opspec.backend.pretrained import loading
+
+    options = dtype or "float32", device, revision, architecture
+    return loading.from_pretrained(name_or_folder, *options, torch_backend)
+
+
 def export_onnx(
     model: torch.nn.Module,
     path: str | os.PathLike[str],

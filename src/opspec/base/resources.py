@@ -7,5 +7,6 @@ ROOT = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1
 OPS = ROOT / "specs" / "ops"
 NETWORKS = ROOT / "specs" / "networks"
 KEYMAPS = ROOT / "specs" / "keymaps"
+FAMILIES = KEYMAPS / "families"
 TEMPLATES = ROOT / "templates"
 FIRST_RELEASE = ROOT / "specs" / "first_release.toml"

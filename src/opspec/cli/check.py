@@ -21,7 +21,7 @@ from opspec.spec.format.arguments import brief
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_network_options(parser, "files, zoo names, or - for standard input", nargs="+")
+    add_network_options(parser, "files, zoo names, checkpoints, or - for standard input", nargs="+")
     parser.add_argument(
         "--explain", action="store_true", help="tell which lines determined each inferred argument"
     )

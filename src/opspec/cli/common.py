@@ -25,7 +25,7 @@ def registry_from(args: argparse.Namespace) -> Registry:
 
 def add_network_options(
     parser: argparse.ArgumentParser,
-    what: str = "a file, a zoo name, or - for standard input",
+    what: str = "a file, a zoo name, a checkpoint's name or folder, or - for standard input",
     nargs: str | None = None,
 ) -> None:
     parser.add_argument("network", nargs=nargs, metavar="NETWORK", help=what)
@@ -52,6 +52,10 @@ def source_from(network: str) -> tuple[Source, str]:
     """Its text, and the dtype that a file beside it may give."""
     from opspec.plan.sidecar import read_network
 
+    if is_checkpoint(network):
+        from opspec.backend.pretrained.text import network_of
+
+        return network_of(network), "float32"
     return (_typed(), "float32") if network == "-" else read_network(network_path(network))
 
 
@@ -94,6 +98,17 @@ def network_path(name: str) -> Path:
     if name in zoo_names():
         return path if path.is_file() else zoo(name)
     return zoo(name) if name.isidentifier() and not os.path.lexists(name) else path
+
+
+def is_checkpoint(name: str) -> bool:
+    """Whether NETWORK means a checkpoint's folder or a Hub model. A folder yields to the zoo."""
+    from opspec.api import zoo_names
+
+    if name.endswith(".opnet") or name in zoo_names():
+        return False
+    from opspec.backend.pretrained.location import names_a_checkpoint
+
+    return names_a_checkpoint(name)
 
 
 def _typed() -> Source:

@@ -85,6 +85,7 @@ def files_read(args: argparse.Namespace) -> Iterator[Path | int]:
         yield 0
     else:
         yield (network := network_path(args.network))
+        yield from network.glob("*") if network.is_dir() else ()  # a checkpoint's files
         if sidecar := sidecar_of(network):
             yield sidecar
     yield from (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))

@@ -28,6 +28,7 @@ class Source:
         self.text = text.replace("\r\n", "\n").replace("\r", "\n")
         self.file, self.origin = file, origin
         self.lines = self.text.split("\n")
+        self.zoo: str | None = None  # the zoo network that it was made from, by setting constants
         self.contract: Signature | None = None
         self.diagnostics: list[Diagnostic] = []
         self.unreadable: dict[int, Unreadable] = {}

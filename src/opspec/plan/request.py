@@ -117,7 +117,7 @@ def make_request(
 
 def _zoo_name(source: Source) -> str | None:
     if not source.file.endswith(".opnet"):
-        return None
+        return source.zoo
     path = Path(source.file).resolve()
     return path.stem if path.parent == resources.NETWORKS.resolve() else None
 

@@ -214,6 +214,8 @@ SETTABLE = [
     ("albert_base", {"num_hidden_layers": 3}),
     ("albert_base", {"num_attention_heads": 1, "layer_norm_eps": 0.1, "hidden_act": "gelu"}),
     ("gpt2", {"n_head": 4}),
+    ("gpt2", {"scale_attn_weights": False}),
+    ("bert_base", {"is_decoder": True}),
     ("gpt2", {"layer_norm_epsilon": 0.1}),
     ("gpt2", {"activation_function": "relu"}),
     ("whisper_tiny", {"encoder_attention_heads": 4, "decoder_attention_heads": 4}),
@@ -244,23 +246,21 @@ def test_another_config_is_refused_and_the_advice_gives_its_outputs(name, change
 @pytest.mark.parametrize(
     ("name", "changes", "words"),
     [
-        ("gpt2", {"scale_attn_weights": False}, "set softmax_scale=1.0"),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "is for false"),
         ("gpt2", {"activation_function": "mish"}, "knows no activation"),
-        ("bert_base", {"is_decoder": True}, "set causal=True"),
         ("bert_base", {"position_embedding_type": "relative_key"}, '"absolute"'),
         ("bert_base", {"model_type": "roberta"}, '"roberta"'),
         ("resnet50", {"hidden_act": "silu"}, 'set activation="silu"'),
         ("whisper_tiny", {"encoder_attention_heads": 1, "decoder_attention_heads": 4}, "heads=4"),
         ("smollm2_135m", {"hidden_act": "gelu"}, "has activation='silu'"),
         ("smollm2_135m", {"model_type": "gemma"}, '"gemma"'),
-        ("smollm2_135m", {"model_type": "mistral"}, "set window_size=4096"),
+        ("smollm2_135m", {"model_type": "mistral"}, '{"window_size": 4096}'),
         ("smollm2_135m", rope("dynamic", factor=2.0), "knows no rope_scaling"),
         ("smollm2_135m", rope("llama3", **LLAMA3 | {"low_freq_factor": 2.0}), "low_freq_factor"),
         ("smollm2_135m", rope("yarn", **STRETCHED, attention_factor=2.0), "attention_factor"),
     ],
 )
-def test_configs_that_no_constant_can_meet(name, changes, words, fails):
+def test_configs_that_the_network_does_not_meet(name, changes, words, fails):
     theirs = tiny(name)
     state, config = theirs.state_dict(), theirs.config.to_dict() | changes
     assert words in fails("E_WEIGHTS", opspec.load_weights, zoo_model(name), state, config=config)

@@ -15,7 +15,7 @@ from opspec.backend.checkpoints.matching import Matcher
 from opspec.backend.checkpoints.own_plan import compare_plans
 from opspec.backend.checkpoints.planned import planned
 from opspec.backend.checkpoints.sources.entries import state_dict_in
-from opspec.backend.checkpoints.sources.reading import Source, read_checkpoint
+from opspec.backend.checkpoints.sources.reading import Checkpoint, Source, read_checkpoint
 from opspec.backend.checkpoints.values.folding import folded
 from opspec.backend.checkpoints.values.quantised import dequantised
 from opspec.backend.checkpoints.wrappers import Bare, spellings
@@ -52,11 +52,23 @@ def load_weights(
     # A shipped map also serves networks that lack some layers, or build them from smaller ops.
     if given and given.config and not is_shipped(keymap):
         check_targets(given, bare)
+    checkpoint = read_checkpoint(source, revision, config, network.plan if network else None)
+    load_checkpoint(model, checkpoint, given, globs, entry)
+
+
+def load_checkpoint(
+    model: nn.Module,
+    checkpoint: Checkpoint,
+    keymap: KeyMap | None,
+    globs: Iterable[str] = (),
+    entry: str | None = None,
+) -> None:
+    bare = Bare(model)
+    network = planned(bare.layers[""])
 
     def matcher_for(keys: Collection[str]) -> Matcher:
-        return Matcher(bare.slots, given or _own_keymap(bare, keys))
+        return Matcher(bare.slots, keymap or _own_keymap(bare, keys))
 
-    checkpoint = read_checkpoint(source, revision, config, network.plan if network else None)
     original = state_dict_in(
         checkpoint, entry, lambda keys: any(map(matcher_for(keys).seeks, keys))
     )
@@ -103,7 +115,7 @@ def _own_keymap(model: Bare, stored: Collection[str]) -> KeyMap:
     return shipped if 2 * same < len(stored) else KeyMap(ignore=shipped.ignore)
 
 
-def _skipped(globs: list[str], keys: list[str]) -> set[str]:
+def _skipped(globs: Iterable[str], keys: list[str]) -> set[str]:
     skipped: set[str] = set()
     for glob in globs:
         if not (covered := {key for key in keys if _covers(glob, key)}):

@@ -30,8 +30,7 @@ def names_a_model(text: str) -> bool:
 def download(name: str, revision: str | None) -> Path:
     """The model's file or index, with its shards and its config.json beside it."""
     client = optional("huggingface_hub", "hub", f"downloading {name}")
-    owner, model, *parts = name.split("/")
-    repository, inner = f"{owner}/{model}", PurePosixPath(*parts)
+    repository, inner = _parts(name)
 
     def fetch(folder: PurePosixPath, *files: str) -> Path:
         wanted = [glob.escape(str(folder / file)) for file in (*files, layout.CONFIG)]
@@ -58,6 +57,22 @@ def download(name: str, revision: str | None) -> Path:
     if path.suffix == ".json":
         fetch(main.parent, *sorted(set(layout.shards_of(path).values())))
     return path
+
+
+def download_config(name: str, revision: str | None) -> Path:
+    """The model's config.json, and nothing else."""
+    client = optional("huggingface_hub", "hub", f"downloading {name}")
+    repository, inner = _parts(name)
+    with _keeping_the_reason(name):
+        return Path(
+            client.hf_hub_download(repository, str(inner / layout.CONFIG), revision=revision)
+        )
+
+
+def _parts(name: str) -> tuple[str, PurePosixPath]:
+    """The repository, and the path in it."""
+    owner, model, *parts = name.split("/")
+    return f"{owner}/{model}", PurePosixPath(*parts)
 
 
 @contextmanager

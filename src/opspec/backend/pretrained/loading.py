@@ -1,0 +1,88 @@
+"""The steps of `from_pretrained`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+
+import torch
+from attrs import evolve
+from torch import Tensor
+
+from opspec.backend.checkpoints.keymap import KeyMap
+from opspec.backend.checkpoints.loading import load_checkpoint
+from opspec.backend.checkpoints.sources.reading import read_checkpoint
+from opspec.backend.model import capacity
+from opspec.backend.model.block import Network
+from opspec.backend.pretrained.constants import refusal
+from opspec.backend.pretrained.location import locate
+from opspec.backend.pretrained.text import Recipe, not_in_zoo, recipe_for
+from opspec.base.diagnostics import Error, error
+from opspec.frontend.source import Source
+from opspec.plan.plan import Backend, Plan, resolved
+from opspec.plan.request import make_request
+from opspec.spec.registry import builtin_registry
+
+
+def from_pretrained(
+    name: object,
+    dtype: object,
+    device: torch.types.Device,
+    revision: str | None,
+    architecture: str | None,
+    backend: Callable[[], Backend],
+) -> Network:
+    if not isinstance(architecture, str | None):
+        raise error("E_ARGUMENT", '`architecture` names a class, as in architecture="BertModel"')
+    target, place = capacity.device_of(device), locate(name, revision)
+    recipe = recipe_for(place, architecture)
+    if recipe is None:
+        raise error("E_WEIGHTS", not_in_zoo(place))
+
+    def plan_of(source: Source) -> Plan:
+        request = make_request(source, dtype=dtype)
+        try:
+            return resolved(request, builtin_registry(), backend, source)
+        except Error as caught:
+            raise _blaming_the_config(caught, recipe) from caught
+
+    plan = plan_of(recipe.source())  # a config that cannot be met is refused before any download
+    if target.type == "meta":
+        return _built(plan).eval()
+    checkpoint = read_checkpoint(place.weights(), None, place.config, None)
+    checkpoint.label = place.name
+    content = checkpoint.content if isinstance(checkpoint.content, Mapping) else {}
+    stored = {recipe.keymap.normal(str(key)): value for key, value in content.items()}
+    if recipe.head.needs and recipe.head.needs not in stored:
+        recipe = evolve(recipe, head=recipe.family.head(recipe.head.otherwise))
+        plan = plan_of(recipe.source())
+    if _parts_a_tie(plan, recipe.keymap, stored):
+        plan = plan_of(recipe.source(tied=False))
+    model = _built(plan)
+    load_checkpoint(model, checkpoint, recipe.keymap)
+    return model.to(target).eval()
+
+
+def _built(plan: Plan) -> Network:
+    model = plan.build(device="meta")
+    assert isinstance(model, Network)
+    return model
+
+
+def _parts_a_tie(plan: Plan, keymap: KeyMap, stored: Mapping[str, object]) -> bool:
+    """Whether it stores a head of its own though its config says otherwise, as Flan-T5 may."""
+    for key, weight in plan.weights.items():
+        if weight.tied_to:
+            one, other = (stored.get(keymap.rule_for(k)[1][0]) for k in (key, weight.tied_to))
+            if isinstance(one, Tensor) and isinstance(other, Tensor):
+                return not torch.equal(one, other)
+    return False
+
+
+def _blaming_the_config(caught: Error, recipe: Recipe) -> Error:
+    """The user wrote no network, so its mistakes are told with the settings on their lines."""
+    first = caught.diagnostics[0]
+    told = first.render()
+    words = set(re.findall(r"\w+", told))
+    origins = [given.origin for name, given in recipe.constants.items() if name in words]
+    return refusal(recipe.label, [first.message, *origins])

@@ -1,0 +1,76 @@
+"""Finds a checkpoint by its folder or its name on the Hub, and reads its config.json."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from attrs import frozen
+
+from opspec.backend.checkpoints.keymap import read_keymap, shipped
+from opspec.backend.checkpoints.sources import hub, layout
+from opspec.base.diagnostics import error
+
+# A Hub model's name may end in `.en` or `-0.6B`, but not as these do.
+_FILE_SUFFIX = re.compile(r"\.([A-Za-z]{3,}|py|pt|md)$")
+
+
+@frozen
+class Location:
+    """`name` is as the user gave it, and `folder` is where its config.json lies on this machine."""
+
+    name: str
+    folder: Path
+    config: Mapping[str, object]
+    is_on_hub: bool = False
+    revision: str | None = None
+
+    def weights(self) -> Path:
+        """The file or folder to read them from, which for a Hub model is fetched now."""
+        return hub.download(self.name, self.revision) if self.is_on_hub else self.folder
+
+
+def names_a_checkpoint(text: str) -> bool:
+    """Whether a command's argument means one, and not a network's file that may be mistyped."""
+    path = Path(text)
+    if os.path.lexists(text):
+        return path.name == layout.CONFIG or (path / layout.CONFIG).is_file()
+    if not hub.names_a_model(text) or _FILE_SUFFIX.search(text):
+        return False
+    # Beside a folder `nets`, `nets/tiny` is a file that lacks its suffix or is misspelt.
+    return not Path(path.parts[0]).is_dir()
+
+
+def locate(source: object, revision: str | None = None) -> Location:
+    """Of a Hub model, only config.json is fetched."""
+    if not isinstance(source, str | os.PathLike):
+        message = f"a checkpoint is a name or a folder, not {type(source).__name__}"
+        raise error("E_ARGUMENT", message)
+    name = str(source)
+    if isinstance(source, str) and hub.names_a_model(name):
+        file = hub.download_config(name, revision)
+        return Location(name, file.parent, layout.read_config(file), True, revision)
+    if not (name and os.path.lexists(name)):
+        raise error("E_WEIGHTS", f"there is no folder named {name:.200}", None, _on_names(name))
+    if revision is not None:
+        raise error("E_ARGUMENT", f"`revision` is for a Hub model, and {name} is a path")
+    path = Path(source)
+    if not path.is_dir() and path.name != layout.CONFIG:
+        helps = (
+            f"name the folder that holds its {layout.CONFIG}",
+            "`opspec.load` reads a saved model",
+        )
+        raise error("E_WEIGHTS", f"{name} is a file, not a checkpoint's folder", None, *helps)
+    folder = path if path.is_dir() else path.parent
+    if not (folder / layout.CONFIG).exists():
+        fix = "build the network yourself, then use `opspec.load_weights`"
+        raise error("E_WEIGHTS", f"{name} has no {layout.CONFIG}", None, fix)
+    return Location(name, folder, layout.read_config(folder / layout.CONFIG))
+
+
+def _on_names(name: str) -> str:
+    known = [read_keymap(each).checkpoint for each in shipped()]
+    example = next((each for each in known if each.endswith(f"/{name}")), "openai-community/gpt2")
+    return f"a Hub model is named with its owner, as in {example}"
