@@ -153,6 +153,25 @@ def network(
     return cast("Network", resolve(source, **options).build(device=device, seed=seed))
 
 
+def from_torch(
+    module: torch.nn.Module,
+    /,
+    *example_inputs: object,
+    shape: str | None = None,
+    registry: Registry | None = None,
+    **named_inputs: object,
+) -> Network:
+    """A module's function and weights as an opspec model, whose text is `model.plan.source`.
+
+    The examples are what `module` is called with. `shape` is a contract's left side, and names the
+    run-time sizes; without it only the batch is one, where the module allows. The two are compared
+    before the model is returned, and `module` is left as it was.
+    """
+    from opspec.backend.importer.importing import imported
+
+    return imported(module, example_inputs, named_inputs, shape, _ops(registry)).model
+
+
 def zoo_names() -> list[str]:
     return sorted(path.stem for path in resources.NETWORKS.glob("*.opnet"))
 

@@ -19,6 +19,7 @@ CODES = {
     "E_LIMIT": "The input is past a stated limit.",
     "E_RUNTIME": "A model was given tensors that break its contract.",
     "E_WEIGHTS": "Stored weights do not fit the model.",
+    "E_IMPORT": "A PyTorch module does something that no network can say.",
 }
 MAX_TEXT_BYTES = 4 * 1024 * 1024
 _SHOWN_COLUMNS = 160

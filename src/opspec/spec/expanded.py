@@ -12,7 +12,7 @@ from pathlib import Path
 from opspec.base import resources
 from opspec.base.toml_places import Key
 from opspec.spec.format.files import Entry, File, Node, Tree
-from opspec.spec.format.helpers import BUILTIN_PACKAGE, helper_files, imported_path
+from opspec.spec.format.helpers import BUILTIN_PACKAGE, TABLES, helper_files, imported_path
 from opspec.spec.format.inheritance import dotted, entries_in, toml_value, values
 from opspec.spec.format.model.spec import Spec
 from opspec.spec.format.statements import PARSE_ERRORS
@@ -58,7 +58,7 @@ def _standalone(spec: Spec) -> Tree:
         pairs = zip(upgrades, spec.upgrades, strict=True)
         if counted := [entry for entry, upgrade in pairs if upgrade.counts]:
             tree["upgrades"] = counted
-    for name in ("torch", "verify"):
+    for name in TABLES:
         table = tree.get(name)
         if isinstance(table, dict) and isinstance(entries := table.get("helpers"), list):
             tree[name] = {**table, "helpers": [_moved(entry, spec) for entry in entries]}

@@ -48,8 +48,8 @@ class Call:
     """One call of an op.
 
     `inputs` pairs each tensor with its port, in the spec's order. `args` holds numbers, strings,
-    flags, `None`, formulas and tuples of those; it may repeat a default. `weights` is by the op's own
-    keys. `path` is that of the original's module or weight, where the call stands for one.
+    flags, `None`, formulas and tuples of those; it may repeat a default. `weights` is by the op's
+    own keys. `path` is that of the original's module or weight, where the call stands for one.
     """
 
     op: Op
@@ -90,8 +90,9 @@ class Program:
     tensors: Mapping[int, TensorType]
     dtype: str
     sizes: Mapping[str, int]
-    settings: Mapping[str, int | float]
+    settings: Mapping[str, int | float | tuple[int, ...]]
     notes: tuple[str, ...] = ()
+    optional: frozenset[str] = frozenset()  # the inputs that may be left out
 
 
 @frozen

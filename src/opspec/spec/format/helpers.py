@@ -22,7 +22,8 @@ from opspec.spec.format.files import File
 from opspec.spec.format.model.spec import Spec
 from opspec.spec.format.statements import PARSE_ERRORS, Statement, statements
 
-Table = Literal["torch", "verify"]
+Table = Literal["torch", "verify", "stands_for"]
+TABLES: tuple[Table, ...] = ("torch", "verify", "stands_for")
 Read = Callable[[Path], File]
 BUILTIN_PACKAGE = "opspec.ops"
 _PROVIDED = {"torch": "torch", "nn": "torch.nn", "F": "torch.nn.functional", "math": "math"}
@@ -59,16 +60,15 @@ def definitions(spec: Spec, names: Iterable[str], table: Table = "torch") -> tup
 
 def helper_files(spec: Spec, table: Table | None = None) -> tuple[File, ...]:
     """The Python files that the spec imports, directly or not. Those that are missing are not."""
-    tables: tuple[Table, ...] = (table,) if table else ("torch", "verify")
     found: dict[File, None] = {}
-    for name in tables:
+    for name in (table,) if table else TABLES:
         found |= dict.fromkeys(_reached(spec, entries(spec, name), _reader(spec), lambda _: True))
     return tuple(found)
 
 
 def own_files(spec: Spec, read: Read) -> tuple[File, ...]:
     """Reads the helper files that are not built in, so that they stay as the spec found them."""
-    codes = [*entries(spec, "torch"), *entries(spec, "verify")]
+    codes = [code for table in TABLES for code in entries(spec, table)]
     return tuple(_reached(spec, codes, read, lambda path: not path.is_relative_to(resources.OPS)))
 
 
@@ -86,6 +86,8 @@ def imports_files(spec: Spec) -> bool:
 def entries(spec: Spec, table: Table) -> tuple[str, ...]:
     if table == "verify":
         return spec.verify.helpers
+    if table == "stands_for":
+        return spec.stands_for.helpers
     return spec.torch.helpers if spec.torch else ()
 
 

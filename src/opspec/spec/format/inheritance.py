@@ -21,9 +21,9 @@ from opspec.spec.format.statements import PARSE_ERRORS, statements
 # Gives the file that a name means to the file which uses it, or raises `TableError`.
 Find = Callable[[str, File], File]
 GROUP_SUFFIX = ".args"
-_HELPERS = (("torch", "helpers"), ("verify", "helpers"))
+_HELPERS = (("torch", "helpers"), ("verify", "helpers"), ("stands_for", "helpers"))
 _ACCUMULATED = (("relations",), ("upgrades",), *_HELPERS)
-_NOT_INHERITED = ("examples", "extends", "known_as", "related", "takes")
+_NOT_INHERITED = ("examples", "extends", "known_as", "related", "stands_for", "takes")
 _GROUP_KEYS = ("args", "relations", "let", "presets", "verify")
 # A table with one of these is a whole definition, and not a change to another's.
 _DEFINING = ("type", "shape", "code")

@@ -7,6 +7,7 @@ import re
 import textwrap
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
+from keyword import iskeyword
 from pathlib import Path
 
 from pyflakes.checker import Checker
@@ -21,7 +22,6 @@ from opspec.spec.op import Op
 from opspec.symbolic.expression import QUIET
 
 _PROVIDED = python.PROVIDED | {"inf", "nan"}
-_TABLES: tuple[helpers.Table, ...] = ("torch", "verify")
 _Found = Iterator[tuple[Span, str, tuple[str, ...]]]
 
 
@@ -32,7 +32,7 @@ def code_diagnostics(op: Op) -> tuple[Diagnostic, ...]:
         for span, message, helps in _mistakes(op)
     ]
     lines = {(d.span.file, d.line) for d in found if d.span}
-    for table in _TABLES:
+    for table in helpers.TABLES:
         try:
             helpers.check_imports(spec, table)
         except Error as caught:
@@ -46,8 +46,8 @@ def _mistakes(op: Op) -> _Found:
     spec = op.spec
     for file in helpers.helper_files(spec):
         yield from _checked(file.text, file.line_span, ())
-    names = {table: _PROVIDED | _bound(helpers.entries(spec, table)) for table in _TABLES}
-    for table in _TABLES:
+    names = {table: _PROVIDED | _bound(helpers.entries(spec, table)) for table in helpers.TABLES}
+    for table in helpers.TABLES:
         for code in helpers.entries(spec, table):
             yield from _checked(code, partial(spec.find_line, code), names[table])
     for code, table, given in _bodies(op):
@@ -75,6 +75,8 @@ def _bodies(op: Op) -> Iterator[tuple[str, helpers.Table, set[str]]]:
     for upgrade in spec.upgrades:
         if upgrade.weights is not None:
             yield upgrade.weights, "torch", values | {"weights"}
+    for rule in spec.stands_for.codes():  # torch names its arguments, so any name may be one
+        yield rule, "stands_for", {n for n in re.findall(r"[A-Za-z_]\w*", rule) if not iskeyword(n)}
 
 
 def _bound(codes: Sequence[str]) -> set[str]:

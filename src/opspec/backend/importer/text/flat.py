@@ -62,7 +62,8 @@ def contract_of(
         if name_of and len(shape) > 1 and kind.dtype == program.dtype:
             features = 1 if len(shape) > 3 else -1
             shape[features] = name_of(shape[features]) or shape[features]
-        ports.append(port_text(name, shape, None if kind.dtype == program.dtype else kind.dtype))
+        port = f"{name}?" if name in program.optional else name
+        ports.append(port_text(port, shape, None if kind.dtype == program.dtype else kind.dtype))
     first, *others = _with_commas(list(program.outputs))
     return [*_with_commas(ports), f"-> {first}", *others]
 

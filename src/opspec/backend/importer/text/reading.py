@@ -31,7 +31,14 @@ def facts_of(program: Program, written: Written) -> Iterator[object]:
     sizes = {name: Axes(name, 0, axis) for axis, name in enumerate(program.sizes)}
     inputs, outputs = dict.fromkeys(program.inputs), list(program.outputs)
     draft = unfold(
-        Source(written.text), calls[0].op.registry, inputs, outputs, sizes, {}, Reading()
+        Source(written.text),
+        calls[0].op.registry,
+        inputs,
+        outputs,
+        sizes,
+        {},
+        Reading(),
+        program.optional,
     )
     if draft.diagnostics:
         raise Error(*draft.diagnostics)

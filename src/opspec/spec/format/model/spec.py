@@ -20,6 +20,7 @@ from opspec.spec.format.forms import (
     key,
 )
 from opspec.spec.format.model.arguments import Argument
+from opspec.spec.format.model.importing import StandsFor
 from opspec.spec.format.model.stream import Stream
 from opspec.spec.format.model.testing import Example, Reference, Verify
 from opspec.spec.format.model.values import (
@@ -258,6 +259,9 @@ class Spec:
     )
     torch: Torch | None = key(Record(Torch), "How to build and run the op.", None)
     stream: Stream | None = key(Record(Stream), "How it goes on along a time axis.", None)
+    stands_for: StandsFor = key(
+        Record(StandsFor), "The torch calls and modules that it imports.", Factory(StandsFor)
+    )
     verify: Verify = key(Record(Verify), "Hints for generated cases.", Factory(Verify))
     unsupported: Mapping[str, str] = key(
         TableOf(TEXT), "What the op cannot do (`compile`, `export`, `onnx`...), with why.", EMPTY

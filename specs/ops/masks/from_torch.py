@@ -1,0 +1,28 @@
+"""For `[stands_for]`."""
+
+import torch
+
+from ..core.from_torch import is_number
+
+
+def compared(op, x, other):
+    if isinstance(other, float) and abs(other) == float("inf"):
+        return op(x, torch.full((), other))
+    return op(x, other=other + 0) if is_number(other) else op(x, other)
+
+
+def of_masks(op, first, second, result, neutral):
+    """A logical op on bools. With the number `neutral`, it leaves the other side as it is."""
+    if result.dtype != torch.bool:
+        return None
+    first, second = (second, first) if is_number(first) else (first, second)
+    if is_number(second):
+        return first if bool(second) == neutral else op(first, torch.full((), bool(second)))
+    return op(first, second)
+
+
+def filled(op, x, mask, value, result):
+    if not is_number(value):
+        return torch.where(mask, value.to(x.dtype), x)
+    value = value + 0 if x.is_floating_point() or not isinstance(value, float) else int(value)
+    return op(x.expand(result.shape), mask, value=value)

@@ -1,0 +1,32 @@
+"""For `[stands_for]`: torch's recurrent layers and cells."""
+
+import torch
+
+
+def _states(state):
+    return state if isinstance(state, tuple | list) else [state]
+
+
+def read_sequence(op, module, x, state, **args):
+    if not torch.is_tensor(x):
+        return None
+    is_time_first = x.ndim == 3 and not module.batch_first
+    out, *last = op(
+        x.transpose(0, 1) if is_time_first else x,
+        *_states(state),
+        hidden=module.hidden_size,
+        layers=module.num_layers,
+        bidirectional=module.bidirectional,
+        bias=module.bias,
+        dropout=module.dropout if module.num_layers > 1 else 0.0,
+        batched=x.ndim == 3,
+        return_state=True,
+        weights=dict(module.named_parameters()),
+        **args,
+    )
+    return out.transpose(0, 1) if is_time_first else out, tuple(last) if last[1:] else last[0]
+
+
+def read_step(op, module, x, state, **args):
+    args |= {"hidden_size": module.hidden_size, "bias": module.bias}
+    return op(x, *_states(state), weights=dict(module.named_parameters()), **args)

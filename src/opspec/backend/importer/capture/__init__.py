@@ -1,0 +1,1 @@
+"""Runs the original, and captures its graph with `torch.export`."""

@@ -1,0 +1,61 @@
+"""Captures a module's graph with `torch.export`."""
+
+from __future__ import annotations
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
+
+from opspec.backend.importer.capture.examples import Example, named_tensors
+from opspec.backend.importer.places import failure
+
+ROOT = "original"  # every path in the graph starts with it
+
+
+class _Flat(nn.Module):
+    """Takes and gives nothing but tensors."""
+
+    def __init__(self, module: nn.Module, example: Example) -> None:
+        super().__init__()
+        self.original = module
+        self.run = lambda root, tensors: example.call(root, tensors)
+
+    def forward(self, tensors: list[Tensor]) -> list[Tensor]:
+        return list(named_tensors(self.run(self.original, tensors), "out").values())
+
+
+def exported(module: nn.Module, example: Example, tensors: Sequence[Tensor]) -> ExportedProgram:
+    dynamic = [
+        {axis: Dim.AUTO for axis, size in enumerate(axes) if not isinstance(size, int)}
+        for axes in example.axes.values()
+    ]
+    flat = _Flat(module, example)
+    try:
+        with _quiet(), torch.enable_grad():
+            shapes = (dynamic,) if example.sizes else None
+            return torch.export.export(flat, (list(tensors),), dynamic_shapes=shapes, strict=False)
+    except Exception as caught:
+        if "data-dependent" in str(caught):
+            message = "the module chooses what to do by a tensor's values, and a network cannot"
+            fix = "compute both and choose with `torch.where`, or give the module a spec"
+            raise failure(message, caught, fix, quoted=False) from caught
+        raise failure("torch.export cannot capture the module", caught) from caught
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """On a failure torch prints the graph so far, and advice that does not apply here."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)

@@ -1,0 +1,1 @@
+"""Compares an imported model with its original."""

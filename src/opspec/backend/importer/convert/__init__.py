@@ -1,0 +1,1 @@
+"""Turns a captured graph into calls of ops."""

@@ -1,0 +1,302 @@
+"""Walks a captured graph, and gives the program that it is."""
+
+from __future__ import annotations
+
+import operator
+import traceback
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+from attrs import evolve
+from torch import Tensor, fx, nn
+from torch._dispatch.python import enable_python_dispatcher
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+
+from opspec.backend.importer.capture.borrowing import Loan
+from opspec.backend.importer.capture.examples import Example, Sizes
+from opspec.backend.importer.capture.exporting import ROOT
+from opspec.backend.importer.capture.layers import LAYER_CALL, Layers
+from opspec.backend.importer.convert.converter import Converter, tensors_in
+from opspec.backend.importer.convert.missing import Missing
+from opspec.backend.importer.convert.recording import Recording, Run, Stack, scopes
+from opspec.backend.importer.convert.sizes import Condition, SizeWriter
+from opspec.backend.importer.convert.values import Value
+from opspec.backend.importer.convert.weights import Store
+from opspec.backend.importer.places import span_in_trace, span_of_forward
+from opspec.backend.importer.program import Call, Formula, Program, Scope, TensorType
+from opspec.backend.importer.rules.book import RuleBook
+from opspec.backend.importer.rules.proposal import Checker, DeclinedError
+from opspec.base.diagnostics import Span
+from opspec.base.dtypes import dtype_name
+
+
+class Graph:
+    """The calls of a captured module. Raises `Error` with all that no spec stands for."""
+
+    def __init__(
+        self,
+        captured: ExportedProgram,
+        loan: Loan,
+        example: Example,
+        layers: Layers,
+        book: RuleBook,
+        checker: Checker,
+        in_training: Collection[nn.Module],
+    ) -> None:
+        """`in_training` has the modules that were told to train when they were captured."""
+        self._in_training = in_training
+        self._loan, self._example, self._layers, self._checker = loan, example, layers, checker
+        self._modules = dict(loan.module.named_modules(remove_duplicate=False))
+        placeholders = captured.graph.find_nodes(op="placeholder")
+        self._inputs = dict(
+            zip(
+                example.tensors,
+                [n.meta["val"] for n in placeholders[-len(example.tensors) :]],
+                strict=True,
+            )
+        )
+        self._fake_mode = next(iter(self._inputs.values())).fake_mode
+        self._recording = Recording(SizeWriter(dict(self._symbols())))
+        self.store = Store(loan)
+        self._converter = Converter(book, checker, self._recording, self.store, self._fake_mode)
+        self._missing = Missing(span_of_forward(loan.module))
+        self._changes: dict[str, Span | None] = {}
+        self._numbers = {name: self._recording.tensor(fake) for name, fake in self._inputs.items()}
+        self._learn_inputs(captured, placeholders)
+        with self._converting():
+            self._outputs = self._run(captured.graph_module, [n.meta["val"] for n in placeholders])
+            self._check_state()
+        self._missing.raise_if_any()
+
+    def fixed_sizes(self) -> list[str]:
+        """The axes that were to be run-time ones, and that the module holds to one size."""
+        return [
+            str(axis)
+            for name, fake in self._inputs.items()
+            for axis, size in zip(self._example.axes[name], fake.shape, strict=True)
+            if isinstance(axis, Formula) and (isinstance(size, int) or size.node.expr.is_number)
+        ]
+
+    def where_fixed(self, axis: str) -> Span | None:
+        places = self._fake_mode.shape_env.replacements_slocs
+        found = [places[s] for s, text in self._symbols() if text == axis and s in places]
+        return span_in_trace(_place(found[0])) if found else None
+
+    def guards(self, sizes: Sizes) -> dict[Condition, str]:
+        """What the capture at `sizes` took for granted, each with the place that asked."""
+        found: dict[Condition, str] = {}
+        for guard in self._fake_mode.shape_env.guards if sizes else ():
+            try:
+                conditions = list(self._recording.sizes.conditions(guard.expr, sizes))
+            except DeclinedError:  # it cannot be said, but these imply it
+                conditions = [Condition(name, "==", str(size)) for name, size in sizes.items()]
+            for condition in conditions:
+                found.setdefault(condition, _place(guard.sloc))
+        return found
+
+    def program(
+        self, outputs: Sequence[str], conditions: Sequence[Condition], defaults: Mapping[str, int]
+    ) -> Program:
+        """`defaults` has the value that fills each optional input where it is left out."""
+        converter, recording = self._converter, self._recording
+        body, recording.stack = list(recording.calls), ()
+        with self._converting():
+            results = self._distinct(self._outputs)
+            read = recording.needed(map(converter.number, results))[1]
+            for name in [name for name, number in self._numbers.items() if number not in read]:
+                results[0] = converter.by_name("opspec.unread_input", results[0], other=self._inputs[name])
+            numbers = list(map(converter.number, results))
+            calls = recording.needed(numbers)[0]
+            calls = self._with_entry(calls, conditions, defaults)
+        recording.calls = body
+        types = dict(recording.types(call for _, call in calls))
+        for name, fake in self._inputs.items():
+            kind = TensorType(self._example.axes[name], fake.ndim, dtype_name(fake.dtype))
+            types[self._numbers[name]] = kind
+        root = Scope(type(self._loan.module).__name__, "", tuple(scopes(calls)))
+        named = dict(zip(outputs, numbers, strict=True))
+        dtype, sizes = dtype_name(self._checker.dtype), self._example.sizes
+        return Program(root, self._numbers, named, types, dtype, sizes, {}, (), frozenset(defaults))
+
+    def _with_entry(
+        self,
+        calls: list[tuple[Stack, Call]],
+        conditions: Sequence[Condition],
+        defaults: Mapping[str, int],
+    ) -> list[tuple[Stack, Call]]:
+        """The calls after those that fill absent inputs and state conditions, and reading these."""
+        converter, recording = self._converter, self._recording
+        recording.calls = []
+        entered = dict(self._inputs)
+        first = next(name for name in entered if name not in defaults)
+        for condition in conditions:
+            left, right = (_size(text) for text in (condition.left, condition.right))
+            scope = {"left": left, "comparison": condition.sign, "right": right}
+            entered[first] = converter.by_name("opspec.size_condition", entered[first], **scope)
+        for name, value in defaults.items():
+            entered[name] = converter.by_name(
+                "opspec.optional_input", entered[name], first=entered[first], value=value
+            )
+        new = {self._numbers[name]: converter.number(fake) for name, fake in entered.items()}
+        return recording.calls + [
+            (stack, evolve(call, inputs=tuple([(port, new.get(n, n)) for port, n in call.inputs])))
+            for stack, call in calls
+        ]
+
+    def _distinct(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        """Each output needs a call of its own."""
+        taken, results = set(self._numbers.values()), []
+        for fake in outputs:
+            if self._converter.number(fake) in taken:
+                fake = self._converter.by_name("nn.Identity", fake)
+            taken.add(self._converter.number(fake))
+            results.append(fake)
+        return results
+
+    def _converting(self) -> Any:
+        import contextlib
+
+        stack = contextlib.ExitStack()
+        # In inference mode a call such as `aten.linear` reaches the converter whole.
+        stack.enter_context(torch.inference_mode())
+        stack.enter_context(enable_python_dispatcher())
+        return stack
+
+    def _symbols(self) -> Iterator[tuple[object, str]]:
+        for name, fake in reversed(self._inputs.items()):
+            for axis, size in zip(self._example.axes[name], fake.shape, strict=True):
+                if isinstance(size, torch.SymInt):
+                    yield size.node._expr, str(axis)
+
+    def _learn_inputs(self, captured: ExportedProgram, placeholders: Sequence[fx.Node]) -> None:
+        store, readers = self.store, dict[str, set[object]]()
+        for spec, node in zip(captured.graph_signature.input_specs, placeholders, strict=True):
+            key, value = (spec.target or "").removeprefix(f"{ROOT}."), Value(node.meta["val"])
+            if spec.kind in (InputKind.PARAMETER, InputKind.BUFFER) and key in self._loan.sources:
+                value.weight = weight = store.own(key)
+                value.has_gradient = not weight.buffer
+                if weight.buffer and not weight.stored:
+                    value.constant = store.values(weight)
+                uses = [user for user in node.users if tensors_in(user.meta.get("val"))]
+                readers.setdefault(weight.source, set()).update(user.target for user in uses)
+                store.states.add(value)
+            elif spec.kind != InputKind.USER_INPUT:
+                value.constant = captured.constants[spec.target or ""].detach()  # type: ignore[union-attr]
+                is_literal = "lifted_tensor" in key
+                value.weight = store.add(value.constant, "" if is_literal else key)
+                store.states.add(value)
+            self._converter.know(value)
+        store.read_alike = {source for source, calls in readers.items() if len(calls) == 1}
+        for name, fake in self._inputs.items():
+            is_real = fake.is_floating_point() or fake.is_complex()
+            self._converter.know(Value(fake, self._numbers[name], has_gradient=is_real))
+
+    def _run(self, module: fx.GraphModule, inputs: Sequence[object]) -> Any:
+        given = iter(inputs)
+        found: dict[fx.Node, Any] = {}
+        for node in module.graph.nodes:
+            args, kwargs = fx.node.map_arg((node.args, node.kwargs), found.__getitem__)
+            if node.op == "output":
+                return args[0]
+            if node.op == "call_function":
+                found[node] = self._step(node, args, kwargs)
+            else:
+                found[node] = (
+                    next(given) if node.op == "placeholder" else getattr(module, node.target)
+                )
+        return ()
+
+    def _step(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
+        call, result, converter = node.target, node.meta.get("val"), self._converter
+        if call is operator.getitem:
+            return args[0][args[1]]
+        self._enter(node)
+        try:
+            return self._result(call, args, kwargs, result)
+        except DeclinedError as caught:
+            self._missing.add(
+                call, args, result, span_in_trace(node.meta.get("stack_trace")), caught
+            )
+            for fake in tensors_in(result):  # so that the walk goes on, to what else is missing
+                converter.know(Value(fake, self._recording.tensor(fake)))
+            return result
+        finally:
+            for weight in converter.changed:
+                self._changes.setdefault(weight.source, span_in_trace(node.meta.get("stack_trace")))
+            converter.changed.clear()
+
+    def _result(self, call: Any, args: Any, kwargs: Any, result: Any) -> Any:
+        converter = self._converter
+        if call is torch.ops.higher_order.wrap_with_set_grad_enabled:
+            results = self._run(args[1], args[2:])
+            return results if args[0] else list(map(self._detached, results))
+        if call is torch.ops.higher_order.wrap_with_autocast:
+            return self._run(args[4], args[5:])
+        if call is LAYER_CALL:
+            return self._layer(*args)
+        if not tensors_in(result):
+            return result
+        if not isinstance(call, torch._ops.OpOverload):
+            raise DeclinedError("a network has no control flow that depends on data")
+        if call._schema.is_mutable:
+            return converter.change(call, args, kwargs)
+        converter.call(call, args, kwargs, result)
+        return result
+
+    def _detached(self, result: object) -> object:
+        if isinstance(result, Tensor) and self._converter.value(result).has_gradient:
+            return self._converter.traced(torch.ops.aten.detach.default, result)
+        return result
+
+    def _layer(
+        self, inputs: list[Tensor], weights: list[Tensor], results: list[Tensor], number: int
+    ) -> list[Tensor]:
+        proposal = self._layers.proposals[number]
+        ports = [port for port, _ in proposal.inputs]
+        own = dict(zip(proposal.weights, weights, strict=True))
+        call = evolve(proposal, inputs=tuple(zip(ports, inputs, strict=True)), weights=own)
+        return [value.fake for value in self._converter.bind(call, results)]
+
+    def _enter(self, node: fx.Node) -> None:
+        runs = node.meta.get("nn_module_stack", {})
+        paths = {key: path.removeprefix(ROOT).lstrip(".") for key, (path, _) in runs.items()}
+        known = {key: path for key, path in paths.items() if path and path in self._modules}
+        self._recording.stack = stack = tuple(
+            [Run(key, path, _kind(self._modules[path])) for key, path in known.items()]
+        )
+        self._converter.in_training = (
+            self._modules[stack[-1].path if stack else ""] in self._in_training
+        )
+
+    def _check_state(self) -> None:
+        """The only state that may change is that of a layer, which changes it in the same way."""
+        with suppress(DeclinedError):
+            calls = self._recording.needed(map(self._converter.number, self._outputs))[0]
+            kept = {
+                w.source
+                for _, call in calls
+                if call.inputs
+                for w in call.weights.values()
+                if w.buffer
+            }
+            for source, span in self._changes.items():
+                if source not in kept:
+                    self._missing.add_change(source, span)
+
+
+def _place(where: Any) -> str:
+    frame = where.framework_loc
+    if isinstance(frame, traceback.FrameSummary):
+        return f'File "{frame.filename}", line {frame.lineno}, in {frame.name}'
+    return str(frame)
+
+
+def _kind(module: nn.Module) -> str:
+    return torch.nn.utils.parametrize.type_before_parametrizations(module).__name__
+
+
+def _size(text: str) -> int | Formula:
+    return int(text) if text.lstrip("-").isdigit() else Formula(text)

@@ -1,0 +1,93 @@
+"""The original's parameters and buffers, and the constants that join them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import torch
+from attrs import evolve
+from torch import Tensor, nn
+
+from opspec.backend.importer.capture.borrowing import Loan
+from opspec.backend.importer.convert.values import Value
+from opspec.backend.importer.program import Weight
+from opspec.backend.importer.rules.proposal import LAYER, DeclinedError
+from opspec.base.dtypes import dtype_name
+from opspec.plan.plan import Plan
+
+
+class Store:
+    """`constants` has the values of the weights that are no parameter or buffer of the original."""
+
+    def __init__(self, loan: Loan) -> None:
+        self._loan = loan
+        self.constants: dict[str, Tensor] = {}
+        self.read_alike: set[str] = set()
+        self.states: set[Value] = set()
+
+    def own(self, key: str) -> Weight:
+        source = self._loan.sources[key]
+        tensor = self._loan.originals[source]
+        is_buffer = not isinstance(tensor, nn.Parameter)
+        is_frozen = not (is_buffer or tensor.requires_grad)
+        return Weight(source, is_buffer, is_frozen, stored=source in self._loan.stored)
+
+    def add(self, values: Tensor, name: str = "") -> Weight:
+        name = name or f"constant_{len(self.constants)}"
+        while name in self.constants or name in self._loan.originals:
+            name += "_"
+        self.constants[name] = values
+        return Weight(name, buffer=True, stored=False)
+
+    def is_state(self, value: Value) -> bool:
+        """Whether a change to it would outlast the call."""
+        return value in self.states
+
+    def transposed(self, weight: Weight | None) -> Weight | None:
+        """A weight may be stored the other way round only if all its readers take it so."""
+        if weight is None or weight.source not in self.read_alike:
+            return None
+        return evolve(weight, transposed=not weight.transposed)
+
+    def fitted(self, given: Mapping[str, Weight | None], plan: Plan | None) -> dict[str, Weight]:
+        """The weight for each key of a one-call plan's layer, from those that its rule gave."""
+        assert plan
+        slots = {key.removeprefix(f"{LAYER}."): slot for key, slot in plan.weights.items()}
+        if extra := given.keys() - slots.keys():
+            raise DeclinedError(f"it has no weight `{min(extra)}`")
+        weights = {key: weight for key, weight in given.items() if weight}
+        if computed := given.keys() - weights.keys():
+            raise DeclinedError(f"its `{min(computed)}` must be stored, and this one is computed")
+        home = self.path_of(weights, is_layer=True)
+        for key, slot in slots.items():
+            if key not in weights and slot.buffer:  # a counter, which no ATen call is given
+                beside = f"{home}.{key}" if home else key
+                zeros = torch.zeros(slot.shape, dtype=getattr(torch, slot.dtype))
+                weights[key] = self.own(beside) if beside in self._loan.sources else self.add(zeros)
+            if key not in weights:
+                raise DeclinedError(f"the call has nothing for its weight `{key}`")
+            weight = weights[key]
+            values = self.values(weight)
+            has = tuple(values.shape), dtype_name(values.dtype), weight.buffer
+            if has != (tuple(slot.shape), slot.dtype, slot.buffer):
+                kind = "a buffer" if slot.buffer else "a trained tensor"
+                raise DeclinedError(
+                    f"its `{key}` must be {kind}, {list(slot.shape)} of {slot.dtype}"
+                )
+        return {key: weights[key] for key in slots}
+
+    def values(self, weight: Weight) -> Tensor:
+        source = weight.source
+        values = (
+            self.constants[source] if source in self.constants else self._loan.originals[source]
+        )
+        return values.detach().t() if weight.transposed else values.detach()
+
+    def path_of(self, weights: Mapping[str, Weight], is_layer: bool) -> str | None:
+        """That of the module which holds them or, for a tensor alone, its own key."""
+        for key, weight in weights.items():
+            if not is_layer:
+                return weight.source
+            if weight.source in self._loan.originals:
+                return ".".join(weight.source.split(".")[: -1 - key.count(".")])
+        return None

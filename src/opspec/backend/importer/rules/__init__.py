@@ -1,0 +1,1 @@
+"""Finds and runs what specs say under `[stands_for]`."""
