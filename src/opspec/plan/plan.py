@@ -14,7 +14,7 @@ from opspec.frontend.imports.library import Library
 from opspec.frontend.source import Source
 from opspec.frontend.values import Reading
 from opspec.ir.graph import Instance
-from opspec.ir.network import ResolvedNetwork
+from opspec.ir.network import ResolvedNetwork, names_batch
 from opspec.ir.weights import Weights
 from opspec.plan.request import Request, fix_sizes
 from opspec.report.table import shape_html, shape_table
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import torch
 
     from opspec.explain.inferred import Inference
+    from opspec.report.steps import StepCosts
     from opspec.report.summary import Summary
 
 
@@ -91,7 +92,20 @@ class Plan(ResolvedNetwork):
                 raise error("E_ARGUMENT", message)
             batch = sizes[name] = whole_number("batch", batch)
         plan = self.at(**sizes) if sizes else self
-        return Summary(plan, whole_number("depth", depth), fold, batch)
+        return Summary(plan, whole_number("depth", depth), fold, batch, plan._step_costs())
+
+    def _step_costs(self) -> StepCosts | None:
+        """Steps need a length that is open, so one that has been fixed is opened again."""
+        from opspec.report.steps import step_costs
+
+        fixed, plan = self.request.fixed, self
+        kept = {name: size for name, size in fixed.items() if names_batch(name)}
+        try:
+            if kept != fixed:
+                plan = resolved(evolve(self.request, fixed=kept), self.registry, self._backend)
+        except Error:
+            return None
+        return step_costs(plan, fixed)
 
     def to_json(self) -> str:
         """The plan as JSON, from which it can be resolved again."""

@@ -6,7 +6,6 @@ import json
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import TypeAlias
 
 from attrs import asdict, frozen
 
@@ -16,6 +15,7 @@ from opspec.ir.nodes import Node, PlainShape
 from opspec.ir.weights import Weight, count_parameters
 from opspec.report.activations import Activations, total_bytes
 from opspec.report.repeats import run_name, runs
+from opspec.report.steps import Figure, StepCosts
 from opspec.report.table import (
     aligned,
     csv_table,
@@ -28,8 +28,6 @@ from opspec.report.table import (
 from opspec.symbolic.show import plain, show
 from opspec.symbolic.size import Dim
 
-# A count, or its formula in the run-time sizes, or `None` where it is unknown.
-Figure: TypeAlias = int | str | None
 _LONGEST_FORMULA = 32  # letters; tables leave longer ones to CSV and JSON
 _ASCII = str.maketrans({"├": "|", "└": "`", "─": "-", "│": "|", "\N{MULTIPLICATION SIGN}": "x"})
 
@@ -70,11 +68,17 @@ class Totals:
 
 
 class Summary:
-    """What `plan.summary()` gives: `rows` and `totals`, printed as a table."""
+    """What `plan.summary()` gives: `rows`, `totals` and any `step`'s costs, printed as a table."""
 
     def __init__(
-        self, plan: ResolvedNetwork, depth: int, fold: bool, batch: int | None = None
+        self,
+        plan: ResolvedNetwork,
+        depth: int,
+        fold: bool,
+        batch: int | None = None,
+        step: StepCosts | None = None,
     ) -> None:
+        self.step = step
         self.plan, self._depth, self._fold = plan, depth, fold
         self.batch = 1 if plan.batch else batch or _fixed_batch(plan)
         self._open = [name for name in plan.sizes if name != plan.batch]
@@ -109,6 +113,7 @@ class Summary:
             "batch": self.batch,
             "conditions": plan.conditions,
             **asdict(self.totals),
+            "step": self.step and asdict(self.step),
             "rows": [asdict(row) for row in self.rows],
         }
         return json.dumps(data, indent=2)
@@ -124,6 +129,11 @@ class Summary:
             "Activations are the outputs of all ops, without gradients or scratch memory.",
             "The peak is the weights, the input and the most activations alive at once.",
         ]
+        if self.step:
+            notes.append(
+                f"A step is the last of {self.step.along} tokens in `opspec.stream`, "
+                "and the state is what it hands on."
+            )
         if self.totals.macs is None:
             silent = sorted({n.op for n in plan.walk() if n.leaf and n.leaf.macs is None})
             notes.append(f"Multiply-adds are unknown: no `macs` in the spec of {listing(silent)}.")
@@ -228,6 +238,10 @@ class Summary:
             "Total bytes": totals.total_bytes,
             "Peak inference bytes": totals.peak_bytes or _depends(self._open or self.plan.sizes),
         }
+        if step := self.step:
+            counts["Multiply-adds of a step"] = step.macs
+            sizes["State bytes per token"] = step.state_bytes_per_token
+            sizes["State bytes"] = step.state_bytes
         return [(label, self._number(value), "") for label, value in counts.items()] + [
             (label, self._number(value), readable_bytes(value) if isinstance(value, int) else "")
             for label, value in sizes.items()

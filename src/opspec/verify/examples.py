@@ -11,6 +11,7 @@ from opspec.spec.format.model.testing import Example
 from opspec.spec.op import Op
 from opspec.spec.registry import registry_of
 from opspec.symbolic.size import from_data
+from opspec.verify.behaviour.steps import check_example_steps
 from opspec.verify.cases.case import Case
 from opspec.verify.cases.choices import can_be_redrawn
 from opspec.verify.checks.accepted import check_case, check_runs, devices, laboratory
@@ -49,6 +50,7 @@ def check_example(op: Op, index: int, example: Example, remarks: Remarks) -> Non
             raise Failure("example", spec, ("examples", index, "network"), message)
         for case in {case.text: case for case in cases}.values():
             check_case(case, (), remarks)
+        check_example_steps(spec, plan)
         check_expectations(spec, index, example, plan)
 
 

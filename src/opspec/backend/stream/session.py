@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from opspec.backend.stream.chunks import RESET, Contract, named_inputs
+from opspec.backend.stream.splitting import with_columns
 from opspec.backend.stream.steps import Steps, Variant
 from opspec.base.diagnostics import error
 
@@ -158,12 +159,8 @@ def _regrouped(
     for index, (chunk, timing) in enumerate(zip(chunks, contract.timings.values(), strict=True)):
         if progress.held:
             earlier = progress.held[index]
-            if (
-                timing.columns is not None
-            ):  # earlier rows hide the later columns, whatever they hold
-                shape = list(earlier.shape)
-                shape[timing.columns] = chunk.shape[timing.columns] - shape[timing.columns]
-                earlier = torch.cat((earlier, earlier.new_zeros(shape)), timing.columns)
+            if timing.columns is not None:
+                earlier = with_columns(earlier, timing.columns, chunk.shape[timing.columns])
             chunk = torch.cat((earlier, chunk), timing.axis)
         count = done - progress.done
         ready, rest = chunk.split([count, chunk.shape[timing.axis] - count], timing.axis)

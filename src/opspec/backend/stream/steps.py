@@ -13,12 +13,19 @@ from torch import Tensor, nn
 from opspec.backend.data_checks import require
 from opspec.backend.model.block import Network, network_in, unwrapped
 from opspec.backend.model.generated import Generated, loaded
+from opspec.backend.model.samples import sample_sizes
+from opspec.backend.onnx.check import random_inputs
 from opspec.backend.stream.cache import append, recent
+from opspec.backend.stream.layers import changed_parts, in_eval_mode
 from opspec.backend.stream.programs import Variant, Written, start_program, step_program
+from opspec.backend.stream.splitting import chunks_of, is_close, joined, sizes_for_steps
+from opspec.backend.weights.edits import named_layers
+from opspec.base.diagnostics import error
+from opspec.ir.graph import Graph
 from opspec.ir.stream.schedule import Schedule, time_size
 from opspec.plan.plan import Plan
 
-__all__ = ["Stepper", "Steps", "Variant", "steps_of"]
+__all__ = ["Stepper", "Steps", "Variant", "schedule_of", "steps_of"]
 Run = Callable[..., tuple[Tensor, ...]]
 
 
@@ -30,21 +37,24 @@ class Stepper(nn.Module):
 
 
 class Steps:
-    """Raises if the network cannot go step by step. Any number of sessions may share one."""
+    """Raises if the network cannot go step by step. Any number of sessions may share one.
 
-    def __init__(self, network: Network, along: str | None = None) -> None:
+    For a `trial` of one op, the model has just been built, and the schedule is lenient.
+    """
+
+    def __init__(self, network: Network, along: str | None = None, trial: bool = False) -> None:
+        self._is_trial = trial
         self.network, self.plan = network, network.plan
         self.along = time_size(self.plan, along)
-        self.check_schedule()
         self._layers: dict[str, nn.Module] = {}
         self._made: dict[object, Stepper] = {}
-
-    def check_schedule(self) -> None:
-        """With every input, since an optional one only adds calls."""
-        self.schedule(frozenset(self.plan.input_types))
+        # With every input, since an optional one only adds calls.
+        schedule = self.schedule(frozenset(self.plan.input_types))
+        if not trial and (changed := changed_parts(network, schedule)):
+            self._try_out(schedule, changed)
 
     def schedule(self, given: frozenset[str]) -> Schedule:
-        return _schedule(self.plan, self.along, given)
+        return schedule_of(self.plan, self.along, given, self._is_trial)
 
     def start(self, given: frozenset[str]) -> Run:
         """Takes the `given` inputs in the contract's order, and gives the first state."""
@@ -55,8 +65,28 @@ class Steps:
     def step(self, variant: Variant) -> Run:
         """Takes the chunks and then the state, and gives the outputs and then the next state."""
         if variant not in self._made:
-            self._made[variant] = self._module(_written(self.schedule(variant.given), variant))
+            schedule = self.schedule(variant.given)
+            has_steps = any(form.has_step for form in schedule.forms.values())
+            plainest = variant if has_steps else variant._replace(first=False, single=False)
+            self._made[variant] = self._module(_written(schedule, plainest))
         return self._made[variant]
+
+    @torch.no_grad()
+    def _try_out(self, schedule: Schedule, changed: Mapping[str, str]) -> None:
+        """No spec tells of layers that the user put in, so two steps are held to the whole pass."""
+        given, sizes = frozenset(self.plan.input_types), sizes_for_steps(self.plan, self.along)
+        inputs = dict(zip(self.plan.input_types, random_inputs(self.network, sizes), strict=True))
+        cuts = sorted({sample_sizes(self.plan)[self.along], sizes[self.along]})
+        state, results, count = self.start(given)(*inputs.values()), [], len(self.plan.output_types)
+        for chunk in chunks_of(schedule, inputs, cuts):
+            found = self.step(Variant(given))(*chunk.values(), *state)
+            state, results = found[count:], [*results, found[:count]]
+        whole = in_eval_mode(self.network)(*inputs.values())
+        pairs = zip(joined(schedule, results), whole if count != 1 else [whole], strict=True)
+        if not all(is_close(*pair) for pair in pairs):
+            message = f"with {named_layers(changed)} put in, steps differ from the whole pass"
+            fix = f"a layer that is put in must treat each position along {self.along} by itself"
+            raise error("E_ARGUMENT", message, None, fix)
 
     def _module(self, written: Written) -> Stepper:
         module = loaded(written.program, _hosts).main()
@@ -79,22 +109,18 @@ def steps_of(model: object, along: str | None) -> Steps:
     return steps
 
 
-@lru_cache(maxsize=32)
-def _schedule(plan: Plan, along: str, given: frozenset[str]) -> Schedule:
-    return Schedule(plan, along, given)
+def schedule_of(plan: Plan, along: str, given: frozenset[str], lenient: bool = False) -> Schedule:
+    return _schedule(plan.graph, plan, along, given, lenient)
+
+
+@lru_cache(maxsize=32)  # by the graph too, since equal plans may have been made from other specs
+def _schedule(_: Graph, plan: Plan, along: str, given: frozenset[str], lenient: bool) -> Schedule:
+    return Schedule(plan, along, given, lenient)
 
 
 @lru_cache(maxsize=128)
 def _written(schedule: Schedule, variant: Variant | None) -> Written:
     return step_program(schedule, variant) if variant else start_program(schedule)
-
-
-def in_eval_mode(layer: nn.Module) -> nn.Module:
-    """A stand-in with the layer's own weights and hooks, whatever mode the layer is put in."""
-    twin = object.__new__(type(layer))
-    parts = {n: part if part is None else in_eval_mode(part) for n, part in layer._modules.items()}
-    vars(twin).update(vars(layer), training=False, _modules=parts)
-    return twin
 
 
 def _torch_forward(layer: nn.Module) -> Callable[..., Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from torch import nn
 
@@ -11,6 +12,8 @@ from opspec.backend.model.build import skeleton
 from opspec.backend.model.construction import Holder
 from opspec.backend.model.generated import PACKAGE, Generated
 from opspec.base.diagnostics import error, listing
+from opspec.ir.graph import Graph
+from opspec.plan.plan import Plan
 
 _PLAIN = (bool, int, float, str, tuple, type(None))
 _NO_EFFECT = ("training", "inplace")
@@ -18,7 +21,13 @@ _NO_EFFECT = ("training", "inplace")
 
 def changed_layers(model: Network) -> dict[str, str]:
     """The class of each outermost layer that was replaced, added or set up differently."""
-    return dict(_differences(model, skeleton(model.plan, hollow=True), ""))
+    return dict(_differences(model, _as_planned(model.plan.graph, model.plan), ""))
+
+
+@lru_cache(maxsize=8)  # each session of a model asks
+def _as_planned(_: Graph, plan: Plan) -> Network:
+    """Kept by the graph too, since equal plans may have been made from other specs."""
+    return skeleton(plan, hollow=True)
 
 
 def unchanged_network(wrapped: object, action: str) -> Network:

@@ -68,11 +68,21 @@ class Schedule(Timings):
     `once` and `steps` are the stages before the first chunk and for each.
     """
 
-    def __init__(self, network: ResolvedNetwork, along: str, given: Collection[str]) -> None:
+    def __init__(
+        self, network: ResolvedNetwork, along: str, given: Collection[str], lenient: bool = False
+    ) -> None:
+        """A `lenient` one is for testing an op: it gives tables of pairs, and `None` for any other
+        output that steps cannot give.
+        """
         super().__init__(Flat(network, given), along)
         self.network, inputs = network, self.flat.inputs
         self.chunks = {name: t for name, t in inputs.items() if isinstance(self.kinds[t], Timing)}
-        self._check_ports()
+        self._check_inputs()
+        for name, output in self.flat.outputs.items():
+            if output is not None and (refusal := self._output_refusal(name, output, lenient)):
+                if not lenient:
+                    raise Error(refusal)
+                self.flat.outputs[name] = None
         stages = self._needed_stages()
         self.once = [s for s in stages if self.kinds[s.outputs[0]] is Timeless.CONTEXT]
         self.steps = [s for s in stages if self.kinds[s.outputs[0]] is not Timeless.CONTEXT]
@@ -107,7 +117,7 @@ class Schedule(Timings):
                 return self.flat.inputs[port], names.index(name)
         raise error("E_RUNTIME", f"no input that was given tells the size {name}")
 
-    def _check_ports(self) -> None:
+    def _check_inputs(self) -> None:
         if not self.chunks:
             raise error("E_RUNTIME", f"no input that was given has the size {self.along}")
         for name, tensor in self.chunks.items():
@@ -116,16 +126,17 @@ class Schedule(Timings):
             if len(axes) > 2 or any(port.axis_names[axis] != self.along for axis in axes):
                 message = f"`{name}` is {show(shape)}, which cannot be cut along {self.along}"
                 raise error("E_CONSTRAINT", message, port.span)
-        for name, output in self.flat.outputs.items():
-            kind = Timeless.CONTEXT if output is None else self.kinds[output]
-            refusal = kind.unfinished if isinstance(kind, Timing) else kind
-            if isinstance(refusal, Diagnostic):
-                raise Error(refusal)
-            if isinstance(kind, Timing) and (kind.columns is not None or kind.outer != 1):
-                maker = next((s for s in self.flat.stages if output in s.outputs), None)
-                shape = self.network.output_types[name][0]
-                message = f"`{name}` is {show(shape)}, which no steps along {self.along} add up to"
-                raise error("E_CONSTRAINT", message, maker and maker.span)
+
+    def _output_refusal(self, name: str, tensor: int, takes_pairs: bool) -> Diagnostic | None:
+        kind = self.kinds[tensor]
+        if not isinstance(kind, Timing):
+            return kind if isinstance(kind, Diagnostic) else None
+        if kind.outer == 1 and (kind.columns is None or takes_pairs):
+            return kind.unfinished
+        maker = next((stage for stage in self.flat.stages if tensor in stage.outputs), None)
+        shape = show(self.flat.types[tensor][0])
+        message = f"`{name}` is {shape}, which no steps along {self.along} add up to"
+        return Diagnostic("E_CONSTRAINT", message, maker and maker.span)
 
     def _needed_stages(self) -> list[Stage]:
         needed = set(self.flat.outputs.values())

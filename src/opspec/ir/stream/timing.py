@@ -209,16 +209,17 @@ class Timings:
     def _pairs(self, stage: Stage, timed: dict[int, Timing], first: Timing) -> Sequence[Kind]:
         """An elementwise op on a table of pairs. What it spreads over the rows needs a history."""
         shape = self._shape(stage.outputs[0])
-        rows, *columns = self.time_axes(shape)
-        if len(columns) != 1 or not shape[rows] == shape[columns[0]] == first.length:
-            raise _RefusalError(f"has no step form for {show(shape)}")
+        axes = self.time_axes(shape)
+        if [shape[axis] for axis in axes] != [first.length] * 2:
+            raise _RefusalError(f"looks ahead along {self.along}")
+        rows, columns = axes
         histories = [
             tensor
             for tensor, timing in timed.items()
-            if timing.axis - len(self._shape(tensor)) == columns[0] - len(shape)
+            if timing.axis - len(self._shape(tensor)) == columns - len(shape)
         ]
         self.forms[stage] = Form(first.axis, first.length, histories=tuple(histories))
-        return [Timing(rows, first.length, 1, columns[0])] * len(stage.outputs)
+        return [Timing(rows, first.length, 1, columns)] * len(stage.outputs)
 
     def _moved(self, stage: Stage, stream: Stream, timed: dict[int, Timing]) -> Sequence[Kind]:
         assert stream.order
@@ -258,8 +259,6 @@ class Timings:
     def _stepped(
         self, stage: Stage, stream: Stream, timed: dict[int, Timing], time: int | None
     ) -> Sequence[Kind]:
-        if stream.when and stage.evaluate(stream.when, time) is not True:
-            raise self._looks_ahead(stream)
         histories = []
         for port, tensor in stage.given:
             if timing := timed.get(tensor):
@@ -269,6 +268,8 @@ class Timings:
                     shape = show(self._shape(tensor))
                     raise _RefusalError(f"has no step form for a `{port}` of {shape}")
                 histories += [tensor] if timing.axis == whole else []
+        if stream.when and stage.evaluate(stream.when, time) is not True:
+            raise self._looks_ahead(stream)
         first = self._common(list(timed.values())) if timed else None
         if first and stream.window:
             return self._slid(stage, stream, list(timed))

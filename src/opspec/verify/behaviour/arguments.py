@@ -19,7 +19,7 @@ from opspec.spec.op import Op
 from opspec.verify.cases.case import Case
 from opspec.verify.cases.choices import BITS, Chooser, values_of
 from opspec.verify.cases.generate import accepted_case
-from opspec.verify.checks.watched_model import WatchedModel, identical
+from opspec.verify.checks.watched_model import WatchedModel, identical, scramble
 from opspec.verify.failure import Failure, declaring
 
 # An argument may act only beside others, so more calls are drawn before it is blamed.
@@ -132,7 +132,7 @@ def _effects(case: Case, dtype: str) -> _Effects:
     model = watched.model
     seen: _Effects = [[(key, p.requires_grad) for key, p in model.named_parameters()]]
     seen += [tensor.clone() for tensor in model.state_dict().values()]
-    watched.scramble()
+    scramble(watched.model)
     runs = [(torch.clone, True), (torch.clone, False), *((change, False) for change in _CHANGES)]
     for change, training in runs:
         leaves = [

@@ -24,7 +24,7 @@ from opspec.verify.checks.autocast import check_autocast
 from opspec.verify.checks.leaks import check_causal, check_mask
 from opspec.verify.checks.macs import check_macs
 from opspec.verify.checks.reference import check_reference
-from opspec.verify.checks.watched_model import WatchedModel
+from opspec.verify.checks.watched_model import WatchedModel, scramble
 from opspec.verify.failure import Failure, blaming, noting, shown_with
 from opspec.verify.remarks import Remarks
 
@@ -104,7 +104,7 @@ def check_runs(watched: WatchedModel) -> bool:
 
 
 def _check_closely(case: Case, watched: WatchedModel, remarks: Remarks) -> None:
-    watched.scramble()
+    scramble(watched.model)
     watched.check_weights()
     check_state(watched)
     can_train = check_runs(watched)

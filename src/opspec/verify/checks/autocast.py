@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from opspec.backend.model.samples import fix, sample_inputs
-from opspec.verify.checks.watched_model import WatchedModel
+from opspec.verify.checks.watched_model import WatchedModel, scramble
 from opspec.verify.failure import Failure, body_key, noting
 
 _HALF = torch.bfloat16
@@ -82,7 +82,7 @@ def _compare(watched: WatchedModel, given: torch.dtype) -> None:
         errors.append(_error(watched, inputs, given))
         if errors[-1] <= _TOLERANCE:
             return
-        watched.scramble()
+        scramble(watched.model)
     message = "its output is further from the float32 one than rounding explains"
     allowed, found = (
         f"off by {share:.0%} of a typical value" for share in (_TOLERANCE, min(errors))

@@ -10,7 +10,7 @@ from opspec.base.diagnostics import Error
 from opspec.spec.format.arguments import ArgumentError
 from opspec.verify.cases.case import Case
 from opspec.verify.checks.reference import check_reference
-from opspec.verify.checks.watched_model import WatchedModel
+from opspec.verify.checks.watched_model import WatchedModel, scramble
 from opspec.verify.failure import Failure, noting, shown_with
 from opspec.verify.remarks import Remarks
 
@@ -53,7 +53,7 @@ def _check(case: Case) -> None:
         below = spec.ports[port].below if port in spec.ports else None
         if tensor.numel() and below and not watched.holds(below, instance):
             return  # no index is valid
-    watched.scramble()
+    scramble(watched.model)
     watched.run()
     try:
         check_reference(case, watched, False, Remarks())

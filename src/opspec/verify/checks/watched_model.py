@@ -57,6 +57,17 @@ def is_finite(tensor: Tensor) -> bool:
     return bool((~tensor.isnan() if tensor.dtype is torch.float16 else tensor.isfinite()).all())
 
 
+def scramble(model: nn.Module) -> None:
+    """Move the weights off their first values, whose zeros and ones would hide mistakes."""
+    generator = torch.Generator().manual_seed(1)
+    for weight in model.parameters():
+        fan_in = weight[0].numel() if weight.ndim > 1 else 1
+        kind = torch.complex64 if weight.is_complex() else torch.float32
+        noise = torch.randn(weight.shape, generator=generator, dtype=kind)
+        noise = noise * _NOISE / fan_in**0.5
+        weight.detach().add_(noise.to(weight))
+
+
 class WatchedModel:
     """Every run checks the shapes and dtypes that each node gives. Failures that belong to no
     single node are laid at `spec`.
@@ -101,16 +112,6 @@ class WatchedModel:
 
     def module(self, node: Node) -> nn.Module:
         return self.model.get_submodule(node.path)
-
-    def scramble(self) -> None:
-        """Move the weights off their first values, whose zeros and ones would hide mistakes."""
-        generator = torch.Generator().manual_seed(1)
-        for weight in self.model.parameters():
-            fan_in = weight[0].numel() if weight.ndim > 1 else 1
-            kind = torch.complex64 if weight.is_complex() else torch.float32
-            noise = torch.randn(weight.shape, generator=generator, dtype=kind)
-            noise = noise * _NOISE / fan_in**0.5
-            weight.detach().add_(noise.to(weight))
 
     def run(
         self,

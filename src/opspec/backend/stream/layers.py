@@ -1,0 +1,39 @@
+"""The model's layers as steps call them, and what a user may have done to them since the build."""
+
+from __future__ import annotations
+
+from torch import nn
+
+from opspec.backend.model.block import Network
+from opspec.backend.weights.changes import changed_layers
+from opspec.base.diagnostics import error
+from opspec.ir.stream.schedule import Schedule
+
+
+def in_eval_mode(layer: nn.Module) -> nn.Module:
+    """A stand-in with the layer's own weights and hooks, whatever mode the layer is put in."""
+    twin = object.__new__(type(layer))
+    parts = {n: part if part is None else in_eval_mode(part) for n, part in layer._modules.items()}
+    vars(twin).update(vars(layer), training=False, _modules=parts)
+    return twin
+
+
+def changed_parts(network: Network, schedule: Schedule) -> dict[str, str]:
+    """The layers that the user put in, which steps call. Raises for one that they pass over."""
+    stepped = {stage.path for stage, form in schedule.forms.items() if form.has_step}
+    nodes = [node for node in network.plan.walk() if node.path in stepped or not node.leaf]
+    changed = changed_layers(network)
+    for path in ("", *(node.path for node in nodes)):
+        if path in changed:
+            what, fix = "is not as it was built", "make the change in the network's text"
+        elif _has_hooks(network.get_submodule(path)):
+            what, fix = "has a forward hook", "remove it, or move it to a layer inside"
+        else:
+            continue
+        message = f"{f'`{path}`' if path else 'the model'} {what}, and a step would pass over that"
+        raise error("E_ARGUMENT", message, None, fix)
+    return changed
+
+
+def _has_hooks(layer: nn.Module) -> bool:
+    return bool(layer._forward_hooks or layer._forward_pre_hooks)
