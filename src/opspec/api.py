@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from opspec.base import resources
+from opspec.base.collector import collector_paused
 from opspec.base.diagnostics import Error, did_you_mean, error, listing, read_text
 from opspec.base.dtypes import dtype_name
 from opspec.explain import analysis
@@ -247,10 +248,11 @@ def from_pretrained(
     It is float32 unless `dtype` says otherwise. `architecture` names the class of transformers to
     take the head from, in place of the one in config.json. No code of the checkpoint's is run.
     """
-    from opspec.backend.pretrained import loading
+    with collector_paused():  # it would walk all of torch several times while that is imported
+        from opspec.backend.pretrained import loading
 
-    options = dtype or "float32", device, revision, architecture
-    return loading.from_pretrained(name_or_folder, *options, torch_backend)
+        options = dtype or "float32", device, revision, architecture
+        return loading.from_pretrained(name_or_folder, *options, torch_backend)
 
 
 def export_onnx(

@@ -66,6 +66,25 @@ def start():
         under(f"{work}: memory", found[way][1], 60 << 20, show_memory)
 
 
+def pretrained():
+    """A new process loads a checkpoint from the Hub's cache, and runs it on eight tokens."""
+    run = "torch.no_grad()(model)(torch.ones(1, 8, dtype=torch.int64))"
+    for name, kind in {
+        "openai-community/gpt2": "GPT2LMHeadModel",
+        "HuggingFaceTB/SmolLM2-135M-Instruct": "LlamaForCausalLM",
+        "google-bert/bert-base-uncased": "BertForMaskedLM",
+    }.items():
+        calls = {
+            "opspec": f"opspec.from_pretrained({name!r})",
+            "transformers": f"transformers.{kind}.from_pretrained({name!r}, dtype=torch.float32)",
+        }
+        codes = {who: f"import torch, {who}\nmodel = {call}\n{run}" for who, call in calls.items()}
+        python(codes["opspec"])  # the download is not timed
+        found = compare({who: lambda _, code=code: python(code) for who, code in codes.items()}, 3)
+        work = f"New process to the first output of {name.partition('/')[2]}"
+        ahead(work, found["opspec"][0], "transformers", found["transformers"][0], 2)
+
+
 def summary():
     """A new process prints the summary of ViT-Base."""
     peer = (

@@ -29,6 +29,7 @@ ROWS = {
     "z3": ("processes", "z3"),
     "build": ("running", "build"),
     "load": ("running", "load"),
+    "pretrained": ("processes", "pretrained"),
     "eager": ("running", "eager"),
     "frozen-vit": ("running", "frozen", "ViT-Base"),
     "frozen-gpt2": ("running", "frozen", "GPT-2"),

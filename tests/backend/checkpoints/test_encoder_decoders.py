@@ -169,3 +169,4 @@ def test_the_real_detr():
     )
     assert not report["missing_keys"]
     compare_detr(pretrained("detr_resnet50", checkpoint), theirs.eval())
+    compare_detr(opspec.from_pretrained(checkpoint), theirs)

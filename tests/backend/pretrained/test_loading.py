@@ -1,5 +1,6 @@
 """`from_pretrained` and the commands as users meet them: options, mistakes and real checkpoints."""
 
+import copy
 import json
 import shutil
 import subprocess
@@ -85,6 +86,23 @@ def test_the_model_is_an_ordinary_one(folder, original):
     for each in (model, again, from_text):
         assert_same(each, expected(original[1]))
     opspec.load_weights(again, original[0])  # it knows its key map
+
+
+def test_weights_in_the_hubs_cache_are_mapped_and_still_the_models_own(tmp_path):
+    theirs = saved("BertForMaskedLM", config_of("bert"), tmp_path)
+    blob = (tmp_path / "model.safetensors").rename(tmp_path / ("0" * 64))
+    (tmp_path / "model.safetensors").symlink_to(blob)
+    before, model = blob.read_bytes(), opspec.from_pretrained(tmp_path)
+    assert_same(model, expected(theirs))
+    assert all(w.untyped_storage().nbytes() == w.nbytes for w in model.parameters())
+    model(IDS).square().mean().backward()
+    torch.optim.SGD(model.parameters(), lr=1.0).step()
+    assert blob.read_bytes() == before
+    assert_same(opspec.from_pretrained(tmp_path), expected(theirs))
+    blob.unlink()
+    opspec.save(model, tmp_path / "trained.safetensors")
+    for again in (opspec.load(tmp_path / "trained.safetensors"), copy.deepcopy(model)):
+        assert torch.equal(again(IDS), model(IDS))
 
 
 def test_another_head_than_the_one_that_was_saved(tmp_path):

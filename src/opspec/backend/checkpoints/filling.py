@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 
 import torch
@@ -15,7 +16,10 @@ NOT_WHOLE = "a model on the meta device is filled only whole, and unsharded"
 GIVE_MEMORY = 'give it memory first: model.to_empty(device="cpu").reset_parameters()'
 
 
-def fill(model: nn.Module, slots: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
+def fill(
+    model: nn.Module, slots: Mapping[str, Tensor], values: Mapping[str, Tensor], lasting: bool
+) -> None:
+    """Values are `lasting` if nothing else will change them. An empty model keeps those uncopied."""
     ties = tensors.ties_in(slots)
     if empty := [key for key, slot in slots.items() if slot.is_meta and key not in ties]:
         if len(values) < len(slots) - len(ties) or any(map(tensors.is_sharded, slots.values())):
@@ -26,14 +30,31 @@ def fill(model: nn.Module, slots: Mapping[str, Tensor], values: Mapping[str, Ten
     values = {
         k: v.clone() if v.untyped_storage().data_ptr() in own else v for k, v in values.items()
     }
-    made = {key: _like(slots[key]) for key in empty}
+    kept = _kept({key: slots[key] for key in empty}, values) if lasting else {}
+    new = {
+        k: torch.empty(slots[k].shape, dtype=slots[k].dtype, device=CPU)
+        for k in empty
+        if k not in kept
+    }
     for key, value in values.items():
-        tensors.fill(made.get(key, slots[key]), value)
-    if made:
+        if key not in kept:
+            tensors.fill(new.get(key, slots[key]), value)
+    if made := {key: _as(slots[key], tensor) for key, tensor in (kept | new).items()}:
         made |= {key: made[owner] for key, owner in ties.items() if owner in made}
         tensors.assign_all(model, made)
 
 
-def _like(slot: Tensor) -> Tensor:
-    tensor = torch.empty(slot.shape, dtype=slot.dtype, device=CPU)
+def _kept(slots: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Those that are ready as they are, each with a storage of its own that is just its size."""
+    ready = {k: values[k] for k, slot in slots.items() if values[k].dtype == slot.dtype}
+    uses = Counter(value.data_ptr() for value in ready.values())
+    return {
+        key: torch.from_dlpack(value)
+        for key, value in ready.items()
+        if value.is_contiguous() and value.numel() and uses[value.data_ptr()] == 1
+        if value.data_ptr() % value.element_size() == 0
+    }
+
+
+def _as(slot: Tensor, tensor: Tensor) -> Tensor:
     return nn.Parameter(tensor, slot.requires_grad) if isinstance(slot, nn.Parameter) else tensor

@@ -62,7 +62,9 @@ def load_checkpoint(
     keymap: KeyMap | None,
     globs: Iterable[str] = (),
     entry: str | None = None,
+    lasting: bool = False,
 ) -> None:
+    """A `lasting` checkpoint is mapped from files that never change."""
     bare = Bare(model)
     network = planned(bare.layers[""])
 
@@ -86,7 +88,8 @@ def load_checkpoint(
     found.raise_if_any(checkpoint.label, *helps)
     if network and checkpoint.plan and keymap is None:
         compare_plans(checkpoint.plan, network, bare.slots.keys() - skipped, checkpoint.label)
-    fill(model, bare.state, {k: values[bare.name(k)] for k in bare.state if bare.name(k) in values})
+    by_key = {k: values[bare.name(k)] for k in bare.state if bare.name(k) in values}
+    fill(model, bare.state, by_key, lasting)
 
 
 def _part_of(model: Bare, path: object) -> nn.Module:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from typing import cast
 
 import torch
 from attrs import evolve
@@ -12,8 +13,9 @@ from torch import Tensor
 from opspec.backend.checkpoints.keymap import KeyMap
 from opspec.backend.checkpoints.loading import load_checkpoint
 from opspec.backend.checkpoints.sources.reading import read_checkpoint
-from opspec.backend.model import capacity
+from opspec.backend.model import capacity, tensors
 from opspec.backend.model.block import Network
+from opspec.backend.model.build import skeleton
 from opspec.backend.pretrained.constants import refusal
 from opspec.backend.pretrained.location import locate
 from opspec.backend.pretrained.text import Recipe, not_in_zoo, recipe_for
@@ -48,7 +50,7 @@ def from_pretrained(
 
     plan = plan_of(recipe.source())  # a config that cannot be met is refused before any download
     if target.type == "meta":
-        return _built(plan).eval()
+        return cast(Network, plan.build(device="meta")).eval()
     checkpoint = read_checkpoint(place.weights(), None, place.config, None)
     checkpoint.label = place.name
     content = checkpoint.content if isinstance(checkpoint.content, Mapping) else {}
@@ -59,13 +61,15 @@ def from_pretrained(
     if _parts_a_tie(plan, recipe.keymap, stored):
         plan = plan_of(recipe.source(tied=False))
     model = _built(plan)
-    load_checkpoint(model, checkpoint, recipe.keymap)
+    load_checkpoint(model, checkpoint, recipe.keymap, lasting=place.is_lasting)
     return model.to(target).eval()
 
 
 def _built(plan: Plan) -> Network:
-    model = plan.build(device="meta")
-    assert isinstance(model, Network)
+    """On the meta device, but without drawing there, which would import torch's compiler."""
+    model = skeleton(plan, hollow=True)
+    tensors.cast(model, torch.device("meta"), getattr(torch, plan.dtype))
+    tensors.tie(model, {key: w.tied_to for key, w in plan.weights.items() if w.tied_to})
     return model
 
 

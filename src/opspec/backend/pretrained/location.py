@@ -15,6 +15,7 @@ from opspec.base.diagnostics import error
 
 # A Hub model's name may end in `.en` or `-0.6B`, but not as these do.
 _FILE_SUFFIX = re.compile(r"\.([A-Za-z]{3,}|py|pt|md)$")
+_DIGEST = re.compile("[0-9a-f]{64}")
 
 
 @frozen
@@ -29,7 +30,15 @@ class Location:
 
     def weights(self) -> Path:
         """The file or folder to read them from, which for a Hub model is fetched now."""
-        return hub.download(self.name, self.revision) if self.is_on_hub else self.folder
+        if not self.is_on_hub or (self.folder / layout.SINGLE).exists():
+            return self.folder
+        return hub.download(self.name, self.revision)
+
+    @property
+    def is_lasting(self) -> bool:
+        """Whether its weights are in the Hub's cache, whose files are named for their contents."""
+        files = [file.resolve() for file in self.folder.glob("*.safetensors")]
+        return bool(files) and all(_DIGEST.fullmatch(file.name) for file in files)
 
 
 def names_a_checkpoint(text: str) -> bool:

@@ -88,7 +88,7 @@ def _literal(value: object) -> str:
 
 
 def _with_constants(code: str, spelt: Mapping[str, str]) -> str:
-    """The first value that it assigns to each name is replaced. Other heads have the other names."""
+    """The first value that it assigns to each name is replaced. Other heads have the rest."""
     lines, left = code.split("\n"), dict(spelt)
     for statement in ast.parse(code).body:
         match statement:
