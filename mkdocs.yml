@@ -26,6 +26,7 @@ nav:
           - inference.md
           - reports.md
           - editors.md
+          - playground.md
       - Models:
           - models.md
           - checkpoints.md
@@ -46,5 +47,6 @@ nav:
           - architecture.md
   - Ops: [reference/ops/index.md]
   - Networks: [reference/networks/index.md]
+  - Playground: reference/playground.md
   - Spec format: reference/spec-format.md
   - Errors: [reference/errors/index.md]

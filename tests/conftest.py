@@ -1,6 +1,11 @@
+import os
+
 import pytest
 
 import opspec
+
+# No site that a test builds fetches or copies the playground's packages, unless the test asks.
+os.environ["OPSPEC_PLAYGROUND"] = "off"
 
 
 @pytest.fixture

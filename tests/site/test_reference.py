@@ -6,8 +6,9 @@ import pytest
 
 import opspec
 from opspec.base.diagnostics import CODES
+from opspec.site.markup import page_name
 from opspec.site.reference import reference
-from opspec.site.render import Templates, page_name
+from opspec.site.render import Templates
 from opspec.spec.format.schema import json_schema
 from opspec.symbolic.functions import FUNCTIONS, SCOPED_FUNCTIONS
 

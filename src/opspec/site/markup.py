@@ -65,6 +65,11 @@ def joined(parts: Iterable[object], separator: str = ", ") -> Markup:
     return Markup(separator.join(map(escaped, parts)))
 
 
+def page_name(name: str) -> str:
+    """The file of an op's page. mkdocs takes these two names for a folder's own page."""
+    return f"{name}-op.md" if name.lower() in ("index", "readme") else f"{name}.md"
+
+
 def _one_line(value: object) -> str:
     return " ".join(printable(value).split())
 

@@ -15,7 +15,7 @@ from opspec.base.diagnostics import CODES, Diagnostic, Error
 from opspec.base.dtypes import BYTES, FAMILIES
 from opspec.plan.plan import Plan
 from opspec.report.diagram import Drawing
-from opspec.site.markup import Markup, escaped
+from opspec.site.markup import Markup, escaped, page_name
 from opspec.site.navigation import Sections, entries
 from opspec.site.op_page import OpPage
 from opspec.site.pages import format_page
@@ -24,7 +24,8 @@ from opspec.site.pages.curves import CATEGORY, Curve, curves
 from opspec.site.pages.memory import Results, Run, Shelf, stamps
 from opspec.site.pages.names import libraries, search_script
 from opspec.site.pages.network_page import NetworkPage, network_page
-from opspec.site.render import Templates, page_name
+from opspec.site.playground.files import playground_files
+from opspec.site.render import Templates
 from opspec.spec.format.model.spec import Spec
 from opspec.spec.format.schema import json_schema
 from opspec.spec.registry import Registry
@@ -101,6 +102,8 @@ def reference(
         files |= memory.files.get(f"networks/{name}", (look, network), make)
     indexes, sections = _indexes(ops, networks, templates)
     files |= indexes
+    loader, playground = playground_files(registry, templates, [op.spec for op in ops.values()])
+    files |= playground | {SCRIPT: f"{files[SCRIPT]!s}\n{loader}"}
     home = templates.render("home.md.jinja", own=[op for op in ops.values() if not op.builtin])
     return Reference(files, home, sections, diagnostics)
 

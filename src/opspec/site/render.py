@@ -74,11 +74,6 @@ class Templates:
         return read_text(next(filter(Path.is_file, paths), paths[-1]), "E_ARGUMENT")
 
 
-def page_name(name: str) -> str:
-    """The file of an op's page. mkdocs takes these two names for a folder's own page."""
-    return f"{name}-op.md" if name.lower() in ("index", "readme") else f"{name}.md"
-
-
 def for_terminal(markdown: str) -> str:
     """A manual page with its code blocks indented, and its markers for the tests left out."""
 
@@ -93,7 +88,9 @@ def for_terminal(markdown: str) -> str:
 
 def _links(names: Sequence[str], folder: str = "") -> markup.Markup:
     """Links to the pages of these names in `folder`."""
-    return markup.Markup(", ".join(f"[{markup.code(n)}]({folder}{page_name(n)})" for n in names))
+    return markup.Markup(
+        ", ".join(f"[{markup.code(n)}]({folder}{markup.page_name(n)})" for n in names)
+    )
 
 
 def _limits(constraints: str) -> markup.Markup:

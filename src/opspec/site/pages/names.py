@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from attrs import frozen
 
 from opspec.base.diagnostics import CODES
+from opspec.site.markup import page_name
 from opspec.site.op_page import LIBRARIES, OpPage
 from opspec.site.pages.network_page import NetworkPage
-from opspec.site.render import page_name
 from opspec.spec.names import MODULES, PREFIXES, folded
 
 

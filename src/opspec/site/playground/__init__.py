@@ -1,0 +1,1 @@
+"""Adds the playground to a site: its scripts, the package itself, and what they run on."""
