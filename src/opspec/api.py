@@ -256,20 +256,31 @@ def from_pretrained(
 
 
 def export_onnx(
-    model: torch.nn.Module,
+    model: torch.nn.Module | Session,
     path: str | os.PathLike[str],
     *example_inputs: torch.Tensor,
     guard: bool = True,
+    start: str | os.PathLike[str] | None = None,
 ) -> None:
     """Write a model as ONNX, once onnxruntime has been seen to give the model's own outputs.
 
     Ports keep their names and run-time sizes stay dynamic. The check uses random inputs of many
     sizes, and `example_inputs` too if they are given. The file refuses sizes that break the plan's
     conditions, unless `guard` is false.
-    """
-    from opspec.backend.onnx import export
 
-    export.export_onnx(model, path, example_inputs, guard)
+    For a session, it writes one step, with the state as inputs and outputs. Where the first state
+    must be computed, as from a prompt, `start` is the file for the graph that gives it.
+    """
+    from opspec.backend.onnx import export, step
+    from opspec.backend.stream.session import Session
+
+    if isinstance(model, Session):
+        step.export_step(model.steps, path, example_inputs, start)
+    elif start is not None:
+        message = "`start` is for the export of a step"
+        raise error("E_ARGUMENT", message, None, "pass opspec.stream(model) in place of the model")
+    else:
+        export.export_onnx(model, path, example_inputs, guard)
 
 
 def export_python(model_or_plan: torch.nn.Module | Plan, path: str | os.PathLike[str]) -> None:

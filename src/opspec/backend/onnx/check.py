@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -55,23 +56,27 @@ def first_line(caught: BaseException) -> str:
     return str(caught).strip().partition("\n")[0][:400] or type(caught).__name__
 
 
+def opened(file: Path) -> Any:
+    """The file in onnxruntime."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = torch.get_num_threads()
+    # The two libraries take turns, and a thread that spins would hold up the other's.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    try:
+        return onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+    except Exception as caught:
+        message = f"onnxruntime cannot load the exported model: {first_line(caught)}"
+        raise WrongExportError(message) from caught
+
+
 class Check:
     """Its methods raise `WrongExportError`. The model is in eval mode."""
 
     def __init__(self, file: Path, model: Network) -> None:
-        import onnxruntime
-
-        self._model = model
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        options.intra_op_num_threads = torch.get_num_threads()
-        # The two libraries take turns, and a thread that spins would hold up the other's.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        try:
-            self._session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
-        except Exception as caught:
-            message = f"onnxruntime cannot load the exported model: {first_line(caught)}"
-            raise WrongExportError(message) from caught
+        self._model, self._session = model, opened(file)
 
     def agrees(self, inputs: Inputs) -> None:
         self._compare(inputs, outputs_of(self._model, inputs))
@@ -118,10 +123,10 @@ class Check:
     def _compare(self, inputs: Inputs, expected: list[Tensor]) -> None:
         outputs = zip(self._session.get_outputs(), expected, self._run(inputs), strict=True)
         for index, (port, want, got) in enumerate(outputs):
-            difference = _wrong_type(want, got, port.shape)
+            difference = wrong_type(want, got, port.shape)
             if not difference:
                 nudged = self._nudged(inputs, index)
-                difference = _wrong_values(want, got, self._model.compute, nudged)
+                difference = wrong_values(want, got, self._model.compute, nudged)
                 if difference and self._is_random(inputs, index, want):
                     continue  # the file draws other numbers than torch
             if difference:
@@ -153,7 +158,7 @@ def _nudge(tensor: Tensor, generator: torch.Generator) -> Tensor:
     return tensor * (1 + _NUDGE_ULPS * torch.finfo(torch.float32).eps * noise)
 
 
-def _wrong_type(want: Tensor, got: Tensor, declared: Sequence[int | str | None]) -> str | None:
+def wrong_type(want: Tensor, got: Tensor, declared: Sequence[int | str | None]) -> str | None:
     if got.shape != want.shape or got.dtype != want.dtype:
         return f"is {got.dtype} {list(got.shape)}, not {want.dtype} {list(want.shape)}"
     if any(isinstance(n, int) and n != size for n, size in zip(declared, want.shape, strict=False)):
@@ -161,7 +166,7 @@ def _wrong_type(want: Tensor, got: Tensor, declared: Sequence[int | str | None])
     return None
 
 
-def _wrong_values(
+def wrong_values(
     want: Tensor, got: Tensor, compute: torch.dtype, nudged: Iterator[Tensor]
 ) -> str | None:
     if torch.equal(want, got):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import secrets
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from glob import escape
@@ -47,22 +47,16 @@ def export_onnx(
     wrapped: nn.Module, path: object, example_inputs: Sequence[Tensor], guard: bool
 ) -> None:
     model, target = network_in(wrapped, "export_onnx"), tensor_file.as_path(path)
-    for module in ("onnx", "onnxscript", "onnxruntime"):
-        optional(module, "onnx", "exporting to ONNX")
-    _check_exportable(model)
+    check_exportable(model)
     given = [tensor for tensor in example_inputs if tensor is not None]
     if given and model.plan.optional_inputs and len(given) < len(model.plan.input_types):
         message = "an ONNX file needs every input, the optional ones too, and so do its examples"
         raise error("E_ARGUMENT", message, None, "to export without one, take it out of the text")
-    size = sum(tensor.nbytes for tensor in model.state_dict().values())
-    if size > _LARGEST_SINGLE_FILE and is_stream(target):
-        message = f"the model needs a second file for its weights, so it cannot go to {target}"
-        raise error("E_ARGUMENT", message, None, "write it to a file")
     samples = [random_inputs(model, sizes) for sizes in sizes_to_check(model.plan)]
     samples += [tuple(example_inputs)] if example_inputs else []
     device = samples[0][0].device
     with (
-        tensor_file.writing(target) as scratch,
+        onnx_file(target, model) as save,
         _evaluating(model),
         torch.autocast(device.type, enabled=False),
     ):
@@ -72,9 +66,8 @@ def export_onnx(
         before = generators(device)
         # This also refuses wrong examples, before the slow part.
         halves = [out.dtype is torch.float16 for out in outputs_of(model, samples[-1])]
-        opset = OPSET if generators(device) == before else _OPSET_WITH_NOISE
-        graph = _translate(model, traced, halves, guard, opset)
-        data = _write(graph, scratch, size)
+        graph = _translate(model, traced, halves, guard, opset_for(generators(device) != before))
+        scratch = save(graph)
         try:
             check = Check(scratch, model)
             for inputs in samples:
@@ -83,10 +76,36 @@ def export_onnx(
             if guard:
                 check.refuses_wrong_sizes(samples[0])
         except WrongExportError as caught:
-            raise _failed(model.plan, str(caught)) from caught.__cause__
+            raise failed(model.plan, str(caught)) from caught.__cause__
+
+
+def opset_for(is_random: bool) -> int:
+    return _OPSET_WITH_NOISE if is_random else OPSET
+
+
+@contextmanager
+def onnx_file(target: Path, model: Network) -> Iterator[Callable[[onnx_ir.Model], Path]]:
+    """Gives a function that saves a graph to a scratch file, which becomes `target` at the end.
+
+    Large weights go in a second file, under a new name, so that an old pair stays whole.
+    """
+    import onnx_ir
+
+    is_large = sum(t.nbytes for t in model.state_dict().values()) > _LARGEST_SINGLE_FILE
+    if is_large and is_stream(target):
+        message = f"the model needs a second file for its weights, so it cannot go to {target}"
+        raise error("E_ARGUMENT", message, None, "write it to a file")
+    with tensor_file.writing(target) as scratch:
+        data = f"{scratch.name}.{secrets.token_hex(8)}.data" if is_large else None
+
+        def save(graph: onnx_ir.Model) -> Path:
+            onnx_ir.save(graph, scratch, format="protobuf", external_data=data)
+            return scratch
+
+        yield save
         stale = list(target.resolve().parent.glob(f"{escape(scratch.name)}.{'[0-9a-f]' * 16}.data"))
         if data:
-            data.replace(target.resolve().with_name(data.name))
+            scratch.with_name(data).replace(target.resolve().with_name(data))
     for file in stale:
         file.unlink()
 
@@ -104,7 +123,9 @@ def _with_fitting_data(model: Network, samples: list[Inputs], has_example: bool)
     return [*kept, samples[-1]] if has_example else kept
 
 
-def _check_exportable(model: Network) -> None:
+def check_exportable(model: Network) -> None:
+    for module in ("onnx", "onnxscript", "onnxruntime"):
+        optional(module, "onnx", "exporting to ONNX")
     if any(tensor.is_meta for tensor in model.state_dict().values()):
         raise error("E_WEIGHTS", "the model is on the meta device, and has no values to export")
     for port, dtype in (*model.plan.input_dtypes.items(), *model.plan.output_dtypes.items()):
@@ -142,38 +163,37 @@ def _quietly() -> Iterator[None]:
 def _translate(
     model: Network, inputs: tuple[Tensor, ...], halves: list[bool], guard: bool, opset: int
 ) -> onnx_ir.Model:
-    from onnx_ir.passes import PassError
-
     from opspec.backend.onnx.graph import complete_graph
 
     plan, dynamic = model.plan, tuple(model.dynamic_shapes().values())
-    export = partial(torch.onnx.export, dynamo=True, opset_version=opset, verbose=False)
-    try:
-        with _quietly(), PoolsByBins(), checks_as_outputs(model) as checks:
-            try:
-                program = export(model, inputs, dynamic_shapes=dynamic)
-            except PassError:  # the optimiser fails on some valid graphs, such as a dynamic chunk
-                program = export(model, inputs, dynamic_shapes=dynamic, optimize=False)
-    except Exception as caught:
-        cause: BaseException = caught
-        while cause.__cause__:
-            cause = cause.__cause__
-        raise _failed(plan, f"torch cannot export the model: {first_line(cause)}") from caught
-    assert program
+    with checks_as_outputs(model) as checks:
+        program = traced_program(model, plan, inputs, dynamic, opset)
     complete_graph(program, plan, halves, guard, checks)
     return program.model
 
 
-def _write(graph: onnx_ir.Model, scratch: Path, size: int) -> Path | None:
-    """Large weights go in a second file, under a new name, so that an old pair stays whole."""
-    import onnx_ir
+def traced_program(
+    module: nn.Module, plan: Plan, inputs: Inputs, dynamic: tuple[object, ...], opset: int
+) -> torch.onnx.ONNXProgram:
+    from onnx_ir.passes import PassError
 
-    data = f"{scratch.name}.{secrets.token_hex(8)}.data" if size > _LARGEST_SINGLE_FILE else None
-    onnx_ir.save(graph, scratch, format="protobuf", external_data=data)
-    return scratch.with_name(data) if data else None
+    export = partial(torch.onnx.export, dynamo=True, opset_version=opset, verbose=False)
+    try:
+        with _quietly(), PoolsByBins():
+            try:
+                program = export(module, inputs, dynamic_shapes=dynamic)
+            except PassError:  # the optimiser fails on some valid graphs, such as a dynamic chunk
+                program = export(module, inputs, dynamic_shapes=dynamic, optimize=False)
+    except Exception as caught:
+        cause: BaseException = caught
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise failed(plan, f"torch cannot export the model: {first_line(cause)}") from caught
+    assert program
+    return program
 
 
-def _failed(plan: Plan, message: str) -> Error:
+def failed(plan: Plan, message: str) -> Error:
     """The error, with what the specs in use say that they cannot do."""
     specs = {node.op: node.instance.op.spec for node in plan.walk() if node.instance}
     known = [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 
 import onnx_ir as ir
 import torch
@@ -12,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from opspec.backend.emit import entry
 from opspec.backend.onnx.guard import add_guard, guard_outputs
 from opspec.backend.onnx.nodes import Nodes
+from opspec.ir.nodes import PlainShape
 from opspec.plan.plan import Plan
 
 
@@ -20,28 +22,37 @@ def complete_graph(
 ) -> None:
     """`halves` says which of the model's outputs are float16. One for each of `checks` follows."""
     model = program.model
+    repair(program)
+    flags = [model.graph.outputs.pop() for _ in checks][::-1]
+    restore_halves(model.graph, halves)
+    if guard and checks:
+        guard_outputs(model.graph, list(zip(checks, flags, strict=True)))
+    name_ports(model.graph, [*plan.input_shapes.items(), *plan.output_shapes.items()])
+    if guard:
+        add_guard(model.graph, plan)
+    tidy(model)
+    model.metadata_props["opspec.conditions"] = json.dumps(list(entry.size_needs(plan)))
+
+
+def repair(program: torch.onnx.ONNXProgram) -> None:
+    """Nodes that would not do in onnxruntime what torch does."""
     assert program.exported_program
     calls = {call.name: call for call in program.exported_program.graph.nodes}
-    for node in list(model.graph):
+    for node in list(program.model.graph):
         if node.op_type == "ConvTranspose":
             _remove_output_padding(node)
         elif node.op_type == "Gather" and _looks_up(calls.get(node.outputs[0].name)):
             _refuse_negative(node)
         elif _copies_nearest(node) and not _doubles(calls.get(node.outputs[0].name)):
-            _gather_nearest(model.graph, node)
-    flags = [model.graph.outputs.pop() for _ in checks][::-1]
-    _restore_halves(model.graph, halves)
-    if guard and checks:
-        guard_outputs(model.graph, list(zip(checks, flags, strict=True)))
-    _name_ports(model.graph, plan)
-    if guard:
-        add_guard(model.graph, plan)
+            _gather_nearest(program.model.graph, node)
+
+
+def tidy(model: ir.Model) -> None:
     NameFixPass()(model)
     ClearMetadataAndDocStringPass()(model)  # each node records paths and lines on this machine
-    model.metadata_props["opspec.conditions"] = json.dumps(list(entry.size_needs(plan)))
 
 
-def _restore_halves(graph: ir.Graph, halves: list[bool]) -> None:
+def restore_halves(graph: ir.Graph, halves: list[bool]) -> None:
     """The exporter takes a maximum in float32, and does not cast it back if it is an output."""
     for index, (value, half) in enumerate(zip(graph.outputs, halves, strict=True)):
         if half and value.dtype is ir.DataType.FLOAT:
@@ -51,7 +62,7 @@ def _restore_halves(graph: ir.Graph, halves: list[bool]) -> None:
             graph.outputs[index] = cast.outputs[0]
 
 
-def _name_ports(graph: ir.Graph, plan: Plan) -> None:
+def name_ports(graph: ir.Graph, ports: Sequence[tuple[str, PlainShape]]) -> None:
     """The contract's names and sizes. The exporter's own renaming can clash with inner names."""
     for index, value in enumerate(graph.outputs):
         # An output may be an input, a weight or another output, and each needs a name of its own.
@@ -59,7 +70,6 @@ def _name_ports(graph: ir.Graph, plan: Plan) -> None:
         copy.outputs[0].type, copy.outputs[0].shape = value.type, value.shape
         graph.append(copy)
         graph.outputs[index] = copy.outputs[0]
-    ports = [*plan.input_shapes.items(), *plan.output_shapes.items()]
     named: set[str] = set()
     for value, (name, shape) in zip([*graph.inputs, *graph.outputs], ports, strict=True):
         value.name = f"{name}_out" if name in named else name

@@ -47,6 +47,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-guard", dest="guard", action="store_false", help="leave out the check of input sizes"
     )
+    parser.add_argument("--step", action="store_true", help="one step along time, with its state")
+    parser.add_argument("--start", metavar="FILE", help="with --step, for the first state's graph")
     parser.add_argument("--seed", type=int, default=0, help="for the weights that are not loaded")
     parser.add_argument("--format", choices=("text", "json"), default="text")
 
@@ -59,6 +61,11 @@ def run(args: argparse.Namespace) -> int:
     is_python = Path(output).suffix == ".py"
     if not is_python:
         _require_onnx_name(Path(output))
+    if (args.step and is_python) or (args.start and not args.step):
+        raise error("E_ARGUMENT", "--step applies to ONNX, and --start to --step")
+    if args.start:
+        protect(args.start, chain(files_read(args), _weight_files(args)))
+        _require_onnx_name(Path(args.start))
     if (args.keymap or args.skip or args.entry or args.config) and not args.weights:
         message = "--keymap, --skip, --entry and --config apply to --weights, which is not given"
         raise error("E_ARGUMENT", message)
@@ -105,9 +112,11 @@ def _write_onnx(args: argparse.Namespace, output: str, saved: bool) -> None:
         api.load_weights(
             model, args.weights, args.keymap, skip=args.skip, entry=args.entry, config=config
         )
-    api.export_onnx(model, output, guard=args.guard)
+    exported = api.stream(model) if args.step else model
+    api.export_onnx(exported, output, guard=args.guard, start=args.start)
     random = bool(model.plan.weights) and not (saved or args.weights)
     note = "onnxruntime gives the model's outputs."
+    note += " It is one step: it also takes `state.*`, and gives `next.*`." if args.step else ""
     note += " Its weights are untrained." if random else ""
     _report(args, output, model.plan, note, random)
 

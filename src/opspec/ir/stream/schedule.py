@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from enum import Enum
 from typing import NamedTuple
@@ -92,6 +93,12 @@ class Schedule(Timings):
         for stage in self.steps:
             self._add_slots(stage)
         self._add_context([t for t in self.flat.outputs.values() if t is not None])
+        # A module that is called twice has two states.
+        counts: Counter[str] = Counter()
+        for key, slot in self.slots.items():
+            counts[slot.name] += 1
+            if counts[slot.name] > 1:
+                self.slots[key] = slot._replace(name=f"{slot.name}.{counts[slot.name]}")
 
     def timing(self, tensor: int) -> Timing | None:
         return kind if isinstance(kind := self.kinds[tensor], Timing) else None
