@@ -183,3 +183,10 @@ def test_no_built_in_spec_has_a_mistake():
     found = [SpecDocument(p.read_text("utf-8"), str(p), registry).diagnostics for p in paths]
     assert len(paths) > len(registry)
     assert [each.render() for own in found for each in own] == []
+
+
+def test_a_mistake_far_behind_another_comes_with_the_advice(at):
+    lines = ["x[B, 4] -> out[B, 3]", "linear(-1)", *["relu()"] * 100, "linear(2)"]
+    document, _ = at("\n".join(lines))
+    assert [found.line for found in document.first_diagnostics] == [2]
+    assert [found.line for found in document.diagnostics] == [2, 103]

@@ -27,6 +27,7 @@ from opspec.spec.registry import Registry, builtin_registry
 
 # A line and a column, counted from 1 and in characters, as a span's are.
 Place = tuple[int, int]
+_PATIENCE = 60  # calls that a first look follows once a mistake has hidden their sizes
 
 
 class Text:
@@ -73,7 +74,7 @@ class Document(Text):
 
     @cached_property
     def analysis(self) -> Analysis:
-        """From one solve, so its diagnostics have no advice."""
+        """From one quick solve: its diagnostics have no advice, and later ones may be missing."""
         question, findings = self._checked
         if question is None or findings.solved is None:
             return analysis.unresolved(self.dtype, *findings.diagnostics)
@@ -96,7 +97,7 @@ class Document(Text):
         find = analysis.findings_of if question.source.contract else definition_findings
         try:
             with collector_paused():
-                found = analysis.with_advice(question, findings, find)
+                found = analysis.with_advice(question, find(question), find)
                 return with_number_fixes(found, self.source, self._check)
         except Error as caught:
             return caught.diagnostics
@@ -148,7 +149,7 @@ class Document(Text):
                     if found := definitions_of(question):
                         return question, Findings(found.diagnostics, 0)
                 question = self._question(source, None, dtype)
-                return question, analysis.findings_of(question)
+                return question, analysis.findings_of(question, _PATIENCE)
         except Error as caught:
             return None, Findings(caught.diagnostics, 0)
 

@@ -165,10 +165,10 @@ def _expand(instance: Instance, measure: Measure) -> Graph:
     return outcome.graph
 
 
-def findings_of(question: Question) -> Findings:
-    """One solve. Advice takes many more."""
+def findings_of(question: Question, patience: int | None = None) -> Findings:
+    """One solve; advice takes many more. With `patience`, later mistakes may go unseen."""
     try:
-        draft = question.draft()
+        draft = evolve(question.draft(), patience=patience)
     except Error as caught:
         return Findings(caught.diagnostics, math.inf)
     effort = draft.steps / _STEPS_PER_CALL

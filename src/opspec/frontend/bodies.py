@@ -11,6 +11,7 @@ from functools import partial
 
 from opspec.base.diagnostics import Diagnostic
 from opspec.base.limits import MAX_NODES
+from opspec.base.interrupt import stop_if_overtaken
 from opspec.frontend.calls.binding import Given, as_now_written, bind_arguments, bind_ports
 from opspec.frontend.calls.blocks import bind_parameters, lacks_tensor
 from opspec.frontend.calls.composites import (
@@ -62,6 +63,7 @@ class Bodies:
         self, callee: Callee, site: ast.Call, values: list[Given], named: dict[str, Given]
     ) -> object:
         builder = self.builder
+        stop_if_overtaken()
         self.evaluator.constants.spend(site, _BLOCK_STEPS)
         name, options, tie = builder.take_options(site, named)
         drafted = DraftBlock(callee.name, site, builder.trail, options, tie=tie)

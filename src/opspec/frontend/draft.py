@@ -118,6 +118,7 @@ class Draft:
     contracted: list[DraftBlock]  # those that are `imported` or `declared`, the inner ones first
     steps: int = 0  # the work that unfolding took
     optional: frozenset[int] = frozenset()  # the tensors that may be `None` at run time
+    patience: int | None = None  # the most calls to solve on sizes that a mistake hides
 
     @property
     def networks(self) -> list[DraftBlock]:

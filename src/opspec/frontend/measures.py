@@ -190,12 +190,13 @@ def _picked(wanted: SpecValue, value: Any) -> object:
 
 
 def _read(axes: Axes, shape: Shape) -> Dim | Shape:
-    has = f"{show(shape)} has {counted(len(shape), 'axis', 'axes')}"
     if axes.rank not in (None, len(shape)):
-        raise ValueError(f"`{axes}` is unpacked as if the tensor had {axes.rank} axes, but {has}")
-    if isinstance(axes.index, int) and not -len(shape) <= axes.index < len(shape):
-        raise ValueError(f"there is no `{axes}`, since {has}")
-    return shape[axes.index]
+        mistake = f"`{axes}` is unpacked as if the tensor had {axes.rank} axes, but"
+    elif isinstance(axes.index, int) and not -len(shape) <= axes.index < len(shape):
+        mistake = f"there is no `{axes}`, since"
+    else:
+        return shape[axes.index]
+    raise ValueError(f"{mistake} {show(shape)} has {counted(len(shape), 'axis', 'axes')}")
 
 
 def _formula(formula: Formula, known: Known, scope: Scope) -> object:

@@ -117,8 +117,11 @@ def with_best_ranks(task: Task) -> Outcome:
 def _solved(task: Task, lengths: Mapping[int, int]) -> Solver:
     """A size that meets a fixed 1 is 1 too, unless the rest of the network determines it."""
     solver = _after_passes(Solver(task, lengths))
-    facing = solver.facing_a_one.items()
-    left_open = {place for place, size in facing if unknowns(solver.system.resolve(size))}
+    left_open = {
+        place
+        for place, size in solver.facing_a_one.items()
+        if not solver.lost.issuperset(unknowns(solver.system.resolve(size)))
+    }
     if not left_open:
         return solver
     other = _after_passes(Solver(task, lengths, left_open))

@@ -17,7 +17,7 @@ from opspec.infer.contract import Hole
 from opspec.infer.dtypes import infer_inputs, output_dtypes
 from opspec.infer.fault import Fault
 from opspec.infer.instances import UnbuildableError, buildable_needs
-from opspec.infer.recovery import go_past, lose
+from opspec.infer.recovery import go_past, is_left_out, lose
 from opspec.infer.sizes.arguments import measure, needs_number
 from opspec.infer.sizes.imported import check_imported_outputs
 from opspec.infer.sizes.stretching import Stretching
@@ -59,6 +59,8 @@ def first_pass(solver: Solver) -> None:
         given = tuple([types[tensor] for tensor in call.inputs if tensor in types])
         if not call.measured and (known := _instances.get(_key(call, call.args, given, compute))):
             _accept(solver, call, *known)
+        elif is_left_out(solver, call, given):
+            solver.tainted.update(unknowns(given))
         elif len(solver.faults) < _MAX_FAULTS:
             _visit(solver, call, given)
     check_unfolded_outputs(solver)
@@ -166,8 +168,8 @@ def _visit(
     if op.data_sizes:
         inferred = {**inferred, **solver.data_sizes(call, op.data_sizes)}
     key = () if is_open else (*_key(call, args, types, compute), *inferred.items())
-    if solver.pending and not (is_open or needs) and (known := _instances.get(key)):
-        _accept(solver, call, *known)
+    if (solver.pending or call.measured) and not is_open and (known := _instances.get(key)):
+        _accept(solver, call, known[0], needs + known[1])
         return
 
     try:

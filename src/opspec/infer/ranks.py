@@ -41,6 +41,7 @@ class Lookahead:
     ) -> None:
         self.calls, self.wanted, self.types = draft.calls, wanted, types
         self.dead = dead_after(draft.calls)
+        self.read = {tensor for call in draft.calls for tensor in call.inputs}
 
     def extensions(
         self, call: DraftCall, args: tuple[object, ...], ranks: tuple[int, ...]
@@ -61,31 +62,43 @@ class Lookahead:
     def _survivors(self, start: DraftCall, states: dict[int, State]) -> list[int]:
         if not self.wanted.keys().isdisjoint(start.outputs):
             states = {n: s for n, s in states.items() if self._meets_contract(s)} or states
+        shared: State = {}  # what the candidates agree on, which is carried forward only once
+        self._share(start.outputs, states, shared)
         for index in range(start.index + 1, len(self.calls)):
-            if len(states) < 2:
+            if len(states) < 2 or not (differing := next(iter(states.values()))):
                 break
             call = self.calls[index]
-            advanced = self._advance(call, states, False)
+            is_shared = differing.keys().isdisjoint(call.inputs)
+            moving = {0: shared} if is_shared else states
+            advanced = self._advance(call, moving, shared, False)
             if not advanced and call.op and call.op.spec.stretch:
-                advanced = self._advance(call, states, True)
+                advanced = self._advance(call, moving, shared, True)
             if not advanced:
                 break  # a mistake that no rank avoids, which is reported when it is reached
-            states = advanced
-            first, *others = states.values()
-            if others.count(first) == len(others):
-                break
+            if not is_shared:
+                states = advanced
+                self._share(next(iter(states.values())), states, shared)
         return list(states)
+
+    def _share(self, tensors: Iterable[int], states: dict[int, State], shared: State) -> None:
+        """Take the tensors that can no longer tell the states apart out of them."""
+        for tensor in list(tensors):
+            ranks = {state[tensor] for state in states.values() if tensor in state}
+            if len(ranks) == 1 or (ranks and tensor not in self.read):
+                shared[tensor] = ranks.pop() if len(ranks) == 1 else ANY_RANK
+                for state in states.values():
+                    del state[tensor]
 
     def _meets_contract(self, state: State) -> bool:
         return all(rank in state.get(tensor, [rank]) for tensor, rank in self.wanted.items())
 
     def _advance(
-        self, call: DraftCall, states: dict[int, State], adds_axes: bool
+        self, call: DraftCall, states: dict[int, State], shared: State, adds_axes: bool
     ) -> dict[int, State]:
         """The states that get past a call, moved on by it. Stretching `adds_axes`, or not."""
         form, advanced = _form(call, call.args) if call.op and not call.measured else None, {}
         for candidate, state in states.items():
-            options = tuple([state.get(tensor) or self._known(tensor) for tensor in call.inputs])
+            options = tuple([state.get(t) or shared.get(t) or self._known(t) for t in call.inputs])
             if results := _possible_ranks(form, options, adds_axes) if form else (ANY_RANK,):
                 state.update(zip(call.outputs, results, strict=True))
                 if self.wanted.keys().isdisjoint(state) or self._meets_contract(state):

@@ -67,6 +67,20 @@ def lose(solver: Solver, call: DraftCall) -> None:
             solver.types[tensor], solver.open[tensor] = (shape, ""), 0
 
 
+def is_left_out(solver: Solver, call: DraftCall, types: tuple[TensorType, ...]) -> bool:
+    """Whether a mistake hides what the call is given, and the draft's patience with those is spent.
+
+    Each costs a symbolic evaluation, and seldom gives a shape.
+    """
+    patience = solver.draft.patience
+    if patience is None:
+        return False
+    is_hidden = len(types) < len(call.inputs) or not solver.lost.isdisjoint(unknowns(types))
+    if is_hidden:
+        solver.hidden_calls += 1
+    return is_hidden and solver.hidden_calls > patience
+
+
 def _stand_in(solver: Solver, tensor: int, axis: int) -> Size:
     unknown = Unknown(f"lost {tensor}.{axis}", "?")
     solver.system.declare(unknown, False)

@@ -77,6 +77,7 @@ class Solver:
         self.faults: list[Fault] = []
         self.tainted: set[Unknown] = set()  # what a mistake may have kept from being determined
         self.lost: set[Unknown] = set()  # stand-ins for the sizes that a mistake hides
+        self.hidden_calls = 0  # those given such sizes or no rank, if the draft has a `patience`
         self.examples: dict[Atom, Dim] = {}  # values that would do for ambiguous sizes
         self.unfollowed_ties: list[tuple[Span, str, list[Unknown]]] = []
         # Open sizes that meet a fixed 1, and the places where such a size is to be 1 itself.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -120,11 +121,13 @@ class Registry(Catalog):
 
     def listed_names(self, word: str) -> dict[str, Mapping[str, tuple[str, ...]]]:
         """No spec is loaded, and none is kept: a pickled model carries those that were."""
-        found = {}
+        found, last_word = {}, re.compile(rf"""{re.escape(word)}\s*["'(]""")
         for name in self:
             with suppress(Error, TableError):  # it is reported where the op is used
-                file = File(self.path(name), read_text(self.path(name), "E_SPEC"))
-                if word in file.text.lower().replace("_", ""):
+                read = _folded_builtin if self.is_builtin(name) else _folded
+                file, text = read(self.path(name))
+                starts = [match.start() for match in last_word.finditer(text)]
+                if any(text[start - 1] in "\"'." for start in starts):
                     table = parse_toml(file).get("known_as", {})
                     found[name] = TableOf(ListOf(TEXT)).read(table, ("known_as",))
         return found
@@ -230,6 +233,7 @@ def forget_builtins() -> None:
     """Read the built-in specs afresh next time, for a server that watches them."""
     builtin_registry.cache_clear()
     _builtin_paths.cache_clear()
+    _folded_builtin.cache_clear()
     helpers.builtin_file.cache_clear()
 
 
@@ -268,6 +272,15 @@ def _of_offers(offers: dict[str, list[Offer]], files: dict[Path, File]) -> Regis
 @cache
 def _builtin_paths() -> dict[str, Path]:
     return {path.stem: path for path in spec_files(resources.OPS)}
+
+
+def _folded(path: Path) -> tuple[File, str]:
+    """A spec, and its text as `listed_names` searches it."""
+    file = File(path, read_text(path, "E_SPEC"))
+    return file, file.text.lower().replace("_", "")
+
+
+_folded_builtin = cache(_folded)  # an editor searches at each letter of an unknown op's name
 
 
 def _offers(folders: tuple[Path, ...], packages: Packages) -> dict[str, list[Offer]]:

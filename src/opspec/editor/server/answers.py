@@ -31,7 +31,7 @@ def quick_fixes(
         return bool(found.span and found.span.line <= last and first <= found.span.end[0])
 
     # Editors ask at each move of the cursor, which should not wait for advice on other lines.
-    if not any(map(is_here, file.diagnostics(with_advice=False))):
+    if not any(map(is_here, file.diagnostics(with_advice=file.is_advised))):
         return []
     mistakes = filter(is_here, file.diagnostics(with_advice=True))
     return [messages.quick_fix(fix, found) for found in mistakes for fix in found.fixes]
