@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from functools import partial
 
 from opspec.base.diagnostics import Diagnostic
-from opspec.base.limits import MAX_NODES
 from opspec.base.interrupt import stop_if_overtaken
+from opspec.base.limits import MAX_NODES
 from opspec.frontend.calls.binding import Given, as_now_written, bind_arguments, bind_ports
 from opspec.frontend.calls.blocks import bind_parameters, lacks_tensor
 from opspec.frontend.calls.composites import (

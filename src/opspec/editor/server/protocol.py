@@ -60,7 +60,7 @@ class Server:
         version = importlib.metadata.version("opspec")
         self._pygls = LanguageServer("opspec", version, types.TextDocumentSyncKind.Full)
         self._workspace = Workspace(Projects(folders, Path.cwd()))
-        self._worker = Worker(self._publish, self._workspace.projects.reload_edited_builtins)
+        self._worker = Worker(self._publish, self._in_a_pause)
         self._edits = 0
         self._loop: asyncio.AbstractEventLoop | None = None
         handlers: dict[str, Callable[[Any], Any]] = {
@@ -127,6 +127,10 @@ class Server:
             return await asyncio.wrap_future(self._worker.submit(job))
         except Interrupted:
             raise asyncio.CancelledError from None
+
+    def _in_a_pause(self) -> None:
+        self._workspace.projects.reload_edited_builtins()
+        importlib.import_module("z3")  # the first edit that needs it would otherwise wait for it
 
     def _publish(self) -> None:
         for file, found, is_indirect in self._workspace.reports():
