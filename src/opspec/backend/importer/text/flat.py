@@ -7,6 +7,7 @@ from collections.abc import Callable
 from opspec.backend.importer.program import Call, Program, Weight, Written
 from opspec.backend.importer.spelling import call_text, port_text
 from opspec.backend.importer.text.names import identifier, unused_name
+from opspec.backend.importer.text.values.axes import feature_axis
 
 
 def write_flat(program: Program) -> Written:
@@ -59,8 +60,7 @@ def contract_of(
     for name, number in program.inputs.items():
         kind = program.tensors[number]
         shape: list[object] = list(kind.shape or ())
-        if name_of and len(shape) > 1 and kind.dtype == program.dtype:
-            features = 1 if len(shape) > 3 else -1
+        if name_of and (features := feature_axis(program, number)):
             shape[features] = name_of(shape[features]) or shape[features]
         port = f"{name}?" if name in program.optional else name
         ports.append(port_text(port, shape, None if kind.dtype == program.dtype else kind.dtype))

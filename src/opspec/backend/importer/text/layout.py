@@ -14,7 +14,9 @@ from opspec.backend.emit.source.units import STRING
 
 WIDTH = 100
 INDENT = "    "
-_BREAKS = [re.compile(pattern) for pattern in (r"(?<=,) ", r" (?=if |else )", r" (?=[-+*/@&|] )")]
+_BREAKS = [
+    re.compile(pattern) for pattern in (r"(?<=,) ", r" (?=if |else |and )", r" (?=[-+*/@&|] )")
+]
 
 
 def literal(value: object) -> str:
@@ -58,8 +60,14 @@ def _opened(indent: str, start: str, text: str) -> list[str]:
     if len(indent + start + text) <= WIDTH or not pairs:
         return [indent + start + text]
     first, last = max(pairs, key=lambda pair: pair[1] - pair[0])
+    opening = indent + start + text[:first]
+    if len(opening) <= WIDTH * 2 // 5 and text[first - 1] == "(":
+        rows = _rows(" " * len(opening), text[first:last])
+        rows = [opening + rows[0].lstrip(), *rows[1:-1], rows[-1] + text[last:]] if rows[1:] else []
+        if rows and len(rows) <= 3 and max(map(len, rows)) <= WIDTH:
+            return rows
     inside = _rows(indent + INDENT, text[first:last])
-    return [indent + start + text[:first], *inside, indent + text[last:]]
+    return [opening, *inside, indent + text[last:]]
 
 
 def _rows(indent: str, text: str) -> list[str]:

@@ -59,6 +59,12 @@ def _arguments(program: Program, call: Call, drafted: DraftCall) -> dict[str, ob
     args = needed_arguments(evolve(call, args=dict(zip(call.op.names, values, strict=True))))
     tensors = [*[number for _, number in call.inputs], *call.outputs]
     for name, value in args.items():
+        if (
+            isinstance(value, tuple)
+            and value[-1:] == (None,)
+            and isinstance(own := call.args.get(name), tuple)
+        ):
+            args[name] = (*value[:-1], own[-1])  # which the others leave to be inferred
         if call.op.spec.args[name].type == "axis" and isinstance(value, int) and value < 0:
             args[name] = value + max(program.tensors[number].rank for number in tensors)
     return args

@@ -7,9 +7,10 @@ import textwrap
 from collections.abc import Iterator
 
 from opspec.backend.importer.program import Program, Weight, Written
-from opspec.backend.importer.text.body import Body, Context
 from opspec.backend.importer.text.flat import contract_of, write_flat
-from opspec.backend.importer.text.layout import WIDTH, filled, wrapped
+from opspec.backend.importer.text.layout import INDENT, WIDTH, filled, wrapped
+from opspec.backend.importer.text.lines.body import Body, Context
+from opspec.backend.importer.text.lines.hints import Hints
 from opspec.backend.importer.text.names import identifier, unused_name
 from opspec.backend.importer.text.reading import are_same_graph
 from opspec.backend.importer.text.structure.blocks import find_blocks
@@ -17,7 +18,7 @@ from opspec.backend.importer.text.structure.outline import Node, outline
 from opspec.backend.importer.text.structure.sharing import share_weights
 from opspec.backend.importer.text.structure.wiring import Wiring, count_readers
 from opspec.backend.importer.text.values.constants import Constants
-from opspec.backend.importer.text.variables import tensor_hints
+from opspec.backend.importer.text.values.roles import Roles
 from opspec.frontend.calls.options import INITIALIZERS
 from opspec.frontend.constants import FUNCTIONS
 
@@ -38,22 +39,34 @@ def write_blocks(program: Program, ties_blocks: bool = True) -> Written:
     *blocks, network = find_blocks(root)
     share_weights(program, root, ties_blocks)
     reserved = {*program.sizes, *program.outputs}
-    constants = Constants(program, root, {*reserved, *program.inputs})
-    context = Context(program, constants, tensor_hints(program), reserved)
+    roles = Roles(program, root)
+    constants = Constants(roles, {*reserved, *program.inputs})
+    context = Context(program, roles, constants, Hints(program), reserved)
     readers, ops = count_readers(program), root.calls[0].op.registry
     callees = {*FUNCTIONS, *INITIALIZERS, *ops, *[call.op.name for call in root.calls]}
     paragraphs = []
     for block in blocks:
         name = unused_name(identifier(block.kind, "block"), callees)
         callees.add(name)
-        paragraphs.append(Body(context, Wiring(block, readers, is_root=False)).as_block(name))
-    body = Body(context, Wiring(network, readers, is_root=True))
+        paragraphs.append(
+            Body(context, Wiring(program, block, readers, is_root=False)).as_block(name)
+        )
+    body = Body(context, Wiring(program, network, readers, is_root=True))
     paragraphs.append(body.as_network(list(program.inputs), list(program.outputs)))
     paragraphs.insert(0, constants.lines())
     rows = [[row for line in lines for row in wrapped(line)] for lines in paragraphs]
-    head = [*_comments(program), *filled("", contract_of(program, constants.name_of))]
+    head = [*_comments(program), *_contract(program, constants)]
     text = "\n\n".join("\n".join(lines) for lines in (head, *rows) if lines)
     return Written(f"{text}\n", dict(_weights(root)))
+
+
+def _contract(program: Program, constants: Constants) -> list[str]:
+    pieces = contract_of(program, constants.name_of)
+    if len(" ".join(pieces)) <= WIDTH:
+        return [" ".join(pieces)]
+    count = len(program.inputs)
+    first, *others = *filled(INDENT, pieces[:count]), *filled(INDENT, pieces[count:])
+    return [first, *[INDENT + row for row in others]]
 
 
 def _comments(program: Program) -> Iterator[str]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from attrs import define, field
 
-from opspec.backend.importer.text.names import module_name, snake_case, variants
+from opspec.backend.importer.text.names import module_name, snake_case, variants, words_of
 from opspec.backend.importer.text.structure.outline import Node
 from opspec.backend.importer.text.structure.repeats import find_repeats, likeness
 
@@ -33,6 +33,10 @@ class Statement:
     @property
     def first(self) -> Node:
         return next(iter(self.nodes.values()))
+
+    def words(self) -> frozenset[str]:
+        """Those that the original's paths have, at every place."""
+        return frozenset.intersection(*[words_of(*node.origin) for node in self.nodes.values()])
 
 
 @define(eq=False)
@@ -201,6 +205,7 @@ def _names_for(statement: Statement, is_loop: bool) -> Iterator[str]:
         same = [
             all(label[n : n + 1] == (part,) for label in labels) for n, part in enumerate(parts)
         ]
+        same[-1:] = [same[-1] and not all(same)] if same else []
         parts = [
             p if keep else p.rstrip("0123456789_") for p, keep in zip(parts, same, strict=True)
         ]

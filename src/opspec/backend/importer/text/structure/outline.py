@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -55,13 +54,8 @@ class Node:
 
 
 def outline(program: Program) -> Node:
-    root = _node(program.root)
-    runs: defaultdict[str, list[Node]] = defaultdict(list)
-    for node in root.walk():
-        if not node.call:
-            runs[node.kind].append(node)
-    plain = {kind for kind, nodes in runs.items() if all(map(_is_one_layer, nodes))}
-    _tidy(root, plain)
+    root = node_of(program.root)
+    _tidy(root)
     _label(root)
     return root
 
@@ -75,9 +69,9 @@ def _parts(path: str | None) -> tuple[str, ...]:
     return tuple(path.split(".")) if path else ()
 
 
-def _node(item: Call | Scope) -> Node:
+def node_of(item: Call | Scope) -> Node:
     if isinstance(item, Scope):
-        return Node(item.kind, _parts(item.path), children=list(map(_node, item.items)))
+        return Node(item.kind, _parts(item.path), children=list(map(node_of, item.items)))
     ports: list[str] = []
     inputs: list[int | None] = []
     for port in item.op.spec.shape.inputs:
@@ -90,20 +84,21 @@ def _node(item: Call | Scope) -> Node:
 
 
 def _is_one_layer(run: Node) -> bool:
+    """Whether it is a single call that is not of a module of its own."""
     first, *others = run.children
-    if others or not first.call:
-        return not others and first.origin == run.origin
-    return not first.has_weights or first.origin in ((), run.origin) or not first.inputs
+    is_below = len(first.origin) > len(run.origin) and first.origin[: len(run.origin)] == run.origin
+    is_module = is_below and first.has_weights and bool(first.inputs)
+    return bool(first.call) and not (others or is_module)
 
 
-def _tidy(node: Node, plain: set[str]) -> None:
+def _tidy(node: Node) -> None:
     """Dissolve the runs that say nothing, and make one of each inner list of a list of lists."""
     children: list[Node] = []
     for child in node.children:
-        _tidy(child, plain)
+        _tidy(child)
         if child.call:
             children.append(child)
-        elif child.kind in plain:
+        elif _is_one_layer(child):
             child.children[0].origin = child.origin
             children += child.children
         elif child.kind not in _CONTAINERS:

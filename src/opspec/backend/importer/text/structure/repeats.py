@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
@@ -108,10 +109,21 @@ def _is_worth_it(repeat: Repeat, nodes: Sequence[Node]) -> bool:
     is_long = repeat.passes > 2 and repeat.passes * sum(len(n.calls) for n in passes[0]) > _SMALL
     if any(map(_is_listed, layers[0])):
         return is_large or repeat.passes > 3 or _are_equal(passes)
+    if not _is_chain(passes):
+        return False
     if len({tuple([node.label for node in each]) for each in layers}) == 1:
-        return is_large or is_long
+        return is_large or (is_long and (repeat.passes > 4 or _are_equal(passes)))
     # `conv1` and `conv2` keep their names, unless there are many of them.
     return repeat.passes > 4
+
+
+def _is_chain(passes: list[Sequence[Node]]) -> bool:
+    """Whether each pass reads a result of the one before."""
+    calls = [[call for node in each for call in node.calls] for each in passes]
+    return all(
+        {n for call in before for n in call.outputs} & {n for call in own for _, n in call.inputs}
+        for before, own in itertools.pairwise(calls)
+    )
 
 
 def _are_equal(passes: list[Sequence[Node]]) -> bool:

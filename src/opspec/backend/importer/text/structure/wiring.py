@@ -45,13 +45,22 @@ def count_readers(program: Program) -> Counter[int]:
 class Wiring:
     """Sets the `inputs` and `outputs` of the block's runs. Those of the root's are given."""
 
-    def __init__(self, block: Block, readers: Mapping[int, int], is_root: bool) -> None:
+    def __init__(
+        self, program: Program, block: Block, readers: Mapping[int, int], is_root: bool
+    ) -> None:
         self.block = block
         self._slots: dict[tuple[Use, Place], int] = {}
         if not is_root:
-            self._find_parameters()
             self._find_results(readers)
-        self._steps = {run: list(self._steps_of(run)) for run in block.runs}
+            self._find_parameters(program)
+        self._connect()
+        while not is_root and self._merge_results():
+            self._connect()
+        self.unset: set[Source] = set()  # the variables that may be read before they are assigned
+        self._finish(is_root)
+
+    def _connect(self) -> None:
+        self._steps = {run: list(self._steps_of(run)) for run in self.block.runs}
         # `None` is the source of an optional input that is not given. An unneeded use has no entry.
         self.sources: defaultdict[Use, dict[Place, Source | None]] = defaultdict(dict)
         self.from_list: dict[Use, dict[Place, int]] = {}
@@ -64,8 +73,6 @@ class Wiring:
             s: s for steps in self._steps.values() for e in steps for s, _ in e.writes
         }
         self._join_variables()
-        self.unset: set[Source] = set()  # the variables that may be read before they are assigned
-        self._finish(is_root)
 
     def choices(self, use: Use) -> list[Source | None]:
         found = self.sources[use].values()
@@ -87,7 +94,7 @@ class Wiring:
         is_set = start not in self.unset and len(sources) == len(use.statement.nodes)
         return (later, start) if is_carried and is_set and later != start else None
 
-    def _find_parameters(self) -> None:
+    def _find_parameters(self, program: Program) -> None:
         columns: defaultdict[tuple[Use, int], dict[Node, int]] = defaultdict(dict)
         ranks: dict[tuple[Use, Place], int] = {}
         firsts: dict[Node, int] = {}
@@ -110,8 +117,10 @@ class Wiring:
                 if numbers[key] == len(slots):
                     slots.append({})
                 slots[numbers[key]].update(column)
+        order = _main_first(program, self.block.runs, slots)
+        slots = [slots[number] for number in order]
         self._slots = {
-            (use, place): numbers[use, rank]
+            (use, place): order.index(numbers[use, rank])
             for (use, place), rank in ranks.items()
             if (use, rank) in numbers
         }
@@ -119,7 +128,7 @@ class Wiring:
             run.inputs = [slot.get(run) for slot in slots]
 
     def _find_results(self, readers: Mapping[int, int]) -> None:
-        """The last that each run gives comes first, whichever statement makes it."""
+        """A layer's last result is its main one, and comes first, whichever statement makes it."""
         slots: defaultdict[object, dict[Node, int]] = defaultdict(dict)
         for run in self.block.runs:
             inside = Counter(number for call in run.calls for _, number in call.inputs)
@@ -135,8 +144,23 @@ class Wiring:
             for tensor, key in leaving.items():
                 if tensor != main:
                     slots[key][run] = tensor
+        columns = list(slots.values())
+        if not any(not w.buffer for call in run.calls for w in call.weights.values()):
+            columns.append(columns.pop(0))
         for run in self.block.runs:
-            run.outputs = [slot.get(run) for slot in slots.values()]
+            run.outputs = [column.get(run) for column in columns]
+
+    def _merge_results(self) -> bool:
+        """Make one of two results that are one variable, and that no run needs both of."""
+        runs = self.block.runs
+        for a, b in itertools.combinations(range(len(runs[0].outputs)), 2):
+            is_apart = all(None in (run.outputs[a], run.outputs[b]) for run in runs)
+            if is_apart and self.choices(Use(None, a)) == self.choices(Use(None, b)):
+                for run in runs:
+                    other = run.outputs.pop(b)
+                    run.outputs[a] = run.outputs[a] if other is None else other
+                return True
+        return False
 
     def _steps_of(self, run: Node) -> Iterator[_Step]:
         start = Place(run, 0)
@@ -192,11 +216,23 @@ class Wiring:
     def _join_variables(self) -> None:
         for use in [use for use in self.sources if use not in self.from_list]:
             for a, b in itertools.combinations(filter(None, self.choices(use)), 2):
-                before = self.variables
-                a, b = before[a], before[b]
-                self.variables = {s: a if own == b else own for s, own in before.items()}
-                if not all(map(self._reads_right, self._steps.values())):
-                    self.variables = before
+                self._join(a, b)
+        passed_on = {
+            (source, before): None
+            for steps in self._steps.values()
+            for place, reads, writes in steps
+            for (use, tensor), (source, result) in itertools.product(reads, writes)
+            if tensor == result and (before := self.sources[use].get(place))
+        }
+        for a, b in passed_on:
+            self._join(a, b)
+
+    def _join(self, a: Source, b: Source) -> None:
+        before = self.variables
+        a, b = before[a], before[b]
+        self.variables = {source: a if own == b else own for source, own in before.items()}
+        if a != b and not all(map(self._reads_right, self._steps.values())):
+            self.variables = before
 
     def _reads_right(self, steps: list[_Step]) -> bool:
         held: dict[Source, int | None] = {}
@@ -228,6 +264,20 @@ class Wiring:
                         passed = held.get(own[0])
                         run.outputs[use.number] = None if passed == ABSENT else passed
                 held.update({self.variables[source]: tensor for source, tensor in writes})
+
+
+def _main_first(program: Program, runs: list[Node], slots: list[dict[Node, int]]) -> list[int]:
+    """An order of the parameters, with the first that has the main result's type in front."""
+
+    def is_like_result(slot: dict[Node, int]) -> bool:
+        pairs = [(slot.get(run, ABSENT), run.outputs[0] or 0) for run in runs]
+        return all(program.tensors.get(a) == program.tensors.get(b) for a, b in pairs)
+
+    numbers = range(len(slots))
+    if not slots or all(program.tensors[n].rank > 2 for n in slots[0].values() if n != ABSENT):
+        return list(numbers)
+    main = next((number for number in numbers if is_like_result(slots[number])), 0)
+    return sorted(numbers, key=lambda number: number != main)
 
 
 def _agree(slot: dict[Node, int], column: dict[Node, int], firsts: dict[Node, int]) -> bool:

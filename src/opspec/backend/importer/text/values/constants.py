@@ -2,91 +2,107 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from opspec.backend.importer.program import Program
 from opspec.backend.importer.text.layout import literal
-from opspec.backend.importer.text.names import unused_name, variable_name, words_of
-from opspec.backend.importer.text.structure.outline import Node
-from opspec.backend.importer.text.values.roles import Role, Sort, role_of
+from opspec.backend.importer.text.names import unused_name, variable_name
+from opspec.backend.importer.text.values.axes import Kind
+from opspec.backend.importer.text.values.roles import Role, Roles, Sort
+from opspec.backend.importer.text.values.settings import Settings
 
-# What a setting's name tells of it. Where several have one value, an earlier word wins.
-_SIZE_WORDS = """hidden model embd embed width channel head intermediate ff ffn inner mlp dim kv
-feature vocab label classe expert group rank unit position embedding bucket patch window size"""
-_NOT_SIZE_WORDS = "id idx index beam chunk batch depth ratio stride kernel"
-_DEPTH_WORDS = "layer depth block stage"
-_WINDOW_WORDS = "patch kernel stride dilation"
-_VAGUE_WORDS = "num n size out in"
 _SMALL = 4  # a size up to this is too likely to be a multiple of another by chance
-_RANKS = {word: rank for rank, word in enumerate(_SIZE_WORDS.split())}
+_MOST_TIMES = 8
+_ANY_WIDTH = Role("width", Sort.WIDTH)
 
 
 class Constants:
     """`taken` holds the names in use anywhere in the text, and gains those of the constants."""
 
-    def __init__(self, program: Program, root: Node, taken: set[str]) -> None:
-        self.taken = taken
+    def __init__(self, roles: Roles, taken: set[str]) -> None:
+        program = roles.program
+        self.taken, self.settings = taken, Settings(program.settings)
         self.definitions: dict[str, str] = {}
         self._names: dict[tuple[str, str], str] = {}
-        self._settings = {k: v for k, v in program.settings.items() if type(v) is not bool}
-        self._words = {name: words_of(name) for name in self._settings}
-        self._sizes: dict[int, str] = {}  # the setting, or else the new name, for each size
-        for name in sorted(filter(self._is_size, self._settings), key=self._rank):
-            if type(value := self._settings[name]) is int and value > 1:
-                self._sizes.setdefault(value, name)
-        widths = Counter(_widths(program, root))
-        self._widths = [value for value, _ in widths.most_common()]
-        self._last_sizes = {
-            shape[-1] for n in program.outputs.values() if (shape := program.tensors[n].shape)
-        }
-        self._main = next((n for n in self._sizes if n in widths), None)
-        if self._main is None and widths and max(widths.values()) > 1:
-            common = [n for n in widths if widths[n] > 1 and n > _SMALL] or self._widths
-            self._main = max(common, key=lambda n: (sum(m % n == 0 for m in widths), widths[n]))
-            self._sizes[self._main] = "width"
-        self._sizes_seen = {n for t in program.tensors.values() for n in t.shape or ()}
-        self._heads = {
-            value: name
-            for value, name in self._sizes.items()
-            if "head" in words_of(name) and not words_of(name) & {"dim", "size", "channel"}
-        }
-        self._head_size = self._find_head_size()
+        counts = Counter(roles.widths)
+        names = {n: name for n in counts if (name := self.settings.name_for(n, _ANY_WIDTH))}
+        self._widths = names  # the setting, or else the new name, for each
+        results = [axis for number in program.outputs.values() for axis in roles.axes[number]]
+        self._results = {axis.size for axis in results if axis.kind is Kind.FEATURES}
+        self._main = self._main_width(counts)
+        self._heads: dict[int, str] = {}
+        self._head_sizes: dict[int, str] = {}
+        self._find_heads(roles)
+
+    def _main_width(self, counts: Counter[int]) -> int:
+        if best := self.settings.best(self._widths.values(), _ANY_WIDTH):
+            return next(size for size, name in self._widths.items() if name == best)
+        common = [size for size in counts if counts[size] > 1 and size > _SMALL]
+        if not common or any(map(self._is_listed, counts)):
+            return 0
+        main = max(common, key=lambda n: (sum(m % n == 0 for m in counts), counts[n]))
+        self._widths[main] = "width"
+        return main
+
+    def _find_heads(self, roles: Roles) -> None:
+        splits = dict.fromkeys(roles.splits)
+        # The count for keys may be 1, or lie in a fused layer, and so be in no split of its own.
+        for value in self.settings.values.values():
+            if type(value) is int and value > 1 and (name := self.settings.part(value, True)):
+                is_seen = any(count % value == 0 or count > value for count, _ in splits)
+                self._heads.update({value: name} if is_seen else {})
+        counts, sizes = ({split[side] for split in splits} for side in (0, 1))
+        if len(counts) == 1 and not self._heads and min(counts) > 1 and roles.has_attention:
+            self._heads[min(counts)] = self.settings.part(min(counts), False) or "heads"
+        for count, size in splits:
+            is_known = count in self._heads or count * size == self._main
+            name = self.settings.part(size, False)
+            if size > 1 and size not in self._heads and (name or (is_known and len(sizes) == 1)):
+                self._head_sizes[size] = name or "head_dim"
+        for heads in self._heads if self._main and not self._head_sizes else ():
+            if self._main / heads in sizes and self._main // heads not in self._heads:
+                self._head_sizes[self._main // heads] = "head_dim"
 
     def text_of(self, value: object, role: Role) -> str:
         if isinstance(value, tuple) and role.is_list:
             return self._list(value, role)
         if isinstance(value, tuple):
             return f"[{', '.join(self.text_of(item, role) for item in value)}]"
-        found = None
-        if type(value) is int and role.sort is Sort.DEPTH:
-            found = self._depth(value, role)
-        elif type(value) is int and value > 1 and role.is_size:
-            found = self._size(value, role)
-        elif type(value) is int and value > 1 and role.sort is Sort.WINDOW:
-            found = self._related(value, role, _WINDOW_WORDS)
-        elif isinstance(value, int | float) and role.sort is Sort.REAL and value not in (0, 1, -1):
-            found = self._related(value, role) or self._root_of(value) or _fraction(value)
-        return found or literal(value)
+        if type(value) is int and role.sort is Sort.DEPTH and value:
+            return self.setting(value, role) or self._define(role.name, str(value))
+        if not isinstance(value, int | float) or value in (0, 1, -1):
+            return literal(value)
+        if isinstance(value, int) and role.is_width:
+            return (value > 0 and self._size(value, role)) or str(value)
+        if isinstance(value, float) and role.sort is Sort.REAL:
+            return (
+                self.setting(value, role) or self._root(value) or _fraction(value) or literal(value)
+            )
+        return self.setting(value, role) or str(value)
+
+    def setting(self, value: object, role: Role) -> str | None:
+        name = self.settings.name_for(value, role)
+        return name and self._define(name, literal(value))
+
+    def is_head_size(self, value: object) -> bool:
+        return value in self._head_sizes
 
     def lines(self) -> list[str]:
         """In the order of the original's settings, with those that are computed after the rest."""
-        order = {name: rank for rank, name in enumerate(self._settings)}
-        ranked = sorted(
-            self.definitions.items(),
-            key=lambda pair: (
-                "//" in pair[1] and pair[1][0] != "[",
-                order.get(pair[0], len(order)),
-            ),
-        )
-        return [f"{name} = {text}" for name, text in ranked]
+        order = {name: rank for rank, name in enumerate(self.settings.values)}
+
+        def rank(name: str) -> tuple[bool, int]:
+            return self.definitions[name][0].isalpha(), order.get(name, len(order))
+
+        return [f"{name} = {self.definitions[name]}" for name in sorted(self.definitions, key=rank)]
 
     def name_of(self, size: object) -> str | None:
-        """That of a width which the text already has as a plain number."""
-        if not isinstance(size, int) or size not in self._widths or size not in self._sizes:
+        """That of a width which the text already has, for an input's features."""
+        if not isinstance(size, int) or size <= _SMALL or size not in self._widths:
             return None
-        return self._names.get((self._sizes[size], str(size)))
+        return self._names.get((self._widths[size], str(size)))
 
     def _define(self, name: str, text: str) -> str:
         if (name, text) not in self._names:
@@ -95,138 +111,98 @@ class Constants:
             self.definitions[new] = text
         return self._names[name, text]
 
-    def _is_size(self, setting: str) -> bool:
-        words = self._words[setting]
-        is_count = not words.isdisjoint(_DEPTH_WORDS.split()) and words.isdisjoint(
-            ["size", "dim", "channel"]
-        )
-        return (
-            bool(words & _RANKS.keys())
-            and not is_count
-            and words.isdisjoint(_NOT_SIZE_WORDS.split())
-        )
-
-    def _rank(self, setting: str) -> int:
-        return min(_RANKS.get(word, len(_RANKS)) for word in self._words[setting] or [""])
-
-    def _best(self, names: Iterable[str], role: Role) -> tuple[int, str | None]:
-        """The setting that shares most words with a role, and how many. `pdrop` is like `drop`."""
-
-        def shared(name: str) -> int:
-            own = self._words[name].difference(_VAGUE_WORDS.split())
-            return sum(any(_are_alike(word, other) for other in role.words) for word in own)
-
-        return max([(shared(name), name) for name in names], key=lambda p: p[0], default=(0, None))
-
-    def _with_value(self, value: object) -> list[str]:
-        return [name for name, own in self._settings.items() if own == value]
-
-    def _related(self, value: float, role: Role, needed: str = "") -> str | None:
-        names = self._with_value(value)
-        if needed:
-            names = [name for name in names if self._words[name] & role.words & set(needed.split())]
-        score, name = self._best(names, role)
-        return self._define(name, literal(value)) if score and name else None
-
-    def _depth(self, value: int, role: Role) -> str:
-        names = [n for n in self._with_value(value) if self._words[n] & set(_DEPTH_WORDS.split())]
-        names = [name for name in names if not self._is_size(name)]
-        sides = {"encoder", "decoder"}
-        names = [n for n in names if self._words[n] & sides <= role.words]
-        return self._define(self._best(names, role)[1] or role.name, str(value))
-
     def _list(self, values: tuple[object, ...], role: Role) -> str:
-        names = [n for n in self._with_value(values) if self._is_size(n) == role.is_size]
-        if name := self._best(names, role)[1]:
-            return self._define(name, literal(values))
-        for name, own in self._settings.items() if role.is_size else ():
-            if isinstance(own, tuple) and self._is_size(name):
-                for cut, part in (("1:", own[1:]), (":-1", own[:-1]), ("::-1", own[::-1])):
-                    if part == values:
-                        return f"{self._define(name, literal(own))}[{cut}]"
-                if len(own) == len(values) and (ratio := ratio_of(values, own)):
-                    return f"[{ratio.format('n')} for n in {self._define(name, literal(own))}]"
+        lists = self.settings.lists(role)
+        if role.sort is Sort.SIZE and (heads := self.settings.part(values, True)):
+            return self._define(heads, literal(values))
+        if name := self.setting(values, role):
+            return name
+        for name, own in lists.items():
+            for cut, part in (("1:", own[1:]), (":-1", own[:-1]), ("::-1", own[::-1])):
+                if part == values:
+                    return f"{self._define(name, literal(own))}[{cut}]"
         return self._define(role.name, literal(values))
 
-    def _find_head_size(self) -> tuple[int, int] | None:
-        """The size of a head, where the heads divide the main width, and their number."""
-        for heads in self._heads if self._main else ():
-            assert self._main
-            size, rest = divmod(self._main, heads)
-            name = self._sizes.get(size, "")
-            is_free = not name or bool(words_of(name) & {"head", "kv"}) or size not in self._widths
-            if not rest and size in self._sizes_seen and is_free and size not in self._heads:
-                self._sizes[size] = name if words_of(name) & {"head", "kv"} else "head_dim"
-                return size, heads
+    def multiple_of_list(self, values: tuple[object, ...], role: Role) -> tuple[str, str] | None:
+        """A list of the original's, and the format that makes each value of its item."""
+        for name, own in self.settings.lists(role).items() if role.is_width else ():
+            if len(own) == len(values) and own != values and (ratio := ratio_of(values, own)):
+                return self._define(name, literal(own)), ratio
         return None
 
-    def _named_size(self, value: int) -> str:
-        text = str(value)
-        if self._main and self._head_size and value == self._head_size[0]:
-            text = f"{self._named_size(self._main)} // {self._named_size(self._head_size[1])}"
-        return self._define(self._sizes[value], text)
+    def _width(self, size: int) -> str:
+        return self._define(self._widths[size], str(size))
+
+    def _count(self, heads: int) -> str:
+        return self._define(self._heads[heads], str(heads))
+
+    def _head_size(self, size: int) -> str:
+        heads = self._main // size
+        is_share = heads in self._heads and heads * size == self._main
+        text = f"{self._width(self._main)} // {self._count(heads)}" if is_share else str(size)
+        return self._define(self._head_sizes[size], text)
 
     def _size(self, value: int, role: Role) -> str | None:
-        if role.sort is Sort.WIDTH and value not in self._sizes_seen:
-            # No tensor has it, as with a table's rows, so its value need not have one name.
-            name = self._best(filter(self._is_size, self._with_value(value)), role)[1]
-            if name and name != self._sizes.get(value):
-                return self._define(name, str(value))
-        if value in self._sizes:
-            return self._named_size(value)
-        for name, own in self._settings.items():
-            if isinstance(own, tuple) and value in own and self._is_size(name):
+        if role.sort is Sort.COUNT and (name := self.settings.name_for(value, role)):
+            return self._define(name, str(value))
+        if role.sort is Sort.SIZE and (found := self._part(value, role)):
+            return found
+        if value in self._widths and (role.sort is Sort.WIDTH or value > _SMALL):
+            return self._width(value)
+        is_result = role.sort is Sort.WIDTH and value in self._results
+        if (not is_result or self._is_listed(value)) and (
+            found := self._derived(value, role) or self._part(value, role)
+        ):
+            return found
+        if role.sort is Sort.SIZE:
+            return self.setting(value, role) if value > _SMALL else None
+        if role.sort is Sort.COUNT:
+            return self._define(role.name, str(value))
+        self._widths[value] = "out_features" if is_result else f"{role.subject}_width"
+        return self._width(value)
+
+    def _is_listed(self, size: int) -> bool:
+        return any(size in sizes for sizes in self.settings.lists(_ANY_WIDTH).values())
+
+    def _part(self, value: int, role: Role) -> str | None:
+        """Heads or their size, or what follows from those: the heads to a key, half a head."""
+        if not role.may_be_heads:
+            return None
+        for many, few in itertools.permutations(self._heads, 2):
+            if many == few * value and few in role.beside and many not in role.beside:
+                return f"{self._count(many)} // {self._count(few)}"
+        if 2 * value in self._head_sizes and "freq" in role.words:
+            return f"{self._head_size(2 * value)} // 2"
+        if value in self._heads:
+            return self._count(value)
+        return self._head_size(value) if value in self._head_sizes else None
+
+    def _derived(self, value: int, role: Role) -> str | None:
+        if value <= _SMALL:
+            return None
+        for name, own in self.settings.lists(role).items():
+            if value in own:
                 at = -1 if value == own[-1] != own[0] else own.index(value)
                 return f"{self._define(name, literal(own))}[{at}]"
-        is_result = role.sort is Sort.WIDTH and value in self._last_sizes
-        if value > _SMALL and not is_result and (found := self._derived(value)):
-            return found
-        if role.sort is Sort.WIDTH:
-            is_seen = value in self._sizes_seen
-            name = f"{role.subject}_{'width' if is_seen else 'size'}"
-            self._sizes[value] = "out_features" if is_result else name
-            return self._named_size(value)
+        for heads, size in itertools.product(self._heads, self._head_sizes):
+            if value == heads * size:
+                return f"{self._count(heads)} * {self._head_size(size)}"
+        named = [size for size, name in self._widths.items() if name in self.settings.values]
+        for base in [size for size in (self._main, *named) if size > _SMALL]:
+            if value % base == 0 and value // base <= _MOST_TIMES:
+                return f"{value // base} * {self._width(base)}"
+        for size in self._head_sizes if self._main and role.sort is not Sort.COUNT else ():
+            if ratio := ratio_of([value], [size]):
+                return ratio.format(self._head_size(size))
         return None
 
-    def _derived(self, value: int) -> str | None:
-        per_head = [n for n, name in self._sizes.items() if words_of(name) & {"head", "kv"}]
-        per_head = [n for n in per_head if n not in self._heads]
-        for heads in self._heads:
-            if value % heads == 0 and value // heads in per_head:
-                return f"{self._named_size(heads)} * {self._named_size(value // heads)}"
-        bases = [self._main or 0, *[n for n in self._sizes if n in self._widths and n > _SMALL]]
-        for base in filter(None, bases if self._settings else bases[:1]):
-            if value % base == 0 and value // base <= 8:
-                return f"{value // base} * {self._named_size(base)}"
-        for base in per_head:
-            if ratio := ratio_of((value,), (base,)):
-                return ratio.format(self._named_size(base))
+    def _root(self, value: float) -> str | None:
+        for size in [*self._head_sizes, *filter(None, [self._main])]:
+            root, is_head = math.sqrt(size), size in self._head_sizes
+            forms = {size**-0.5: "{} ** -0.5", 1 / root: "1 / sqrt({})", root: "sqrt({})"}
+            if value in forms and size > _SMALL:
+                return forms[value].format(self._head_size(size) if is_head else self._width(size))
         return None
-
-    def _root_of(self, value: float) -> str | None:
-        for size, name in self._sizes.items():
-            if (
-                size > _SMALL
-                and size not in self._heads
-                and (size == self._main or words_of(name) & {"head", "kv"})
-            ):
-                root = math.sqrt(size)
-                forms = {size**-0.5: "{} ** -0.5", 1 / root: "1 / sqrt({})", root: "sqrt({})"}
-                if value in forms and (value < 1 or size == self._main):
-                    return forms[value].format(self._named_size(size))
-        return None
-
-
-def _widths(program: Program, root: Node) -> Iterator[int]:
-    for node in root.walk():
-        for name, value in node.args.items() if node.has_weights else ():
-            if type(value) is int and role_of(program, node, name, "").sort is Sort.WIDTH:
-                yield value
-
-
-def _are_alike(a: str, b: str) -> bool:
-    short, long = sorted([a, b], key=len)
-    return a == b or (len(short) > 2 and short in long) or ("drop" in a and "drop" in b)
 
 
 def _fraction(value: float) -> str | None:

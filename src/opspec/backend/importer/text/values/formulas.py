@@ -60,7 +60,7 @@ class Formulas:
             rows[run][turn] = value
         if all(_is_constant(row) for row in rows.values()):
             return self._by_run({run: _first(row) for run, row in rows.items()}, role)
-        if (items := _items(column)) and not role.is_list:
+        if (items := _items(column)) and not role.is_list and role.sort is not Sort.EXTENT:
             return f"[{', '.join(self.text_of(item, role) for item in items)}]"
         self._reads_index = True
         is_short = max(self._passes.values()) <= 3
@@ -82,6 +82,10 @@ class Formulas:
         for parameter in self.parameters:
             if found := _in_terms_of(parameter, values, role):
                 return found
+        for parameter in self.parameters:
+            if _extends(parameter, values, role):
+                parameter.values.update(values)
+                return parameter.name
         items = None if role.is_list else _items(values)
         if items and any(map(_is_constant, items)):
             return f"[{', '.join(self._by_run(item, role) for item in items)}]"
@@ -108,7 +112,10 @@ class Formulas:
                 for run, row in rows.items()
                 for turn, value in row.items()
             ):
-                return self._either(test, opposite, sides[True], sides[False], role)
+                # Two parameters, or a test that few values bear out, say less than a list.
+                is_borne_out = test == f"{self.index} == 0" or sum(map(len, rows.values())) > 2
+                if any(map(_is_constant, sides)) and (is_borne_out or role.sort is Sort.FLAG):
+                    return self._either(test, opposite, sides[True], sides[False], role)
         return None
 
     def _either(self, test: str, opposite: str, yes: _ByRun, no: _ByRun, role: Role) -> str:
@@ -152,10 +159,9 @@ class Formulas:
             run: tuple([rows.get(run, {}).get(turn, spare) for turn in range(count)])
             for run, count in self._passes.items()
         }
+        if _is_constant(lists) and (found := self.constants.multiple_of_list(_first(lists), role)):
+            return found[1].format(f"{found[0]}[{self.index}]")
         name = self._by_run(lists, role.as_list())
-        if name.startswith("[") and (factor := name[1:].partition(" for n in "))[1]:
-            name = factor[2][:-1]
-            return factor[0].replace("n", f"{name}[{self.index}]")
         self._lists.append((name, role, lists))
         return f"({name})[{self.index}]"
 
@@ -166,7 +172,8 @@ class Formulas:
             (text, count), *others = Counter(map(literal, parameter.values.values())).most_common()
             is_plain = text in ("None", "False", "True", "0", "1", "0.0", "1.0", "{}")
             is_usual = is_plain or (count > others[0][1] + 1 and text.isdigit())
-            if is_usual and not (role.is_size or role.is_list or role.sort is Sort.DEPTH):
+            is_needed = role.is_list or role.sort is Sort.DEPTH or (role.is_size and not is_plain)
+            if is_usual and not is_needed:
                 parameter.default = text
 
 
@@ -204,9 +211,22 @@ def _in_terms_of(parameter: Parameter, values: _ByRun, role: Role) -> str | None
     return found if is_numeric or found == parameter.name else None
 
 
+def _extends(parameter: Parameter, values: _ByRun, role: Role) -> bool:
+    """Whether it has these values wherever it has any, and so may as well have them all."""
+    own = parameter.values
+    if (
+        parameter.role.sort is not role.sort
+        or role.sort is Sort.OTHER
+        or not own.keys() <= values.keys()
+    ):
+        return False
+    is_alike = len({type(value) for value in values.values()}) == 1 and role.sort is not Sort.FLAG
+    return is_alike and all(is_same(value, values[run]) for run, value in own.items())
+
+
 def _related(name: str, own: list[Any], its: Role, values: list[Any], role: Role) -> str | None:
     """A formula that gives `values` where `name` has `own`."""
-    if its.is_size and role.is_size:
+    if its.is_size and role.is_size and its.is_width == role.is_width:
         ratio = "{}" if is_same(own, values) else ratio_of(values, own)
         return ratio and ratio.format(name)
     if its.sort is not role.sort:
@@ -220,6 +240,9 @@ def _related(name: str, own: list[Any], its: Role, values: list[Any], role: Role
     return None
 
 
-def for_layer(role: Role, subject: str, words: frozenset[str]) -> Role:
+def for_layer(parameter: Parameter, subject: str, words: frozenset[str]) -> Role:
     """A parameter's role, as the block that gives it a value sees it."""
-    return evolve(role, subject=subject or role.subject, words=role.words | words)
+    role = parameter.role
+    return evolve(
+        role, name=parameter.name, subject=subject or role.subject, words=role.words | words
+    )

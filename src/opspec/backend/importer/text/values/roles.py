@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from enum import Enum, auto
+from typing import Any
 
 from attrs import evolve, frozen
 
-from opspec.backend.importer.program import Program
+from opspec.backend.importer.program import Formula, Program
 from opspec.backend.importer.text.names import words_of
-from opspec.backend.importer.text.structure.outline import Node, input_rank
+from opspec.backend.importer.text.structure.outline import Node
+from opspec.backend.importer.text.values.axes import Axis, Kind, input_axes, result_axes
+
+_ATTENTION = re.compile("atten|attn", re.IGNORECASE)
 
 
 class Sort(Enum):
-    WIDTH = auto()  # a size of a layer's weights
-    SIZE = auto()  # a size of a tensor, which follows from the widths
+    WIDTH = auto()  # the features that a layer gives
+    COUNT = auto()  # a size of a layer that no tensor has, such as the rows of a table
+    SIZE = auto()  # features, or a part of them, which follow from the widths
+    EXTENT = auto()  # a number of positions
     WINDOW = auto()  # a number for each spatial axis, as a stride is
     DEPTH = auto()
     REAL = auto()
@@ -23,58 +30,159 @@ class Sort(Enum):
 
 @frozen
 class Role:
-    """`name` suits a parameter. `subject` is the layer that it is for, and `words` are hints."""
+    """`name` suits a parameter. `subject` is the layer that it is for, and `words` are hints.
+
+    `beside` has the sizes of the tensor that it applies to.
+    """
 
     name: str
     sort: Sort
     subject: str = ""
     words: frozenset[str] = frozenset()
     is_list: bool = False
+    beside: frozenset[object] = frozenset()
+    may_be_heads: bool = True
+
+    @property
+    def is_width(self) -> bool:
+        return self.sort in (Sort.WIDTH, Sort.COUNT, Sort.SIZE)
 
     @property
     def is_size(self) -> bool:
-        return self.sort in (Sort.WIDTH, Sort.SIZE)
+        return self.is_width or self.sort is Sort.EXTENT
 
     def as_list(self) -> Role:
-        name = self.name if self.name.endswith("s") else f"{self.name}s"
-        return evolve(self, name="widths" if self.is_size else name, is_list=True)
+        has_plural = not (self.name.endswith("s") or self.sort is Sort.FLAG)
+        name = f"{self.name}s" if has_plural else f"{self.subject or 'each'}_{self.name}"
+        return evolve(self, name=name, is_list=True)
 
 
-def role_of(program: Program, node: Node, name: str, subject: str) -> Role:
-    """That of an op's argument."""
-    assert node.call
-    argument = node.call.op.spec.args.get(name)
-    kind = argument.type if argument else "int"
-    words = words_of(name, node.kind, *node.origin[-2:])
-    if kind == "bool":
-        sort = Sort.FLAG
-    elif kind in ("float", "floats", "number"):
-        sort = Sort.REAL
-    elif kind not in ("int", "ints") or _is_order(program, node, node.args.get(name)):
-        sort = Sort.OTHER
-    elif argument and argument.length is not None and not argument.binds:
-        sort = Sort.WINDOW
-    elif node.has_weights and argument and (argument.binds or _is_required(node, name)):
-        sort = Sort.WIDTH if node.inputs else Sort.SIZE
-    else:
-        sort = Sort.SIZE if _is_in_shapes(program, node, name) else Sort.OTHER
-    return Role(name, sort, subject or node.kind, words)
+class Roles:
+    """Those of the arguments of a program's calls."""
 
+    def __init__(self, program: Program, root: Node) -> None:
+        self.program = program
+        self.axes = {number: input_axes(program, number) for number in program.inputs.values()}
+        self.widths: list[int] = []  # one for each layer
+        # How each call splits features: the last two parts, such as heads and their size.
+        self.splits: list[tuple[int, int]] = []
+        self._around = {child: run for run in root.walk() for child in run.children}
+        self._attending = {
+            run
+            for run in root.walk()
+            if run.children
+            and any(_ATTENTION.search(n.kind) for n in (run, *run.children) if n is run or n.call)
+        }
+        self.has_attention = bool(self._attending)
+        for node in root.walk():
+            if node.call:
+                self._follow(node)
 
-def _is_required(node: Node, name: str) -> bool:
-    assert node.call
-    return node.call.op.index[name] in node.call.op.required
+    def _follow(self, node: Node) -> None:
+        assert node.call
+        declared = node.call.op.spec.args
+        widths = [
+            value
+            for name, value in node.args.items()
+            if node.has_weights and type(value) is int and name in declared and declared[name].binds
+        ]
+        self.widths += widths
+        given = [self.axes[number] for _, number in node.call.inputs]
+        if len(given) == 1:
+            given = [self._reordered(node, given[0])]
+        for number in node.call.outputs:
+            shape = self.program.tensors[number].shape
+            axes = next(iter(given), []) if shape is None else result_axes(shape, given, widths)
+            if not (given or node.has_weights) and len(axes) == 1:
+                axes = [axes[0]._replace(kind=Kind.POSITIONS)]
+            self.axes[number] = axes
+            parts = [a.size for a in axes if a.is_new and a.kind is Kind.PART]
+            if (
+                shape
+                and len(parts) > 1
+                and self._may_have_heads(node)
+                and (sizes := [n for n in parts if isinstance(n, int)])
+            ):
+                self.splits.append((sizes[-2], sizes[-1]))
 
+    def _reordered(self, node: Node, axes: list[Axis]) -> list[Axis]:
+        """Where its arguments order the axes or swap two, since equal sizes cannot show that."""
+        assert node.call
+        declared, order = node.call.op.spec.args, list(range(len(axes)))
+        named: list[Any] = [
+            v for k, v in node.args.items() if k in declared and declared[k].type == "axis"
+        ]
+        if len(named) == 2 and all(-len(axes) <= at < len(axes) for at in named):
+            order[named[0]], order[named[1]] = order[named[1]], order[named[0]]
+        orders: list[Any] = [value for value in node.args.values() if self._is_order(node, value)]
+        moved = [axes[at] for at in next(iter(orders), order)]
+        shape = self.program.tensors[node.call.outputs[0]].shape
+        return moved if tuple([axis.size for axis in moved]) == shape else axes
 
-def _is_order(program: Program, node: Node, value: object) -> bool:
-    """Whether it lists the first input's axes."""
-    if not (isinstance(value, tuple) and (rank := input_rank(program, node))):
-        return False
-    axes = {axis % rank for axis in value if isinstance(axis, int) and -rank <= axis < rank}
-    return len(value) == rank == len(axes) and 0 in value
+    def _may_have_heads(self, node: Node) -> bool:
+        return node.has_weights or not self.has_attention or self._around[node] in self._attending
 
+    def of(self, node: Node, name: str, subject: str, item: int | None = None) -> Role:
+        """That of an argument, or of one `item` of it."""
+        assert node.call
+        value = node.args.get(name)
+        value = value[item] if item is not None and isinstance(value, tuple) else value
+        sort, words = self._sort(node, name, value), words_of(name, node.kind, *node.origin[-2:])
+        sizes = node.args.get(name)
+        if (
+            not node.inputs
+            and item is not None
+            and isinstance(sizes, tuple)
+            and len(sizes) > 2
+            and value in sizes[item + 1 :]
+        ):
+            sort = Sort.EXTENT  # as in a table of 16 positions by 16 features
+        if sort is Sort.WINDOW:
+            words |= words_of(self._around[node].kind)
+        elif sort is Sort.EXTENT:
+            name = "grid" if isinstance(value, tuple) else "length"
+        if item is not None and sort is not Sort.EXTENT:
+            name = "size" if sort is Sort.SIZE else f"{node.kind}_size"
+        beside = frozenset(axis.size for axis in self.given_axes(node))
+        return Role(
+            name, sort, subject or node.kind, words, False, beside, self._may_have_heads(node)
+        )
 
-def _is_in_shapes(program: Program, node: Node, name: str) -> bool:
-    value = node.args.get(name)
-    shapes = [program.tensors[n].shape for n in node.outputs if n is not None]
-    return isinstance(value, tuple) or any(shape is None or value in shape for shape in shapes)
+    def _sort(self, node: Node, name: str, value: object) -> Sort:
+        assert node.call
+        op = node.call.op
+        argument = op.spec.args.get(name)
+        kind = argument.type if argument else "int"
+        items = value if isinstance(value, tuple) else (value,)
+        if any(isinstance(each, Formula) for each in items):
+            return Sort.EXTENT
+        if kind == "bool":
+            return Sort.FLAG
+        if kind in ("float", "floats", "number"):
+            return Sort.REAL
+        if kind not in ("int", "ints") or self._is_order(node, node.args.get(name)):
+            return Sort.OTHER
+        if argument and argument.length is not None and not argument.binds:
+            return Sort.WINDOW
+        if node.has_weights and node.inputs and argument and argument.binds:
+            return Sort.WIDTH
+        if node.has_weights and node.inputs and op.index.get(name) in op.required:
+            return Sort.COUNT
+        found = [
+            a for n in node.call.outputs for a in self.axes[n] if a.size in items and a.size != 1
+        ]
+        kinds = {axis.kind for axis in [a for a in found if a.is_new] or found}
+        if Kind.POSITIONS in kinds and not (node.has_weights and Kind.FEATURES in kinds):
+            return Sort.EXTENT
+        is_shape = node.has_weights or bool(argument and argument.binds) or kind == "int"
+        return Sort.SIZE if kinds and (is_shape or any(a.is_new for a in found)) else Sort.OTHER
+
+    def _is_order(self, node: Node, value: object) -> bool:
+        """Whether it lists the first input's axes."""
+        rank = len(self.given_axes(node))
+        if not (isinstance(value, tuple) and len(value) == rank and 0 in value):
+            return False
+        return len({n % rank for n in value if isinstance(n, int) and -rank <= n < rank}) == rank
+
+    def given_axes(self, node: Node) -> list[Axis]:
+        return self.axes[node.call.inputs[0][1]] if node.call and node.call.inputs else []

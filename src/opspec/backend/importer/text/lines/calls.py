@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 
 from attrs import evolve
 
-from opspec.backend.importer.program import Program
 from opspec.backend.importer.text.layout import literal, tidy
-from opspec.backend.importer.text.names import words_of
-from opspec.backend.importer.text.operators import Index, Operator
+from opspec.backend.importer.text.lines.operators import Index, Operator
 from opspec.backend.importer.text.structure.blocks import Statement
 from opspec.backend.importer.text.structure.outline import ABSENT, Node
 from opspec.backend.importer.text.values.arguments import default_of
+from opspec.backend.importer.text.values.axes import Kind
 from opspec.backend.importer.text.values.formulas import Column, Formulas, Parameter, for_layer
-from opspec.backend.importer.text.values.roles import Role, Sort, role_of
+from opspec.backend.importer.text.values.roles import Role, Roles, Sort
 
 _MOST_PARTS = 4  # that a slice or a split is seen to cut an axis into
 
@@ -59,8 +58,8 @@ def operands_of(statement: Statement, signature: Signature | None) -> list[Opera
 
 
 class Speller:
-    def __init__(self, program: Program, formulas: Formulas, statement: Statement) -> None:
-        self.program, self.formulas, self.statement = program, formulas, statement
+    def __init__(self, roles: Roles, formulas: Formulas, statement: Statement) -> None:
+        self.roles, self.formulas, self.statement = roles, formulas, statement
         self.node, self.nodes = statement.first, statement.nodes
 
     def operator(self, form: Operator) -> Callable[[list[str]], str]:
@@ -84,13 +83,16 @@ class Speller:
         """The positional ones, and the keywords."""
         assert self.node.call
         op = self.node.call.op
-        names = [name for name in op.names if self._is_given(name)]
+        names = [name for name in op.names if self._is_given(name) or self._has_setting(name)]
         names += [name for name in self.node.args if name not in op.index]
         positional = []
+        leading = [op.spec.args[op.names[n]].type for n in op.positional if op.names[n] in names]
+        are_axes = len(leading) > 1 and set(leading) == {"axis"}
         for rank, index in enumerate(op.positional):
             name = op.names[index]
             argument = op.spec.args[name]
             is_clear = rank == 0 and argument.type not in ("axis", "axes", "bool")
+            is_clear = are_axes or (is_clear and len(set(self.node.ports)) < 3)
             if name not in names or not (index in op.required or argument.binds or is_clear):
                 break
             positional.append(self._argument(name))
@@ -98,9 +100,7 @@ class Speller:
         if op.variadic is not None and len(positional) == len(op.positional):
             name = op.names[op.variadic]
             if name in names and isinstance(sizes := self.node.args[name], tuple):
-                role = self._role(name)
-                for at in range(len(sizes)):
-                    positional.append(self._text(_item_of(name, at), _item_role(role)))
+                positional += self._items(name, len(sizes))
                 names.remove(name)
         return positional, [f"{name}={self._argument(name)}" for name in names] + self._options()
 
@@ -109,16 +109,20 @@ class Speller:
     ) -> tuple[list[str], list[str]]:
         positional, keywords = list[str](), list[str]()
         is_tied = all(isinstance(node.options.get("tie"), str) for node in self.nodes.values())
-        words = words_of(*self.node.origin)
+        words = self.statement.words()
         for parameter in () if is_tied and signature.tensors else signature.parameters:
             values = parameter.values
             column = {place: values[node] for place, node in self.nodes.items() if node in values}
             if parameter.default and set(map(literal, column.values())) <= {parameter.default}:
                 continue
-            role = for_layer(parameter.role, self.statement.name, words)
+            role = for_layer(parameter, self.statement.name, words)
             column = column or {next(iter(self.nodes)): next(iter(values.values()))}
             text = self.formulas.text_of(column, role)
-            says_what = role.is_size or role.sort is Sort.DEPTH or text == parameter.name
+            says_what = (
+                (role.is_size and not text.isdigit())
+                or role.sort is Sort.DEPTH
+                or text == parameter.name
+            )
             if parameter.default or keywords or by_keyword or not says_what:
                 keywords.append(f"{parameter.name}={text}")
             else:
@@ -139,9 +143,18 @@ class Speller:
     def _is_given(self, name: str) -> bool:
         return any(name in node.args for node in self.nodes.values())
 
-    def _role(self, name: str) -> Role:
-        node = next(node for node in self.nodes.values() if name in node.args)
-        return role_of(self.program, node, name, self.statement.name)
+    def _has_setting(self, name: str) -> bool:
+        """Whether the original has a name for a default, which must then reach this call too."""
+        assert self.node.call
+        argument = self.node.call.op.spec.args[name]
+        if argument.type != "float" or not isinstance(argument.default, float):
+            return False
+        is_set = name in self.node.call.args and argument.default not in (0, 1)
+        return is_set and bool(self.formulas.constants.setting(argument.default, self._role(name)))
+
+    def _role(self, name: str, item: int | None = None) -> Role:
+        node = next((node for node in self.nodes.values() if name in node.args), self.node)
+        return self.roles.of(node, name, self.statement.name, item)
 
     def _text(self, value_of: Callable[[Node], object], role: Role) -> str:
         column = {place: value_of(node) for place, node in self.nodes.items()}
@@ -154,37 +167,56 @@ class Speller:
             return -value if negated else value
 
         role = self._role(name)
+        lengths = {
+            len(v) if isinstance(v := value_of(n), tuple) else 0 for n in self.nodes.values()
+        }
+        if role.is_width and len(lengths) == 1 and (length := lengths.pop()):
+            return f"[{', '.join(self._items(name, length))}]"
+        return self._as_fraction(name, value_of) or self._text(value_of, role)
+
+    def _items(self, name: str, count: int) -> list[str]:
+        """The size of a head is left to be inferred, unless the text has a name for it."""
+        assert self.node.call
+        items = [_item_of(name, at) for at in range(count)]
+        roles = [self._role(name, at) for at in range(count)]
+        op, last = self.node.call.op, {items[-1](node) for node in self.nodes.values()}
+        is_split = count > 1 and all(r.sort is Sort.SIZE and r.may_be_heads for r in roles[-2:])
+        is_open = any(item(node) in (-1, None) for item in items for node in self.nodes.values())
+        is_named = len(last) == 1 and self.formulas.constants.is_head_size(last.pop())
+        may_infer = op.is_builtin and op.spec.args[name].unset == -1 and len(self.node.inputs) == 1
+        is_fixed = all(role.sort is not Sort.EXTENT for role in roles)
+        if is_split and may_infer and is_fixed and not (is_open or is_named):
+            heads = evolve(roles[-2], name="heads")
+            return [*map(self._text, items[:-1], [*roles[:-2], heads]), "-1"]
+        return list(map(self._text, items, roles))
+
+    def _as_fraction(self, name: str, value_of: Callable[[Node], Any]) -> str | None:
+        """A place in an axis of features, such as its middle, in terms of that axis."""
         wholes = {place: self._size_cut(node, name) for place, node in self.nodes.items()}
-        if all(wholes.values()):
-            role = evolve(role, sort=Sort.SIZE, name="size")
-            for parts, taken in _fractions():
-                if all(value_of(self.nodes[p]) * parts == n * taken for p, n in wholes.items()):
-                    whole = self.formulas.text_of(wholes, role)
-                    if not whole.isdigit():
-                        return _fraction_of(tidy(whole), taken, parts)
-                    break
-            role = self._role(name)
-        return self._text(value_of, role)
+        for parts, taken in _fractions() if all(wholes.values()) else ():
+            if all(value_of(self.nodes[p]) * parts == n * taken for p, n in wholes.items()):
+                whole = tidy(self.formulas.text_of(wholes, Role("size", Sort.SIZE)))
+                return None if whole.isdigit() else _fraction_of(whole, taken, parts)
+        return None
 
     def _size_cut(self, node: Node, name: str) -> int:
-        """The size of the axis that an argument cuts into, or 0."""
+        """The size of the axis of features that an argument cuts into, or 0."""
         assert node.call
         declared = node.call.op.spec.args
         axes = [key for key, argument in declared.items() if argument.type == "axis"]
-        is_place = (
-            name in declared and declared[name].type == "int" and type(node.args.get(name)) is int
-        )
-        if not is_place or len(axes) != 1 or len(node.call.inputs) != 1 or node.has_weights:
+        is_place = name in declared and declared[name].type == "int"
+        if not (
+            is_place and type(node.args.get(name)) is int and len(axes) == len(node.inputs) == 1
+        ):
             return 0
-        given, made = (
-            self.program.tensors[n] for n in (node.call.inputs[0][1], node.call.outputs[0])
-        )
-        axis = node.args.get(axes[0], declared[axes[0]].default)
-        if not (given.shape and made.shape and given.rank == made.rank and isinstance(axis, int)):
+        given, made = self.roles.given_axes(node), self.roles.axes[node.call.outputs[0]]
+        at = node.args.get(axes[0], declared[axes[0]].default)
+        is_count = len(node.outputs) == node.args[name] and not declared[name].binds
+        if len(given) != len(made) or not (given and isinstance(at, int)) or is_count:
             return 0
-        size, part = given.shape[axis], made.shape[axis]
+        (size, kind, _), part = given[at], made[at].size
         is_cut = isinstance(size, int) and isinstance(part, int) and part < size
-        return size if is_cut and isinstance(size, int) and size > _MOST_PARTS else 0
+        return size if isinstance(size, int) and is_cut and kind is not Kind.POSITIONS else 0
 
     def _options(self) -> list[str]:
         name = self.statement.name
@@ -220,10 +252,6 @@ def _item_of(name: str, at: int) -> Callable[[Node], object]:
         return values[at]
 
     return item
-
-
-def _item_role(role: Role) -> Role:
-    return evolve(role, name="size" if role.is_size else "axis")
 
 
 def _fractions() -> Iterator[tuple[int, int]]:

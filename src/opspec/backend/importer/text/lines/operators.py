@@ -46,6 +46,7 @@ class Index(NamedTuple):
 
     axis: int
     arguments: tuple[str, ...]
+    from_start: int = -1  # the axis as a positive number, where all calls agree on it
 
 
 def common_form(program: Program, nodes: list[Node]) -> Operator | Index | None:
@@ -108,9 +109,11 @@ def _indexes(node: Node, rank: int) -> Iterator[Index]:
         with suppress(TextError):
             found = indexing(_SITE, (*between, entry) if axis >= 0 else (..., entry, *between))
             if len(found) == 1 and _is_call(node, found[0]):
-                from_end = axis - (rank if names else rank + 1)
-                if axis >= 2 and -from_end < axis:
-                    yield Index(from_end, names)
+                count = rank if names else rank + 1
+                from_start = axis % count
+                if from_start >= 2 and count - from_start < from_start:
+                    yield Index(from_start - count, names, from_start)
+                yield Index(axis, names, from_start)
                 yield Index(axis, names)
                 return
 

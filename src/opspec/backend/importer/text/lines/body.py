@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator
 
 from attrs import define, field
 
 from opspec.backend.importer.program import Program
-from opspec.backend.importer.text.calls import Operand, Signature, Speller, operands_of
 from opspec.backend.importer.text.layout import INDENT, WIDTH, tidy
+from opspec.backend.importer.text.lines.calls import Operand, Signature, Speller, operands_of
+from opspec.backend.importer.text.lines.hints import Hints
+from opspec.backend.importer.text.lines.operators import Index, Operator, common_form
+from opspec.backend.importer.text.lines.variables import Variables
 from opspec.backend.importer.text.names import snake_case, words_of
-from opspec.backend.importer.text.operators import Index, Operator, common_form
 from opspec.backend.importer.text.structure.blocks import Part, Place, Statement
 from opspec.backend.importer.text.structure.outline import ABSENT, Node
 from opspec.backend.importer.text.structure.wiring import Source, Use, Wiring
 from opspec.backend.importer.text.values.constants import Constants
 from opspec.backend.importer.text.values.formulas import Formulas
-from opspec.backend.importer.text.values.roles import Role, Sort
-from opspec.backend.importer.text.variables import Variables
+from opspec.backend.importer.text.values.roles import Role, Roles, Sort
 
-_LONGEST = WIDTH - 4 * len(INDENT)  # of an expression that takes in others
+_LONGEST_NAME = 32
 _DEEPEST = 3
 
 
@@ -29,8 +31,9 @@ class Context:
     """What the blocks of one text share. `signatures` are by the runs of the blocks so far."""
 
     program: Program
+    roles: Roles
     constants: Constants
-    hints: Mapping[int, str]
+    hints: Hints
     reserved: set[str]
     signatures: dict[Node, Signature] = field(factory=dict)
 
@@ -60,6 +63,7 @@ class Body:
         self._operands = {s: operands_of(s, context.signatures.get(s.first)) for s in statements}
         self._carried: dict[Use, Source] = {}
         self._list = ""
+        self._width = WIDTH  # that is left beside the indentation
 
     def as_block(self, name: str) -> list[str]:
         runs, variables = self.block.runs, self.variables
@@ -68,6 +72,7 @@ class Body:
         optional = frozenset(
             n for n in range(1, count) if any(run.inputs[n] in (None, ABSENT) for run in runs)
         )
+        self._width -= len(INDENT)
         self._choose_main_width()
         lines = self._lines(self._returned)
         self.formulas.choose_defaults(needs_first=not tensors)
@@ -99,18 +104,23 @@ class Body:
     def _choose_main_width(self) -> None:
         """The last width becomes a parameter first, so that the others are multiples of it."""
         for statement in reversed(list(self.block.statements())):
-            speller = Speller(self.context.program, self.formulas, statement)
+            speller = Speller(self.context.roles, self.formulas, statement)
             if found := speller.main_width(self.context.signatures.get(statement.first)):
                 self.formulas.offer(*found)
                 return
 
     def _parameter_name(self, role: Role) -> str:
-        name = role.name
+        wishes = [role.name, f"{role.subject}_{role.name}"[-_LONGEST_NAME:]]
         if role.sort is Sort.WIDTH and not role.is_list:
-            name = "channels" if "channel" in words_of(name) else "width"
-        is_taken = any(each.name == name for each in self.formulas.parameters)
-        is_taken |= name in self.context.constants.definitions
-        return self.variables.claim(f"{role.subject}_{name}" if is_taken and role.subject else name)
+            is_conv = "channel" in words_of(role.name)
+            wishes = ["channels" if is_conv else "width", "dim"]
+            wishes[1:1] = [f"{role.subject}_{wishes[0]}"] if self._has_parameter(wishes[0]) else []
+        defined = self.context.constants.definitions
+        free = [name for name in wishes if not self._has_parameter(name) and name not in defined]
+        return self.variables.claim((free or wishes)[0])
+
+    def _has_parameter(self, name: str) -> bool:
+        return any(parameter.name == name for parameter in self.formulas.parameters)
 
     def _lines(self, ending: Callable[[list[_Line]], list[str]]) -> list[str]:
         """Each section's lines are printed last, when it is known which results need a name."""
@@ -125,7 +135,7 @@ class Body:
             if loop:
                 sections.append(self._loop(loop))
             elif is_plain:
-                sections.append(self._printer(last := self._section(statements), statements))
+                sections.append(self._printer(last := self._section(statements, False), statements))
             else:
                 is_else = before is not None and runs == set(self.block.runs) - before
                 head = "else:" if is_else else f"if {self._condition(statements, runs)}:"
@@ -134,22 +144,24 @@ class Body:
             before = None if loop or is_plain or is_else else runs
         end = ending(last)
         start = self._start()
-        return [*start, *[line for section in sections for line in section()], *end]
+        return self.variables.named([*start, *[row for each in sections for row in each()], *end])
 
     def _section_of(self, part: Part) -> tuple[frozenset[Node], Part | None]:
         runs = frozenset(place.run for place in part.statements[0].nodes)
         return runs, None if part.passes is None else part
 
     def _condition(self, statements: list[Statement], runs: frozenset[Node]) -> str:
-        named = next((each.name for each in statements if each.name), None)
+        alike = [s for s in self.block.statements() if {p.run for p in s.nodes} == runs]
+        named = next((each.name for each in alike if each.name), None)
+        if named and named[-1].isdigit():
+            named = next(snake_case(each.first.kind) for each in alike if each.name)
         name = named or snake_case(statements[-1].first.kind)
         column = {Place(run, 0): run in runs for run in self.block.runs}
         return tidy(self.formulas.text_of(column, Role(f"has_{name}", Sort.FLAG)))
 
     def _start(self) -> list[str]:
-        names = self.variables.names
-        unset = self.wiring.unset & self.variables.read
-        lines = [f"{name} = None" for variable, name in names.items() if variable in unset]
+        marks = self.variables.marks.items()
+        lines = [f"{mark} = None" for variable, mark in marks if variable in self.wiring.unset]
         if self._list:
             count = len(self.block.runs[0].inputs)
             kept = [Source(None, n) for n in range(count) if Source(None, n) in self.wiring.kept]
@@ -163,7 +175,7 @@ class Body:
         lines = self._section(loop.statements)
         name = next((each.name.rstrip("_") for each in loop.statements if each.name), "")
         is_plural = name.endswith("s") and len(self.block.runs) == 1
-        words = words_of(name, *loop.statements[0].first.origin)
+        words = words_of(name).union(*[statement.words() for statement in loop.statements])
         role = Role(f"num_{name}" if is_plural else "depth", Sort.DEPTH, name, words)
         head, *texts = self.formulas.end_loop([line.text for line in lines], role)
         for line, text in zip(lines, texts, strict=True):
@@ -179,8 +191,8 @@ class Body:
                 pair = self.wiring.carried(use, loop)
                 if pair and not self._is_implicit(use) and starts.setdefault(*pair) == pair[1]:
                     self._carried[use] = pair[0]
-        name_of = self.variables.name_of
-        return [f"{name_of(later)} = {name_of(start)}" for later, start in starts.items()]
+        read = self.variables.read
+        return [f"{read(later)} = {read(start)}" for later, start in starts.items()]
 
     def _printer(
         self, lines: list[_Line], statements: list[Statement], head: str = ""
@@ -195,7 +207,7 @@ class Body:
         node, variables = line.statement.first, self.variables
         sources = [Source(line.statement, n) for n in range(len(node.outputs))]
         own = [self.wiring.variables[source] for source in sources]
-        targets = [variables.names[each] if each in variables.read else "_" for each in own]
+        targets = [variables.marks.get(each, "_") for each in own]
         op = node.call.op if node.call else None
         if op and len(targets) == 1 and op.spec.shape.outputs[0].variadic:
             yield f"[{targets[0]}] = {line.text}"
@@ -205,38 +217,50 @@ class Body:
             yield f"{self._list} = {self._list} + [{', '.join(kept)}]"
 
     def _name(self, source: Source) -> str:
-        return self.variables.name_of(self.wiring.variables[source])
+        return self.variables.read(self.wiring.variables[source])
 
-    def _section(self, statements: list[Statement]) -> list[_Line]:
+    def _section(self, statements: list[Statement], is_indented: bool = True) -> list[_Line]:
         lines: list[_Line] = []
+        room = self._width - (len(INDENT) if is_indented else 0)
         for statement in statements:
-            lines.append(self._line(statement, lines))
+            lines.append(self._line(statement, lines, room - self._start_length(statement)))
             for number in range(len(statement.first.outputs)):
                 if Source(statement, number) in self.wiring.kept:
                     self._name(Source(statement, number))
         return lines
 
-    def _line(self, statement: Statement, earlier: list[_Line]) -> _Line:
+    def _start_length(self, statement: Statement) -> int:
+        """About that of the names that its results are assigned to."""
+        sources = [Source(statement, n) for n in range(len(statement.first.outputs))]
+        length = sum(self.variables.length(self.wiring.variables[each]) + 2 for each in sources)
+        return max(length + 1, len("return "))
+
+    def _line(self, statement: Statement, earlier: list[_Line], room: int) -> _Line:
         """Takes out of `earlier` the lines that it takes in."""
         form, operands = self._forms[statement], self._operands[statement]
-        speller = Speller(self.context.program, self.formulas, statement)
+        speller = Speller(self.context.roles, self.formulas, statement)
         uses = [Use(statement, operand.number) for operand in operands]
         if isinstance(form, Index):
-            return self._indexed(uses[0], form.axis, speller.index_entry(form), earlier)
+            return self._indexed(uses[0], form, speller.index_entry(form), earlier, room)
         if isinstance(form, Operator):
             spelled = speller.operator(form)
         else:
             spelled = self._call(statement, speller, operands)
-        room = _LONGEST - len(tidy(spelled(["h"] * len(uses))))
+        variables = [self._lone_variable(use) for use in uses]
+        lengths = {
+            u: self.variables.length(v) if v else 20 for u, v in zip(uses, variables, strict=True)
+        }
+        room -= len(tidy(spelled(["h" * length for length in lengths.values()])))
         is_bare = not (statement.name or statement.first.args)
         inner: dict[Use, _Line] = {}
         for use in reversed(uses):
             if (line := self._last_line(use, earlier)) is None:
                 continue
             is_chain = self._is_implicit(use) and not is_bare
-            if is_chain or len(line.text) > room or line.depth >= _DEEPEST:
+            growth = len(line.text) - lengths[use] + (2 if form else 0)
+            if is_chain or growth > room or line.depth >= _DEEPEST:
                 break
-            inner[use], room = earlier.pop(), room - len(line.text)
+            inner[use], room = earlier.pop(), room - growth
         texts = [
             inner[use].text if use in inner else "" if self._is_implicit(use) else self._read(use)
             for use in uses
@@ -264,23 +288,24 @@ class Body:
 
         return spelled
 
-    def _indexed(self, use: Use, axis: int, entry: str, earlier: list[_Line]) -> _Line:
+    def _indexed(self, use: Use, form: Index, entry: str, earlier: list[_Line], room: int) -> _Line:
         assert use.statement
-        line = self._last_line(use, earlier)
-        if line and len(line.text) + len(entry) + 3 * abs(axis) < _LONGEST:
+        line, axis = self._last_line(use, earlier), form.axis
+        if line and len(line.text) + len(entry) + 3 * abs(axis) < room:
             earlier.pop()
         else:
             line = _Line(use.statement, self._read(use))
-        base, entries = line.text, list[str]()
         # A position takes its axis away, and the other entries each leave one.
         left = sum(each == "None" or ":" in each for each in line.entries)
-        if line.entries and "..." not in line.entries and axis >= left:
-            base, entries, axis = line.base, line.entries, axis - left
-        between = [":"] * (axis if axis >= 0 else -axis - 1)
-        entries = [*entries, *between, entry] if axis >= 0 else ["...", entry, *between]
-        is_plain = entry == "None" or entry.lstrip("-").isalnum() or entry.startswith(("(", ":"))
-        text = tidy(f"({base})[{', '.join(entries)}]")
-        return _Line(use.statement, text, line.depth, base, entries if is_plain else [])
+        base, entries = line.text, [*[":"] * form.from_start, entry]
+        shown = [*[":"] * axis, entry] if axis >= 0 else ["...", entry, *[":"] * (-axis - 1)]
+        if line.entries and form.from_start >= left:
+            base = line.base
+            shown = entries = [*line.entries, *[":"] * (form.from_start - left), entry]
+        is_plain = entry.lstrip("-").isalnum() or ":" in entry
+        text = tidy(f"({base})[{', '.join(shown)}]")
+        can_go_on = is_plain and form.from_start >= 0
+        return _Line(use.statement, text, line.depth, base, entries if can_go_on else [])
 
     def _lone_variable(self, use: Use) -> Source | None:
         choices = self.wiring.choices(use)
@@ -328,12 +353,12 @@ class Body:
         )
 
     def _is_read(self, use: Use) -> bool:
-        return self._lone_variable(use) in self.variables.read
+        return self._lone_variable(use) in self.variables.marks
 
     def _read(self, use: Use) -> str:
         wiring = self.wiring
         if use in self._carried:
-            return self.variables.name_of(self._carried[use])
+            return self.variables.read(self._carried[use])
         sources = wiring.sources[use]
         places = (
             use.statement.nodes if use.statement else [Place(run, 0) for run in self.block.runs]
@@ -346,7 +371,7 @@ class Body:
             flag = self.formulas.text_of(is_given, Role("has_skip", Sort.FLAG))
             return f"{self._list}[{at}] if ({flag}) else None"
         choices = wiring.choices(use)
-        names = [self.variables.name_of(each) if each else "None" for each in choices] or ["None"]
+        names = [self.variables.read(each) if each else "None" for each in choices] or ["None"]
         numbers = {p: choices.index(s and wiring.variables[s]) for p, s in sources.items()}
         if len(names) == 1:
             return names[0]
@@ -357,7 +382,10 @@ class Body:
             )
         first = 1 if names[0] == "None" else 0
         is_first = {place: number == first for place, number in numbers.items()}
-        flag = self.formulas.text_of(is_first, Role(f"use_{names[first]}", Sort.FLAG))
+        name = self.variables.declare(choices[first] or Source(None, 0))
+        flag = tidy(self.formulas.text_of(is_first, Role(f"use_{name}", Sort.FLAG)))
+        if re.fullmatch(r"not \w+", flag):
+            flag, first = flag.removeprefix("not "), 1 - first
         return f"{names[first]} if ({flag}) else {names[1 - first]}"
 
     def _returned(self, last: list[_Line]) -> list[str]:
@@ -365,7 +393,7 @@ class Body:
         if count == 1:
             return self._result(last, "return ", always=False)
         texts: list[str] = []
-        room = _LONGEST
+        room = self._width - len("return ") - 2 * count
         for use in [Use(None, number) for number in reversed(range(count))]:
             line = self._last_line(use, last)
             texts.insert(

@@ -1,0 +1,1 @@
+"""Writes the lines of a block: its calls, operators and variables."""
