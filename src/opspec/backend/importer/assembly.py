@@ -12,6 +12,7 @@ from opspec.backend.importer.convert.weights import Store
 from opspec.backend.importer.places import CODE
 from opspec.backend.importer.program import Program, Scope, Written
 from opspec.backend.importer.rules.proposal import plan_of
+from opspec.backend.importer.text.order import in_reading_order
 from opspec.backend.importer.text.writing import write
 from opspec.backend.model import tensors
 from opspec.backend.model.block import Network
@@ -29,6 +30,7 @@ class Imported:
 
 def assembled(program: Program, registry: Registry, loan: Loan, store: Store) -> Imported:
     """Until `finish`, the model shares its parameters with the module on loan."""
+    program = in_reading_order(program)
     written = write(program)
     try:
         plan = plan_of(written.text, program.dtype, registry)

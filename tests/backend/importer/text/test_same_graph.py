@@ -7,13 +7,14 @@ import opspec
 from opspec.backend.importer.keymap import keymap_text
 from opspec.backend.importer.program import Written
 from opspec.backend.importer.text.flat import write_flat
+from opspec.backend.importer.text.order import in_reading_order
 from opspec.backend.importer.text.reading import are_same_graph
 from opspec.backend.importer.text.writing import write, write_blocks
 
 
 @pytest.mark.parametrize("seed", [*range(60), 217, 401, 490, 643])
 def test_no_fallback_is_needed(random_program, seed):
-    program = random_program(seed)
+    program = in_reading_order(random_program(seed))
     written = write_blocks(program)
     assert are_same_graph(program, written, write_flat(program)), written.text
     assert max(map(len, written.text.splitlines())) <= 100
@@ -30,7 +31,7 @@ def sharing(model, written):
 @pytest.mark.parametrize("seed", [*range(100, 108), 383, 784, 940])
 def test_the_models_compute_the_same(random_program, seed, tmp_path):
     program = random_program(seed)
-    flat, written = write_flat(program), write(program)
+    flat, written = write_flat(program), write(in_reading_order(program))
     expected, model = opspec.network(flat.text, seed=0), opspec.network(written.text, seed=1)
     assert model.state_dict().keys() == written.weights.keys()
     assert sharing(model, written) == sharing(expected, flat)

@@ -11,7 +11,7 @@ from collections.abc import Container, Iterator
 from opspec.frontend.calls.options import TAKEN_NAMES
 from opspec.spec.format.arguments import CALL_OPTIONS
 
-_LONGEST = 48
+_LONGEST, _LONGEST_KEYWORD = 48, 32
 
 
 def identifier(text: str, otherwise: str) -> str:
@@ -25,6 +25,11 @@ def identifier(text: str, otherwise: str) -> str:
 def variable_name(text: str, otherwise: str = "h") -> str:
     name = identifier(text, otherwise)
     return f"{name}_" if name in CALL_OPTIONS else name
+
+
+def shortened(name: str) -> str:
+    """Its first words, so that `name=name` fits a line."""
+    return name if len(name) <= _LONGEST_KEYWORD else name[: _LONGEST_KEYWORD + 1].rsplit("_", 1)[0]
 
 
 def module_name(text: str, otherwise: str) -> str:

@@ -1,9 +1,9 @@
-"""Moves slices and arithmetic to where their results are used, which saves them a variable."""
+"""Moves calls to where a person would write them: slices and arithmetic go to their one use."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 
 from attrs import evolve
 
@@ -17,7 +17,43 @@ _Expression = list[Call | Scope]  # the last gives its result
 
 def in_reading_order(program: Program) -> Program:
     """Whatever may draw random numbers or update a buffer keeps its turn."""
+    program = _with_weights_once(program)
     return evolve(program, root=_ordered(program, program.root, count_readers(program)))
+
+
+def _with_weights_once(program: Program) -> Program:
+    """A weight that several modules read is fetched once, by the innermost one that holds them."""
+    fetches: defaultdict[object, list[Call]] = defaultdict(list)
+    for call in program.root.calls():
+        if call.weights and not call.inputs and call.outputs[0] not in program.outputs.values():
+            fetches[call.op, repr(call.args), *call.weights.values()].append(call)
+    homes = dict(_homes(program.root))
+    # A module that runs twice keeps its own weights, and is tied as a whole.
+    groups = [calls for calls in fetches.values() if len({homes[c.outputs[0]] for c in calls}) > 1]
+    firsts = {call.outputs[0]: calls[0] for calls in groups for call in calls}
+    counts = Counter(first.outputs[0] for first in firsts.values())
+
+    def fetched(item: Call | Scope) -> list[int]:
+        calls = [item] if isinstance(item, Call) else item.calls()
+        return [firsts[c.outputs[0]].outputs[0] for c in calls if c.outputs[0] in firsts]
+
+    def rebuilt(scope: Scope, due: set[int]) -> Iterator[Scope]:
+        """`due` has the weights that are only read inside it."""
+        items: list[Call | Scope] = []
+        for item in scope.items:
+            own = {n: count for n, count in Counter(fetched(item)).items() if n in due}
+            inside = {n for n in own if own[n] == counts[n]}
+            items += [firsts[number] for number in own if number not in inside]
+            due -= own.keys()
+            if isinstance(item, Scope):
+                items += rebuilt(item, inside)
+            elif item.outputs[0] not in firsts:
+                inputs = [(p, firsts[n].outputs[0] if n in firsts else n) for p, n in item.inputs]
+                items.append(evolve(item, inputs=tuple(inputs)))
+        if items:
+            yield evolve(scope, items=tuple(items))
+
+    return evolve(program, root=next(rebuilt(program.root, set(counts)))) if groups else program
 
 
 def _ordered(program: Program, scope: Scope, readers: Mapping[int, int]) -> Scope:
@@ -42,6 +78,12 @@ def _ordered(program: Program, scope: Scope, readers: Mapping[int, int]) -> Scop
         else:
             placed.append(expression)
     return evolve(scope, items=tuple([item for expression in placed for item in expression]))
+
+
+def _homes(scope: Scope) -> Iterator[tuple[int, str]]:
+    """Each call's first result, with the path of the module that makes it."""
+    for item in scope.items:
+        yield from _homes(item) if isinstance(item, Scope) else [(item.outputs[0], scope.path)]
 
 
 def _results(expression: _Expression, readers: Mapping[int, int]) -> list[int]:

@@ -67,7 +67,9 @@ def _arguments(program: Program, call: Call, drafted: DraftCall) -> dict[str, ob
             args[name] = (*value[:-1], own[-1])  # which the others leave to be inferred
         if call.op.spec.args[name].type == "axis" and isinstance(value, int) and value < 0:
             args[name] = value + max(program.tensors[number].rank for number in tensors)
-    return args
+    # `4` and `4.0` are one number, except beside integers.
+    is_float = program.tensors[tensors[0]].dtype == program.dtype
+    return args if is_float else {name: repr(value) for name, value in args.items()}
 
 
 def _weights(draft: Draft, calls: list[Call], written: Written) -> Iterator[object]:

@@ -38,10 +38,9 @@ def write_blocks(program: Program, ties_blocks: bool = True) -> Written:
     root.inputs, root.outputs = list(program.inputs.values()), list(program.outputs.values())
     *blocks, network = find_blocks(root)
     share_weights(program, root, ties_blocks)
-    reserved = {*program.sizes, *program.outputs}
     roles = Roles(program, root)
-    constants = Constants(roles, {*reserved, *program.inputs})
-    context = Context(program, roles, constants, Hints(program), reserved)
+    constants = Constants(roles, {*program.sizes, *program.inputs, *program.outputs})
+    context = Context(program, roles, constants, Hints(program))
     readers, ops = count_readers(program), root.calls[0].op.registry
     callees = {*FUNCTIONS, *INITIALIZERS, *ops, *[call.op.name for call in root.calls]}
     paragraphs = []
@@ -51,7 +50,7 @@ def write_blocks(program: Program, ties_blocks: bool = True) -> Written:
         paragraphs.append(
             Body(context, Wiring(program, block, readers, is_root=False)).as_block(name)
         )
-    body = Body(context, Wiring(program, network, readers, is_root=True))
+    body = Body(context, Wiring(program, network, readers, is_root=True), program.outputs)
     paragraphs.append(body.as_network(list(program.inputs), list(program.outputs)))
     paragraphs.insert(0, constants.lines())
     rows = [[row for line in lines for row in wrapped(line)] for lines in paragraphs]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 from attrs import define, field
 
@@ -14,7 +14,7 @@ from opspec.backend.importer.text.lines.calls import Operand, Signature, Speller
 from opspec.backend.importer.text.lines.hints import Hints
 from opspec.backend.importer.text.lines.operators import Index, Operator, common_form
 from opspec.backend.importer.text.lines.variables import Variables
-from opspec.backend.importer.text.names import snake_case, words_of
+from opspec.backend.importer.text.names import shortened, snake_case, words_of
 from opspec.backend.importer.text.structure.blocks import Part, Place, Statement
 from opspec.backend.importer.text.structure.outline import ABSENT, Node
 from opspec.backend.importer.text.structure.wiring import Source, Use, Wiring
@@ -22,7 +22,6 @@ from opspec.backend.importer.text.values.constants import Constants
 from opspec.backend.importer.text.values.formulas import Formulas
 from opspec.backend.importer.text.values.roles import Role, Roles, Sort
 
-_LONGEST_NAME = 32
 _DEEPEST = 3
 
 
@@ -34,7 +33,6 @@ class Context:
     roles: Roles
     constants: Constants
     hints: Hints
-    reserved: set[str]
     signatures: dict[Node, Signature] = field(factory=dict)
 
 
@@ -50,10 +48,10 @@ class _Line:
 
 
 class Body:
-    def __init__(self, context: Context, wiring: Wiring) -> None:
+    def __init__(self, context: Context, wiring: Wiring, outputs: Container[str] = ()) -> None:
         self.context, self.wiring, self.block = context, wiring, wiring.block
         constants = context.constants
-        reserved = [context.reserved, constants.definitions.keys()]
+        reserved = [context.program.sizes, outputs, constants.definitions.keys()]
         self.variables = Variables(wiring, context.hints, reserved, constants.taken)
         self.formulas = Formulas(
             self.block.runs, constants, self._parameter_name, self.variables.claim("i")
@@ -110,14 +108,14 @@ class Body:
                 return
 
     def _parameter_name(self, role: Role) -> str:
-        wishes = [role.name, f"{role.subject}_{role.name}"[-_LONGEST_NAME:]]
+        wishes = [role.name, f"{role.subject}_{role.name}"]
         if role.sort is Sort.WIDTH and not role.is_list:
             is_conv = "channel" in words_of(role.name)
             wishes = ["channels" if is_conv else "width", "dim"]
             wishes[1:1] = [f"{role.subject}_{wishes[0]}"] if self._has_parameter(wishes[0]) else []
         defined = self.context.constants.definitions
         free = [name for name in wishes if not self._has_parameter(name) and name not in defined]
-        return self.variables.claim((free or wishes)[0])
+        return self.variables.claim(shortened((free or wishes)[0]))
 
     def _has_parameter(self, name: str) -> bool:
         return any(parameter.name == name for parameter in self.formulas.parameters)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable
 
@@ -26,6 +27,7 @@ class Constants:
         self.taken, self.settings = taken, Settings(program.settings)
         self.definitions: dict[str, str] = {}
         self._names: dict[tuple[str, str], str] = {}
+        self._ops = {call.op.name for call in program.root.calls()}
         counts = Counter(roles.widths)
         names = {n: name for n in counts if (name := self.settings.name_for(n, _ANY_WIDTH))}
         self._widths = names  # the setting, or else the new name, for each
@@ -72,6 +74,12 @@ class Constants:
             return f"[{', '.join(self.text_of(item, role) for item in value)}]"
         if type(value) is int and role.sort is Sort.DEPTH and value:
             return self.setting(value, role) or self._define(role.name, str(value))
+        if (
+            role.sort is Sort.EXTENT
+            and role.may_be_heads
+            and (found := self._with_heads(value, role))
+        ):
+            return found
         if not isinstance(value, int | float) or value in (0, 1, -1):
             return literal(value)
         if isinstance(value, int) and role.is_width:
@@ -84,7 +92,19 @@ class Constants:
 
     def setting(self, value: object, role: Role) -> str | None:
         name = self.settings.name_for(value, role)
+        if name in self._ops:  # which would read as `dropout(dropout)`
+            name = f"{name}_{role.name}"
         return name and self._define(name, literal(value))
+
+    def _with_heads(self, value: object, role: Role) -> str | None:
+        """Where heads are joined to the batch, as in `4 * B`, or taken from it again."""
+        for heads in self._heads:
+            product = re.compile(rf"{heads} \* (\w+)")
+            if found := product.fullmatch(str(value)):
+                return f"{self._count(heads)} * {found[1]}"
+            if value == heads and any(product.fullmatch(str(size)) for size in role.beside):
+                return self._count(heads)
+        return None
 
     def is_head_size(self, value: object) -> bool:
         return value in self._head_sizes

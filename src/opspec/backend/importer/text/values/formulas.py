@@ -48,7 +48,7 @@ class Formulas:
         """The loop's head, and then its body."""
         passes, self._passes = self._passes, {}
         if self._lists and len(passes) == len(self.runs):
-            count = f"len({self._lists[0][0]})"
+            count = f"len({self._lists[0][0].removesuffix('[::-1]')})"
         else:
             count = self._by_run({run: passes.get(run, 0) for run in self.runs}, role)
         head = f"for {self.index if self._reads_index else '_'} in range({count}):"
@@ -230,6 +230,9 @@ def _related(name: str, own: list[Any], its: Role, values: list[Any], role: Role
         ratio = "{}" if is_same(own, values) else ratio_of(values, own)
         return ratio and ratio.format(name)
     if its.sort is not role.sort:
+        return None
+    # That two flags agree in a few runs is mostly chance, unless they are for one thing.
+    if role.sort is Sort.FLAG and its.name != role.name and (its.subject or role.subject):
         return None
     if is_same(own, values) and (its.name == role.name or role.sort is not Sort.OTHER):
         return name
