@@ -50,8 +50,31 @@
       table.dataset.stacked = "";
     }
   }
-  phone.addEventListener("change", fitTables);
-  fitTables();
+
+  // So does a plan's printed table, whose lines then break between columns and not inside a number.
+  const printed = [...document.querySelectorAll("article pre > code")]
+    .map((code) => ({ code, text: code.textContent }))
+    .filter(({ text }) => text.startsWith("Network: "));
+  function fitPrinted() {
+    const span = (...children) => {
+      const made = document.createElement("span");
+      made.append(...children);
+      return made;
+    };
+    for (const { code, text } of printed) {
+      const lines = text.trimEnd().split("\n");
+      code.classList.toggle("opspec-wrapped", phone.matches);
+      code.replaceChildren(text);
+      if (!phone.matches) continue;
+      const cells = (line) => line.split(/(?<=\w.*  )(?=\S)/).map((cell) => span(cell.trimEnd(), "  "));
+      const row = (line) => (/^─+$/.test(line) ? document.createElement("hr") : span(...cells(line)));
+      code.replaceChildren(...lines.map(row));
+    }
+  }
+
+  const fit = () => [fitTables(), fitPrinted()];
+  phone.addEventListener("change", fit);
+  fit();
 
   // A diagram that scrolls starts at its input.
   for (const diagram of document.querySelectorAll(".opspec-diagram")) {

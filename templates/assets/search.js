@@ -48,8 +48,11 @@
   const otherNames = (page) => Object.values(page.known ?? {}).flat();
   const words = (text) => text.toLowerCase().match(/[\p{L}\p{N}]+/gu) ?? [];
   const humps = (name) => words(`${name} ${name.replace(/([a-z])([A-Z\d])/g, "$1 $2")}`);
-  const stem = (word) => word.replace(/(?<=\w{3})(ing|s)$/, "").replaceAll("is", "iz");
-  const hasAll = (wanted, has) => wanted.every((one) => has.some((w) => stem(w).startsWith(one) || w.replaceAll("is", "iz").startsWith(one)));
+  const american = (word) => word.replaceAll("is", "iz");
+  const stem = (word) => american(word.replace(/(?<=\w{3})(ing|s)$/, ""));
+  const hasAll = (wanted, has) => wanted.every((one) => has.some((w) => american(w).startsWith(one)));
+
+  const WHOLE_NAME = 7; // the rank after every `distance`
 
   // The pages that have the name, then those with its words in a name, then in their `prose`.
   function find(query, prose) {
@@ -63,11 +66,12 @@
       if (far < Infinity) return far;
       const spelled = [page.name, ...otherNames(page), page.about].join(" ").toLowerCase();
       if (!joined.every((part) => spelled.includes(part))) return null;
-      if (words(page.name).join(" ") === words(name).join(" ")) return 7;
-      if (hasAll(wanted, words(page.name))) return 8;
+      if (words(page.name).join(" ") === words(name).join(" ")) return WHOLE_NAME;
+      if (hasAll(wanted, words(page.name))) return WHOLE_NAME + 1;
       const names = [page.name, ...otherNames(page)].flatMap(humps);
-      if (hasAll(wanted, names)) return 9;
-      return prose && hasAll(wanted, [...names, ...words(`${page.category} ${page.about}`)]) ? 10 : null;
+      if (hasAll(wanted, names)) return WHOLE_NAME + 2;
+      const all = [...names, ...words(`${page.category} ${page.about}`)];
+      return prose && hasAll(wanted, all) ? WHOLE_NAME + 3 : null;
     };
     const isOther = (page) => folded(page.name) !== word;
     return opspecNames.pages
@@ -89,7 +93,7 @@
     const also = theirs.length ? ` Known as ${theirs.slice(0, 4).join(", ")}.` : "";
     const text = [element("h1", {}, page.name), element("p", {}, page.about + also)];
     const article = element("article", { className: "md-search-result__article md-typeset" }, ...text);
-    article.dataset.mdScore = page.rank < 8 ? "1e300" : "1e200"; // Enter opens the highest
+    article.dataset.mdScore = page.rank <= WHOLE_NAME ? "1e300" : "1e200"; // Enter opens the highest
     const link = element("a", { className: "md-search-result__link", href: address(page) }, article);
     return element("li", { className: "md-search-result__item" }, link);
   }
@@ -131,32 +135,71 @@
     }
   }
 
+  // Zensical's search is a dialog in a shadow root, which no style sheet of ours reaches.
+  const DIALOG_STYLE = `
+    .opspec-named { margin: 8px 0 0; padding: 0; list-style: none }
+    .opspec-named a { display: block; padding: 8px; border-radius: 8px; color: inherit; text-decoration: none }
+    .opspec-named a:hover, .opspec-named[data-chosen] li:first-child a { background: #8882 }
+    .opspec-named[data-chosen]:has(li) ~ * [aria-selected]:not(:hover)::before { opacity: 0 }
+    .opspec-named h1 { margin: 0; font-size: 14px }
+    .opspec-named p { margin: 4px 0 0; font-size: 13px }`;
+  const dialogInput = (event) => {
+    const [target] = event.composedPath();
+    return target.matches?.('dialog input[name="search"]') ? target : null;
+  };
+  document.addEventListener("input", (event) => {
+    const input = dialogInput(event);
+    const list = input?.closest("dialog").querySelector('[role="listbox"]')?.parentElement;
+    if (!list) return;
+    if (!named.isConnected) list.prepend(element("style", {}, DIALOG_STYLE), named);
+    named.dataset.chosen = "";
+    showNamed(input);
+  });
+  const chooseInDialog = (event) => {
+    if (!dialogInput(event)) return;
+    if (event.key.startsWith("Arrow")) delete named.dataset.chosen; // the reader picks among theirs
+    const first = event.key === "Enter" && "chosen" in named.dataset && named.querySelector("a");
+    if (first) {
+      event.stopPropagation();
+      first.click();
+    }
+  };
+  window.addEventListener("keydown", chooseInDialog, true);
+
   // Without scripts the index's form stays hidden.
   for (const form of document.querySelectorAll(".opspec-filter")) {
     const groups = [...document.querySelectorAll(".opspec-group")];
     const rows = new Map();
     for (const group of groups) {
-      for (const row of group.querySelectorAll("tbody tr")) rows.set(row.cells[0].textContent, row);
+      for (const one of group.querySelectorAll("tbody tr")) rows.set(one.cells[0].textContent, one);
     }
     // Words rank the ops, so their matches are one list in place of the categories.
     const matches = element("tbody");
     const head = groups[0].querySelector("thead").cloneNode(true);
     const list = element("div", { className: "opspec-group", hidden: true }, element("table", {}, head, matches));
     form.after(list);
+    const row = (page) => {
+      if (page.category) return rows.get(page.name).cloneNode(true);
+      const link = element("a", { href: address(page) }, element("code", {}, page.name));
+      return element("tr", {}, element("td", {}, link), element("td", {}, page.about));
+    };
     const apply = async () => {
       const isAsked = () => form.elements.words.value.trim();
       if (isAsked() && !window.opspecNames) await load();
       const category = form.elements.category.value;
-      const isChosen = (one) => one && (!category || category === one);
-      const found = isAsked() ? find(isAsked(), true).filter((page) => isChosen(page.category)) : [];
-      matches.replaceChildren(...found.map((page) => rows.get(page.name).cloneNode(true)));
+      const isChosen = (one) => !category || category === one;
+      // A network or an error code is listed only for its whole name.
+      const isListed = (page) => isChosen(page.category) && (page.category || page.rank <= WHOLE_NAME);
+      const found = isAsked() ? find(isAsked(), true).filter(isListed) : [];
+      matches.replaceChildren(...found.map(row));
       list.hidden = !found.length;
       let shown = found.length;
       for (const group of groups) {
         group.hidden = Boolean(isAsked()) || !isChosen(group.dataset.category);
         if (!group.hidden) shown += group.querySelectorAll("tbody tr").length;
       }
-      form.querySelector("output").value = shown === 1 ? "1 op" : `${shown || "No"} ops`;
+      const noun = found.every((page) => page.category) ? "op" : "page";
+      form.querySelector("output").value = `${shown || "No"} ${noun}${shown === 1 ? "" : "s"}`;
     };
     form.addEventListener("input", apply);
     form.addEventListener("submit", (event) => {

@@ -37,6 +37,8 @@ ROWS = {
     "frozen-resnet": ("running", "frozen", "ResNet-50"),
     "editor": ("editing", "editor"),
     "docs": ("processes", "docs"),
+    "site-edit": ("sites.building", "edit"),
+    "site-growth": ("sites.building", "growth"),
 }
 
 

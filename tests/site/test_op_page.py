@@ -3,6 +3,8 @@ import re
 import pytest
 
 import opspec
+from opspec import cli
+from opspec.site.op_page import OpPage
 
 USUAL = '<span class="opspec-usual"><= 2147483647</span>'
 # In this order, each to the character.
@@ -104,6 +106,8 @@ relations = [
     "E == D / parts",
     { require = "D >= least", when = "wide" },
     { require = "D <= 64", stricter = true },
+    { require = "D % 2 == 0", when = "wide" },
+    "E == D / parts",
 ]
 torch.forward = "x[:, :E]"
 
@@ -144,7 +148,7 @@ def test_patch_embed_has_the_reference_layout(page):
         "Category: my things · Identity: rich@3",
         "Relation: `E == D / parts; parts must divide D`",
         "- `gate` (optional): Scales the input.",
-        "| `wide` | `D >= least` |",
+        "| `wide` | `D >= least; D % 2 == 0` |",
         "| always | `D <= 64` (stricter than torch) |",
         "| `least` | `factor * parts` |",
         "| `factor` | `4` |",
@@ -164,6 +168,43 @@ def test_a_page_states_all_that_the_spec_does(page, line):
 
 def test_a_formula_that_the_page_never_mentions_is_left_to_the_source(page):
     assert "only_for_code" not in page("rich", RICH).partition("## Source")[0]
+
+
+def test_no_op_states_a_relation_or_a_condition_twice():
+    registry = opspec.Registry()
+    for name in registry:
+        op = OpPage(name, registry)
+        always = op.relation.split("; ")
+        stated = [(rule.when, text) for rule in op.rules for text in rule.text.split("; ")]
+        assert len(set(stated)) == len(stated), name
+        assert [text for _, text in stated if text in always] == [], name
+        assert len({(rule.when, rule.stricter) for rule in op.rules}) == len(op.rules), name
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("conv", (1, "x[B, C, S1, S2] -> out[B, K, R1, R2]")),
+        ("adaptive_norm", (1, "x[B, C, S1, S2], params[B, P] -> out[B, C, S1, S2]")),
+        ("patch_embed", None),
+    ],
+)
+def test_a_shape_with_several_packs_is_also_spelled_out(name, shape):
+    assert OpPage(name, opspec.Registry()).plain_shape == shape
+
+
+def test_the_terminal_shows_an_example_whole(capsys):
+    assert cli.main(["ops", "conv"]) == 0
+    assert '  x[B, 3, ?, ?] -> out[B, 4, 5, 7]\n  conv(policy="down2")\n' in capsys.readouterr().out
+
+
+def test_the_terminal_knows_a_category_by_any_spelling(ops, capsys):
+    spec = ops / "mirror.toml"
+    spec.write_text(spec.read_text().replace('"shape"', '"Sequence"'))
+    assert cli.main(["ops", "--specs", str(ops), "--category", "SEQUENCE"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert [line for line in lines if not line.startswith(" ")] == ["sequence"]
+    assert {"mirror", "attention"} <= {line.split()[0] for line in lines}
 
 
 def test_the_source_has_the_helper_files(page, ops):

@@ -3,14 +3,13 @@
 import socket
 import subprocess
 import sys
-import time
-import urllib.request
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+import opspec
 from opspec import cli
+from opspec.site.project import Project
 
 DOCS = ["docs", "--specs", "my ops", "--no-plots"]
 
@@ -66,41 +65,25 @@ def test_build_makes_a_site_and_keeps_the_users_files_in_it(ops):
     site = Path("opspec-docs/site")
     site.mkdir(parents=True)
     (site / "CNAME").write_text("mine")
+    (ops / "how it works.svg").write_text("<svg/>")
+    spec = ops / "mirror.toml"
+    spec.write_text('description = "![How](<how it works.svg>)"' + spec.read_text())
     assert cli.main([*DOCS, "--build"]) == 0
     assert "Follow the features" in (site / "reference/ops/mirror/index.html").read_text("utf-8")
     assert (site / "CNAME").read_text() == "mine"
+    assert [path.read_text() for path in site.glob("reference/ops/files/*")] == ["<svg/>"]
 
 
-@pytest.mark.slow
-def test_serve_needs_no_whole_build_for_an_edited_spec_or_template(ops, tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+def test_a_taken_port_is_reported_before_anything_is_written(ops, capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        assert cli.main([*DOCS, "--serve", "--port", port]) == 1
+    assert f"cannot serve on port {port}" in capsys.readouterr().err
+    assert not Path("opspec-docs").exists()
 
-    def wait_for(text):
-        for _ in range(1500):
-            assert server.poll() is None, log.read_text()
-            address = f"http://127.0.0.1:{port}/reference/ops/mirror/"
-            with suppress(OSError), opener.open(address, timeout=300) as reply:
-                if text in reply.read().decode():
-                    return
-            time.sleep(0.2)
-        pytest.fail(f"{text!r} never appeared\n{log.read_text()}")
 
-    Path("theme").mkdir()
-    log, spec = tmp_path / "log", ops / "mirror.toml"
-    options = ["--serve", "--port", str(port), "--templates", "theme"]
-    with log.open("w") as output:
-        server = subprocess.Popen([sys.executable, "-m", "opspec", *DOCS, *options], stderr=output)
-    try:
-        wait_for("Follow the features")
-        spec.write_text(spec.read_text().replace("Follow the", "Chase the"))
-        wait_for("Chase the features")
-        Path("theme/op.md.jinja").write_text("# Overridden {{ op.name }}")
-        wait_for("Overridden mirror")
-        time.sleep(2)  # a loop would have begun its next build by now
-        assert log.read_text().count("Building documentation...") == 1
-    finally:
-        server.terminate()
-        server.wait()
+def test_a_zensical_file_of_the_users_is_not_replaced(tmp_path):
+    (tmp_path / "zensical.yml").write_text("site_name: Mine")
+    with pytest.raises(opspec.Error, match="will not replace"):
+        Project.find(tmp_path, [], [], False).write_zensical_config()
+    assert (tmp_path / "zensical.yml").read_text() == "site_name: Mine"

@@ -9,6 +9,7 @@ from opspec.base.diagnostics import did_you_mean, error, listing
 from opspec.cli.common import emit, registry_from
 from opspec.site.markup import printable
 from opspec.site.op_page import OpPage
+from opspec.site.pages.categories import by_category, category_key
 from opspec.site.render import Templates
 from opspec.site.signature import call_form
 from opspec.spec.expanded import expanded_json, expanded_text
@@ -73,12 +74,9 @@ def _show_expanded(name: str, registry: Registry, form: str) -> None:
 
 def _groups(specs: list[Spec], query: str, known: list[str]) -> dict[str, list[Spec]]:
     """By heading: the ops of that name, and then the others' categories."""
-    groups: dict[str, list[Spec]] = {}
-    for spec in sorted(specs, key=lambda s: "" if s.name in known else s.category):
-        groups.setdefault(f"Known as {query}" if spec.name in known else spec.category, []).append(
-            spec
-        )
-    return groups
+    named = [spec for spec in specs if spec.name in known]
+    others = by_category(spec for spec in specs if spec.name not in known)
+    return {f"Known as {query}": named, **others} if named else others
 
 
 def _matching(registry: Registry, query: str, category: str | None, known: list[str]) -> list[Spec]:
@@ -86,11 +84,12 @@ def _matching(registry: Registry, query: str, category: str | None, known: list[
     else, anywhere in their prose.
     """
     specs = [op.spec for op in registry.values()]
-    categories = sorted({spec.category for spec in specs})
-    if category is not None and category not in categories:
-        helps = did_you_mean(category, categories) or (f"they are {listing(categories)}",)
-        raise error("E_NAME", f"there is no category `{category}`", None, *helps)
-    specs = [spec for spec in specs if category in (None, spec.category)]
+    if category is not None:
+        categories = list(by_category(specs))
+        specs = [spec for spec in specs if category_key(spec.category) == category_key(category)]
+        if not specs:
+            helps = did_you_mean(category, categories) or (f"they are {listing(categories)}",)
+            raise error("E_NAME", f"there is no category `{category}`", None, *helps)
     words = query.lower().split()
     first = [spec for name in known for spec in specs if spec.name == name]
     others = [spec for spec in specs if spec.name not in known]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
 from collections import Counter
 from collections.abc import Mapping
@@ -17,6 +16,7 @@ from opspec.ir.weights import Weight
 from opspec.plan.plan import Plan
 from opspec.site import signature
 from opspec.site.markup import Markup, code, joined
+from opspec.site.pages.plain_shape import plain_shape
 from opspec.spec.format import python
 from opspec.spec.format.files import File
 from opspec.spec.format.helpers import helper_files
@@ -80,7 +80,6 @@ class OpPage:
         self.ports = signature.port_rows(spec)
         self.arguments = signature.argument_rows(spec)
         self.presets = {key: signature.keywords(args.items()) for key, args in spec.presets.items()}
-        self.category = " ".join(re.split(r"[\s_-]+", spec.category.lower())).strip()
         self.written_description = _unindented(spec.description)
         self.description = Markup(self.written_description)
         self.body = textwrap.dedent(spec.body or "")
@@ -128,6 +127,16 @@ class OpPage:
             if node.op == self.name and not node.is_block
         ]
         return min(uses, key=lambda use: use[0])[1:] if uses else None
+
+    @cached_property
+    def plain_shape(self) -> tuple[int, str] | None:
+        """The first example that calls the op, and the op's shape there, if that reads better."""
+        for worked in self.examples:
+            for node in worked.plan.nodes if worked.plan else ():
+                if node.op == self.name and node.instance:
+                    shape = plain_shape(node)
+                    return (worked.number, shape) if shape else None
+        return None
 
     @property
     def sample_weights(self) -> dict[str, Weight]:

@@ -64,6 +64,7 @@ class ReferencePlugin(BasePlugin[Options]):  # type: ignore[no-untyped-call]
         settings = settings.plus(self.config.specs, self.config.templates, self.config.plots)
         self.source = self.source or Source(settings, self.command_memory or Memory(self.serving))
         self.source.settings, self.source.has_home = settings, self.config.home
+        self.source.is_flat = not config.use_directory_urls
         try:
             self.content = self.source.read()
         except Error as caught:

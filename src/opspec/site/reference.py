@@ -20,12 +20,13 @@ from opspec.site.navigation import Sections, entries
 from opspec.site.op_page import OpPage
 from opspec.site.pages import format_page
 from opspec.site.pages.attachments import attached
+from opspec.site.pages.categories import by_category, category_key
 from opspec.site.pages.curves import CATEGORY, Curve, curves
 from opspec.site.pages.memory import Results, Run, Shelf, stamps
 from opspec.site.pages.names import libraries, search_script
 from opspec.site.pages.network_page import NetworkPage, network_page
 from opspec.site.playground.files import playground_files
-from opspec.site.render import Templates
+from opspec.site.render import Templates, heading
 from opspec.spec.format.model.spec import Spec
 from opspec.spec.format.schema import json_schema
 from opspec.spec.registry import Registry
@@ -84,7 +85,7 @@ def reference(
 
     drawn: dict[str, Curve] = {}
     if curve_cache:
-        curved = {name: op for name, op in ops.items() if op.category == CATEGORY}
+        curved = {n: op for n, op in ops.items() if category_key(op.spec.category) == CATEGORY}
         drawn = memory.curves.get("", curved, partial(curves, registry, curved, curve_cache))
     look = stamps(templates.folders)
     files: Files = {}
@@ -128,9 +129,10 @@ def _fixed_files(templates: Templates) -> dict[str, str]:
 def _indexes(
     ops: Mapping[str, OpPage], networks: Mapping[str, NetworkPage], templates: Templates
 ) -> tuple[dict[str, str], Sections]:
-    categories: dict[str, list[OpPage]] = {}
-    for op in sorted(ops.values(), key=lambda op: op.category):
-        categories.setdefault(op.category, []).append(op)
+    categories = {
+        category: [ops[spec.name] for spec in specs]
+        for category, specs in by_category(op.spec for op in ops.values()).items()
+    }
     others = libraries(ops.values())
     files = {
         "ops/index.md": templates.render(
@@ -143,9 +145,9 @@ def _indexes(
         files[f"ops/{library.page}"] = templates.render("names.md.jinja", library=library, ops=ops)
     sections = {
         "ops": [
-            *({f"From {other.title}": f"{FOLDER}/ops/{other.page}"} for other in others),
+            {"By other names": [{f"From {o.title}": f"{FOLDER}/ops/{o.page}"} for o in others]},
             *(
-                {category.capitalize(): _entries("ops", [op.name for op in pages])}
+                {heading(category): _entries("ops", [op.name for op in pages])}
                 for category, pages in categories.items()
             ),
         ],
@@ -198,7 +200,7 @@ def _drawer(folder: str, name: str, files: dict[str, str]) -> Callable[..., str]
     def diagram(plan: Plan, text: str, depth: int = 1) -> Markup:
         address = f"diagrams/{name}-{len(files) + 1}.svg"
         drawing = Drawing(plan, depth)
-        files[f"{folder}/{address}"] = drawing.svg()
+        files[f"{folder}/{address}"] = drawing.svg(_from_diagram)
         inline = drawing.svg(lambda op: f"../ops/{page_name(op)}")
         return Markup(
             f'<div class="opspec-diagram" role="group" aria-label="{escaped(text)}" '
@@ -207,6 +209,21 @@ def _drawer(folder: str, name: str, files: dict[str, str]) -> Callable[..., str]
         )
 
     return diagram
+
+
+def _from_diagram(op: str) -> str:
+    """No builder follows the links in an SVG file. This one works from disk too."""
+    return f"../../ops/{page_name(op).removesuffix('.md')}/index.html"
+
+
+def flattened(files: Files) -> Files:
+    """The files for a site whose pages are `page.html`, and not `page/index.html`."""
+    return {
+        name: data.replace('/index.html">', '.html">')
+        if isinstance(data, str) and "/diagrams/" in name
+        else data
+        for name, data in files.items()
+    }
 
 
 def _entries(folder: str, names: Iterable[str]) -> list[object]:

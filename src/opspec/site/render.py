@@ -45,6 +45,7 @@ class Templates:
             "code": markup.code,
             "fenced": markup.fenced,
             "prose": markup.prose,
+            "heading": heading,
             "limits": _limits,
             "signature": _signature,
             "joined": markup.joined,
@@ -72,6 +73,11 @@ class Templates:
         """A file that is used as it is."""
         paths = [folder / name for folder in self.folders]
         return read_text(next(filter(Path.is_file, paths), paths[-1]), "E_ARGUMENT")
+
+
+def heading(text: str) -> str:
+    """Unlike `capitalize`, it keeps `NLP`."""
+    return text[:1].upper() + text[1:]
 
 
 def for_terminal(markdown: str) -> str:

@@ -74,18 +74,20 @@ def relation_line(spec: Spec) -> str:
 
 
 def rules(spec: Spec) -> list[Rule]:
+    """One for each condition. A default that divides, such as `D / heads`, gives one too."""
     of_defaults = [
-        Rule(division, f"{name} is not given", False)
+        Rule("; ".join(divisions), f"{name} is not given", False)
         for name, argument in spec.args.items()
-        if argument.default_from
-        for division in _divisions([argument.default_from])
+        if argument.default_from and (divisions := _divisions([argument.default_from]))
     ]
-    written = [
-        Rule("; ".join([str(r.require), *_divisions([r.require])]), str(r.when or ""), r.stricter)
-        for r in spec.relations
-        if r.when or r.stricter
+    required: dict[tuple[str, bool], list[Expression]] = {}
+    for r in spec.relations:
+        if r.when or r.stricter:
+            required.setdefault((str(r.when or ""), r.stricter), []).append(r.require)
+    return of_defaults + [
+        Rule("; ".join(dict.fromkeys([*map(str, each), *_divisions(each)])), when, stricter)
+        for (when, stricter), each in required.items()
     ]
-    return list(dict.fromkeys([*of_defaults, *written]))
 
 
 def named_formulas(spec: Spec) -> dict[str, Expression]:

@@ -15,6 +15,7 @@ from opspec import api
 from opspec.base.diagnostics import Error, error
 from opspec.base.files import replacing
 from opspec.plan.plan import Plan
+from opspec.site.pages.categories import category_key
 from opspec.spec.format.arguments import is_required
 from opspec.spec.format.helpers import helper_files
 from opspec.spec.format.model.spec import Spec
@@ -74,7 +75,9 @@ def _may_have_curve(spec: Spec) -> bool:
     ports = (*spec.shape.inputs, *spec.shape.outputs)
     keeps_shape = len(ports) == 2 and ports[0].axes == ports[1].axes
     return (
-        spec.category == CATEGORY and keeps_shape and not any(map(is_required, spec.args.values()))
+        category_key(spec.category) == CATEGORY
+        and keeps_shape
+        and not any(map(is_required, spec.args.values()))
     )
 
 

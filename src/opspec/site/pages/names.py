@@ -11,6 +11,7 @@ from attrs import frozen
 from opspec.base.diagnostics import CODES
 from opspec.site.markup import page_name
 from opspec.site.op_page import LIBRARIES, OpPage
+from opspec.site.pages.categories import by_category
 from opspec.site.pages.network_page import NetworkPage
 from opspec.spec.names import MODULES, PREFIXES, folded
 
@@ -26,13 +27,15 @@ class Library:
 
 def libraries(ops: Iterable[OpPage]) -> list[Library]:
     listed: dict[str, dict[str, list[str]]] = {library: {} for library in LIBRARIES}
+    titles = dict(LIBRARIES)
     for op in ops:
         for library, names in op.spec.known_as.items():
             key = re.sub(r"[\W_]+", "-", library.lower())
+            titles.setdefault(key, library)
             for name in names:
                 listed.setdefault(key, {}).setdefault(name, []).append(op.name)
     return [
-        Library(LIBRARIES.get(library, library), f"from-{library}.md", _ordered(names))
+        Library(titles[library], f"from-{library}.md", _ordered(names))
         for library, names in listed.items()
     ]
 
@@ -46,10 +49,9 @@ def search_script(ops: Iterable[OpPage], networks: Mapping[str, NetworkPage]) ->
 
     pages = [
         *(
-            entry(
-                "ops", op.name, op.spec.summary, category=op.category, known=dict(op.spec.known_as)
-            )
-            for op in ops
+            entry("ops", s.name, s.summary, category=category, known=dict(s.known_as))
+            for category, specs in by_category(op.spec for op in ops).items()
+            for s in specs
         ),
         *(entry("networks", name, network.about) for name, network in networks.items()),
         *(entry("errors", code, meaning) for code, meaning in CODES.items()),

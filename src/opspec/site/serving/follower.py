@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
+from attrs import evolve
 from mkdocs.livereload import LiveReloadServer
 
 from opspec.site.pages.memory import Stamps, stamps
@@ -54,6 +55,8 @@ class Follower:
         except Exception:  # a file may go while it is read; the next edit must still be followed
             _LOG.exception("The reference could not be generated.")
             return
+        if edited_only:  # a new sidebar takes a whole build, which the edited page need not await
+            content = evolve(content, sections=self._built().content.sections)
         if self._waiting or content != self._built().content:
             self._waiting.append(content)
             self._wake()

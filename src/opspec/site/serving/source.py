@@ -5,17 +5,20 @@ from __future__ import annotations
 import json
 import logging
 import threading
+import time
 
 from attrs import define, field, frozen
 
 from opspec.base.diagnostics import Diagnostic, Error
 from opspec.site.navigation import Sections
 from opspec.site.pages.memory import Stamps, stamps
-from opspec.site.reference import FOLDER, SCRIPT, Files, Memory, Reference
+from opspec.site.reference import FOLDER, SCRIPT, Files, Memory, Reference, flattened
 from opspec.site.settings import Settings
 from opspec.spec.registry import forget_builtins
 
 _MOST_SHOWN = 5
+_SETTLING = 0.05  # seconds
+_MOST_WAITS = 10  # a log beside the specs never settles
 _LOG = logging.getLogger("mkdocs.plugins.opspec")
 
 
@@ -34,13 +37,21 @@ class Source:
     settings: Settings
     memory: Memory
     has_home: bool = False
+    is_flat: bool = False
     _last: Reference | None = None
     _reported: tuple[Diagnostic, ...] = ()
     _read_at: Stamps = field(factory=dict)
     _lock: threading.Lock = field(factory=threading.Lock)
 
     def is_outdated(self) -> bool:
-        return self._stamps() != self._read_at
+        """It waits while files are changing: an editor may remove one to save it."""
+        before, now = self._read_at, self._stamps()
+        for _ in range(_MOST_WAITS):
+            if now == before:
+                break
+            time.sleep(_SETTLING)
+            before, now = now, self._stamps()
+        return now != self._read_at
 
     def read(self, edited_only: bool = False) -> Content:
         with self._lock:
@@ -64,7 +75,7 @@ class Source:
                 if diagnostics != self._reported:
                     _LOG.error("%s", report)
             self._reported = diagnostics
-            return Content(files, self._last.sections)
+            return Content(flattened(files) if self.is_flat else files, self._last.sections)
 
     def _stamps(self) -> Stamps:
         try:
