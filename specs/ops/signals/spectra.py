@@ -74,7 +74,8 @@ def mel_filters(
     step = (last - first) / (count + 1)
     peaks = torch.tensor([[to_hertz(first + i * step, scale)] for i in range(count + 2)])
     left, middle, right = peaks[:-2], peaks[1:-1], peaks[2:]
-    hertz = torch.linspace(0, rate // 2, bins)
+    # Once transformers has loaded a model, linspace may no longer follow the default device.
+    hertz = torch.linspace(0, rate // 2, bins, device=peaks.device)
     rising, falling = (hertz - left) / (middle - left), (right - hertz) / (right - middle)
     filters = torch.minimum(rising, falling).clamp(min=0)
     return filters * 2 / (right - left) if norm == "slaney" else filters
