@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -320,3 +320,40 @@ def stream(model: torch.nn.Module, along: str | None = None, **context: torch.Te
     from opspec.backend.stream.steps import steps_of
 
     return Session(steps_of(model, along), context)
+
+
+def generate(
+    model: torch.nn.Module,
+    ids: torch.Tensor,
+    max_new_tokens: int = 32,
+    *,
+    temperature: float | None = None,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    seed: int | None = None,
+    stop: int | Iterable[int] | None = None,
+    suppress: int | Iterable[int] | None = None,
+    mask: torch.Tensor | None = None,
+    **inputs: torch.Tensor | None,
+) -> torch.Tensor:
+    """Continue each row of `ids`, `[B, T]`. Gives the prompt and then the new tokens.
+
+    Decoding is greedy unless a `temperature` is given; `top_k` and then `top_p` narrow the draw,
+    and a `seed` makes it without the global generator. A row ends with a `stop` token, which it
+    repeats until all have ended. Tokens in `suppress` are never chosen. `mask` is true at the real
+    tokens of prompts that are padded on the left. The model's other `inputs` go by name.
+    """
+    from opspec.backend.generation import decoding
+
+    sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+    options = {**sampling, "stop": stop, "suppress": suppress, "mask": mask}
+    return decoding.generate(model, ids, max_new_tokens, **options, **inputs)
+
+
+def generate_tokens(
+    model: torch.nn.Module, ids: torch.Tensor, max_new_tokens: int = 32, **options: Any
+) -> Iterator[torch.Tensor]:
+    """The new tokens of `generate` as they come, each a tensor `[B]`. It takes the same options."""
+    from opspec.backend.generation import decoding
+
+    return decoding.new_tokens(model, ids, max_new_tokens, **options)

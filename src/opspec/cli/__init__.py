@@ -18,6 +18,7 @@ COMMANDS = {
     "graph": "Draw a network as SVG or Mermaid.",
     "export": "Write a network or a saved model as ONNX, or as PyTorch source.",
     "diff": "Compare two networks, plans or saved models by their structure.",
+    "generate": "Continue a text with a checkpoint's model.",
     "ops": "List and search the ops, or show one's page.",
     "errors": "List the error codes, or explain one.",
     "new": "Write a small spec to start from.",
@@ -25,7 +26,7 @@ COMMANDS = {
     "docs": "Write, build or serve the reference site.",
     "lsp": "Run the language server, for an editor.",
 }
-_MODULES = {name: f"networks.{name}" for name in ("summary", "graph", "export", "diff")}
+_MODULES = {name: f"networks.{name}" for name in ("summary", "graph", "export", "diff", "generate")}
 
 
 class _Version(argparse.Action):

@@ -85,7 +85,7 @@ def tuned(function, *inputs):
 def torch_calls(graph):
     """The names of the calls that are left to Python, but for those around a program."""
     names = [getattr(n.target, "__name__", n.target) for n in graph.nodes if "call" in n.op]
-    return [name for name in names if name not in ("registers", "contiguous", "getitem")]
+    return [name for name in names if name not in ("around", "contiguous", "getitem")]
 
 
 def turned(h, x):
@@ -103,6 +103,7 @@ WHOLLY_NATIVE = {
     "rms_norm": lambda f, g, w, x: F.rms_norm(f(x), (20,), w, 0.1) + F.rms_norm(g(x), (20,)),
     "layer_norm": lambda f, g, w, x: F.layer_norm(f(x) + 9, (20,), w, w) * F.layer_norm(g(x), [20]),
     "its own sizes": lambda f, g, w, x: (h := f(x)).reshape(h.shape[0], h.size(1) * 2, -1),
+    "a choice": lambda f, g, w, x: torch.where(x[..., :1] > 0, f(x).clone(), 0.5) * 2,
     "several results": lambda f, g, w, x: (*f(x).split([3, 17], -1), g(x)[:, 1]),
 }
 
@@ -112,7 +113,7 @@ def test_a_program_computes_what_torch_does(function):
     x, other = torch.randn(2, 2, 3, 20)
     model, graph = tuned(function, x)
     special = replayed(graph, [x])
-    assert [name for name in torch_calls(special) if name != "mul"] == ["run"]
+    assert [name for name in torch_calls(special) if name not in ("mul", "gt", "float")] == ["run"]
     first, second = as_function(special)(x), as_function(special)(other.mT.contiguous().mT)
     torch.testing.assert_close((first, second), (model(x), model(other)), atol=2e-5, rtol=1e-5)
 

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import copy
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-import torch
 from torch import Tensor, nn
 
 from opspec.backend.freeze import cuda
 from opspec.backend.freeze.draws import same_draws
 from opspec.backend.freeze.frozen import Frozen, WithInputs
-from opspec.backend.freeze.functions import as_function, rewritten_graph, with_programs
+from opspec.backend.freeze.functions import (
+    as_function,
+    freezing_modes,
+    or_warning,
+    rewritten_graph,
+    with_programs,
+)
+from opspec.backend.freeze.steps import steps_for
 from opspec.backend.freeze.tuning import agrees, best_times, timed, tune
 from opspec.backend.model.block import Network, unwrapped
 from opspec.base.diagnostics import error, listing
@@ -30,11 +34,7 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
     all_examples = _examples(model, example_inputs, named_inputs)
     examples = [tensor for tensor in all_examples if tensor is not None]
     device = examples[0].device
-    with (
-        torch.inference_mode(False),
-        torch.no_grad(),
-        torch.autocast(device.type, enabled=False),
-    ):
+    with freezing_modes(device):
         eager = whole = copy.deepcopy(model).eval().requires_grad_(False)
         if isinstance(whole, Network) and whole.plan.optional_inputs:
             eager = WithInputs(whole, [tensor is not None for tensor in all_examples])
@@ -43,7 +43,7 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
                 layer.flatten_parameters()
         inputs = [tensor.detach().clone() for tensor in examples]
         contest = _Contest(eager, inputs)
-        with _warning("runs its layers as they are"):
+        with or_warning("runs its layers as they are"):
             with same_draws(device):
                 graph = rewritten_graph(eager, inputs)
                 kernels = tune(graph, inputs)
@@ -51,22 +51,14 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
             if programs := with_programs(graph, inputs):
                 contest.enter(programs, kernels | {"native_program": 1})
         if device.type == "cuda" and not cuda.has_hooks(eager):
-            with _warning("uses no CUDA graph"):
+            with or_warning("uses no CUDA graph"):
                 with same_draws(device):
                     replay = cuda.replayed(contest.winner, inputs)
                 if replay:
                     contest.enter(replay, contest.kernels | {"cuda_graph": 1})
         run = eager.around(contest.winner) if isinstance(eager, WithInputs) else contest.winner
-        return Frozen(whole, run, inputs, contest.kernels)
-
-
-@contextmanager
-def _warning(outcome: str) -> Iterator[None]:
-    """A stage that fails costs speed alone: the winner so far stands."""
-    try:
-        yield
-    except Exception as caught:
-        warnings.warn(f"the frozen model {outcome}: {caught}", RuntimeWarning, stacklevel=5)
+        steps = steps_for(whole) if isinstance(whole, Network) else None
+        return Frozen(whole, run, inputs, contest.kernels, steps)
 
 
 class _Contest:

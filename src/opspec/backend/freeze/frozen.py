@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from opspec.backend.emit import entry
 from opspec.backend.model import refusal
 from opspec.backend.model.block import Network
+from opspec.backend.stream.steps import Steps
 from opspec.base.diagnostics import counted, error, listing
 
 _FORWARD = """\
@@ -36,9 +37,10 @@ class Frozen(nn.Module):
         run: Callable[..., object],
         examples: Sequence[Tensor],
         kernels: dict[str, int],
+        steps: Callable[[str | None], Steps] | None,
     ) -> None:
         super().__init__()
-        self.training, self.kernels = False, kernels
+        self.training, self.kernels, self._steps = False, kernels, steps
         self._device = examples[0].device
         dtypes = [tensor.dtype for tensor in (*model.parameters(), *examples)]
         floats = [dtype for dtype in dtypes if dtype.is_floating_point]
@@ -52,6 +54,13 @@ class Frozen(nn.Module):
         if self._forward_hooks or self._forward_pre_hooks:
             return super().__call__(*args, **kwargs)
         return self.forward(*args, **kwargs)  # torch's dispatch is a fifth of a tiny model's time
+
+    def steps(self, along: str | None) -> Steps:
+        """What `opspec.stream` runs."""
+        if self._steps is None:
+            message = "only a whole model that opspec built can go step by step, frozen or not"
+            raise error("E_ARGUMENT", message)
+        return self._steps(along)
 
     def train(self, mode: bool = True) -> Self:
         return _untrainable() if mode else self

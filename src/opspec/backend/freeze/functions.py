@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+import warnings
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
 
+import torch
 from torch import Tensor, fx, nn
-from torch.fx.node import map_arg
 
 from opspec.backend.freeze.draws import same_draws
 from opspec.backend.freeze.layers import gather_layers
@@ -16,7 +18,26 @@ from opspec.backend.freeze.rewriting import simplify, skip_unused_rows
 from opspec.backend.freeze.tracing import trace
 
 
-def rewritten_graph(model: nn.Module, inputs: Sequence[Tensor]) -> fx.Graph:
+@contextmanager
+def freezing_modes(device: torch.device) -> Iterator[None]:
+    """Whatever modes the caller is in, what is made here works in all."""
+    with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
+        yield
+
+
+@contextmanager
+def or_warning(outcome: str) -> Iterator[None]:
+    """A stage that fails costs speed alone: what was right before it stands."""
+    try:
+        yield
+    except Exception as caught:
+        warnings.warn(f"the frozen model {outcome}: {caught}", RuntimeWarning, stacklevel=5)
+
+
+def rewritten_graph(
+    model: nn.Module, inputs: Sequence[Tensor], contiguous: slice = slice(None)
+) -> fx.Graph:
+    """`contiguous` says which of the output's tensors must be so."""
     graph = trace(model, inputs)
     simplify(graph)
     skip_unused_rows(graph)
@@ -25,10 +46,9 @@ def rewritten_graph(model: nn.Module, inputs: Sequence[Tensor]) -> fx.Graph:
     gather_layers(graph)
     output = graph.output_node()
     with graph.inserting_before(output):  # kernels may leave an image with its channels last
-        output.args = map_arg(
-            output.args,
-            lambda n: graph.call_method("contiguous", (n,)) if n.meta.get("rank", 0) > 2 else n,
-        )
+        for node in output.all_input_nodes[contiguous]:
+            if node.meta.get("rank", 0) > 2:
+                output.replace_input_with(node, graph.call_method("contiguous", (node,)))
     return graph
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from opspec.backend.freeze.draws import generators, same_draws
 # These are the same for every input that the entry check lets in.
 _STATIC = {"dim", "ndim", "ndimension", "dtype", "device", "is_floating_point", "is_complex"}
 _STATIC |= {"is_cpu", "is_cuda", "is_meta", "is_nested", "requires_grad"}
+_APART = "_call_apart"
 
 
 class UntraceableError(Exception):
@@ -116,22 +118,31 @@ class Tracer(fx.proxy.GraphAppendingTracer):
         hooks = [table for table in state if table.endswith("_hooks") and "forward" in table]
         hooked = any(state[table] for table in hooks)
         state.update({table: {} for table in hooks})
-        inner = twin.forward
-
-        def forward(*args: object, **kwargs: object) -> object:
-            before, earlier = generators(self._device), len(self.hooked)
-            # Whatever a proxy makes it raise, the real module is run below.
-            with suppress(Exception), same_draws(self._device):
-                if not hooked:
-                    result = inner(*args, **kwargs)
-                    if generators(self._device) == before:
-                        return result
-            hooks_ran = hooked or self.hooked[earlier:]
-            del self.hooked[earlier:]
-            return self._whole(module, args, kwargs, bool(hooks_ran))
-
-        state["forward"] = forward
+        state["forward"] = partial(self._attempt, twin.forward, module, hooked)
+        state[_APART] = lambda function, *args: self._attempt(
+            partial(function, twin), partial(function, module), False, *args
+        )
         return twin
+
+    def _attempt(
+        self,
+        traced: Callable[..., object],
+        real: Callable[..., object],
+        hooked: bool,
+        /,
+        *args: object,
+        **kwargs: object,
+    ) -> object:
+        before, earlier = generators(self._device), len(self.hooked)
+        # Whatever a proxy makes it raise, the real code is run below.
+        with suppress(Exception), same_draws(self._device):
+            if not hooked:
+                result = traced(*args, **kwargs)
+                if generators(self._device) == before:
+                    return result
+        hooks_ran = hooked or self.hooked[earlier:]
+        del self.hooked[earlier:]
+        return self._whole(real, args, kwargs, bool(hooks_ran))
 
     def _as_constant(self, item: object) -> Any:
         return self.constant(item) if isinstance(item, Tensor) else item
@@ -140,7 +151,11 @@ class Tracer(fx.proxy.GraphAppendingTracer):
         return [tensor._version for tensor in tensors], generators(self._device)
 
     def _whole(
-        self, module: nn.Module, args: tuple[object, ...], kwargs: dict[str, object], hooked: bool
+        self,
+        module: Callable[..., object],
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+        hooked: bool,
     ) -> object:
         def layer(*args: object, **kwargs: object) -> object:
             return module(*args, **kwargs)
@@ -172,6 +187,12 @@ def trace(model: nn.Module, inputs: Sequence[Tensor]) -> fx.Graph:
         node.meta["hooked"] = True
     prune(tracer.graph)
     return tracer.graph
+
+
+def call_apart(function: Callable[..., object], layer: nn.Module, *args: object) -> object:
+    """`function(layer, *args)`. Like a module, it stays a single call if it cannot be traced."""
+    apart = vars(layer).get(_APART)
+    return apart(function, *args) if apart else function(layer, *args)
 
 
 def prune(graph: fx.Graph) -> None:

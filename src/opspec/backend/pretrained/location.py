@@ -40,6 +40,12 @@ class Location:
         files = [file.resolve() for file in self.folder.glob("*.safetensors")]
         return bool(files) and all(_DIGEST.fullmatch(file.name) for file in files)
 
+    def file(self, name: str) -> Path:
+        """A file beside its config.json, which for a Hub model is fetched now."""
+        if self.is_on_hub:
+            return hub.download_config(self.name, self.revision, name)
+        return self.folder / name
+
 
 def names_a_checkpoint(text: str) -> bool:
     """Whether a command's argument means one, and not a network's file that may be mistyped."""

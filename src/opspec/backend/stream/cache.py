@@ -22,7 +22,14 @@ def append(cache: Tensor, new: Tensor, axis: int) -> Tensor:
         return torch.cat((cache, new), axis)
     if has_torch_function((cache, new)) and type(new) is not Tensor:
         return cast("Tensor", handle_torch_function(append, (cache, new), cache, new, axis))
-    shape, count = list(new.shape), new.shape[axis]
+    longer = extended(cache, new, axis)
+    longer.narrow(axis, cache.shape[axis], new.shape[axis]).copy_(new)
+    return longer
+
+
+def extended(cache: Tensor, like: Tensor, axis: int) -> Tensor:
+    """The cache with room at its end for a tensor `like` this one, which is yet to be written."""
+    shape, count = list(like.shape), like.shape[axis]
     length = cache.shape[axis]
     is_writable = torch.is_inference_mode_enabled() or not cache.is_inference()
     if is_writable and _room_behind(cache, axis) >= count:
@@ -31,9 +38,8 @@ def append(cache: Tensor, new: Tensor, axis: int) -> Tensor:
         longer = cache.data.as_strided(shape, cache.stride())
     else:
         shape[axis] = max(2 * length, length + count + _SPARE)
-        longer = new.new_empty(shape).narrow(axis, 0, length + count)
+        longer = like.new_empty(shape).narrow(axis, 0, length + count)
         longer.narrow(axis, 0, length).copy_(cache)
-    longer.narrow(axis, length, count).copy_(new)
     return longer
 
 

@@ -59,14 +59,12 @@ def download(name: str, revision: str | None) -> Path:
     return path
 
 
-def download_config(name: str, revision: str | None) -> Path:
-    """The model's config.json, and nothing else."""
+def download_config(name: str, revision: str | None, file: str = layout.CONFIG) -> Path:
+    """The model's config.json or another small file, and nothing else."""
     client = optional("huggingface_hub", "hub", f"downloading {name}")
     repository, inner = _parts(name)
     with _keeping_the_reason(name):
-        return Path(
-            client.hf_hub_download(repository, str(inner / layout.CONFIG), revision=revision)
-        )
+        return Path(client.hf_hub_download(repository, str(inner / file), revision=revision))
 
 
 def _parts(name: str) -> tuple[str, PurePosixPath]:

@@ -32,9 +32,9 @@ class Form:
         """The query and the result are contiguous."""
         scale = query.shape[3] ** -0.5 if scale is None else scale
         factor = program.constant(torch.tensor(scale, dtype=torch.float32, device="cpu"))
-        own = out, factor, query, *self.rows, self.rows[1] // self.key_heads
+        sizes = *self.rows, self.rows[1] // self.key_heads
         kernel = compiled(_write, *self.features, self.mask_dtype)
-        program.append(kernel, *own, *program.registers(_GIVEN), THREADS)
+        program.append(kernel, out, factor, query, *sizes, *program.registers(_GIVEN), THREADS)
 
     def registers(self, key: Tensor, value: Tensor, mask: Tensor | None) -> list[int]:
         """The number of keys, and then each tensor's address and strides."""

@@ -11,9 +11,10 @@ from llvmlite import ir
 INTEGER, WORD, FLOAT, POINTER = ir.IntType(64), ir.IntType(32), ir.FloatType(), ir.PointerType()
 PROCEDURE = ir.FunctionType(ir.VoidType(), [POINTER])
 Operand: TypeAlias = "Value | float"
+_Method: TypeAlias = "Callable[[Value, Operand], Value]"
 
 
-def _operator(of_integers: str, of_floats: str = "", reflected: bool = False) -> Any:
+def _operator(of_integers: str, of_floats: str = "", reflected: bool = False) -> _Method:
     def method(self: Value, other: Operand) -> Value:
         operands = self.raw, self.code.constant(other, self.raw.type).raw
         emit = getattr(self.code.builder, of_floats if self.is_float else of_integers)
@@ -22,7 +23,7 @@ def _operator(of_integers: str, of_floats: str = "", reflected: bool = False) ->
     return method
 
 
-def _comparison(sign: str) -> Any:
+def _comparison(sign: str) -> _Method:
     def method(self: Value, other: Operand) -> Value:
         builder, right = self.code.builder, self.code.constant(other, self.raw.type).raw
         emit = builder.fcmp_ordered if self.is_float else builder.icmp_signed
@@ -44,7 +45,7 @@ class Value:
     __truediv__, __rtruediv__ = _operator("", "fdiv"), _operator("", "fdiv", reflected=True)
     __floordiv__, __mod__ = _operator("sdiv"), _operator("srem")
     __lshift__, __and__ = _operator("shl"), _operator("and_")
-    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
+    __lt__, __gt__, __ge__ = _comparison("<"), _comparison(">"), _comparison(">=")
     equals = _comparison("==")
 
     def cast(self, instruction: str, to: Any) -> Value:

@@ -37,6 +37,10 @@ def same(x: Value) -> Value:
     return x
 
 
+def either(flag: Value, yes: Value, no: Value) -> Value:
+    return flag.code.choose(flag > 0, yes, no)
+
+
 def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
     total = x.code.floats(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):

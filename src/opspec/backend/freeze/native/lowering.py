@@ -14,9 +14,10 @@ from torch.nn import functional as F
 
 from opspec.backend.freeze.layers import activation_of
 from opspec.backend.freeze.native import attention, rows
-from opspec.backend.freeze.native.formulas import ACTIVATIONS, ARITHMETIC, Formula, same
+from opspec.backend.freeze.native.formulas import ACTIVATIONS, ARITHMETIC, Formula, either, same
 from opspec.backend.freeze.native.program import MismatchError, Program
 from opspec.backend.freeze.tracing import arguments, function_of
+from opspec.backend.stream import cache
 
 _MOST_ELEMENTS = 1 << 17  # one thread goes through a tensor here, and torch's all share a larger
 _RESHAPES = Tensor.reshape, torch.reshape, Tensor.flatten, torch.flatten, Tensor.contiguous
@@ -39,9 +40,11 @@ class Lowering:
     def __init__(self, graph: fx.Graph, copies: dict[fx.Node, Any], examples: dict[fx.Node, Any]):
         self.values: dict[fx.Node, Any] = {}
         self.taken: set[fx.Node] = set()
+        self.unfilled: set[fx.Node] = set()  # caches whose ends this program writes
         self._graph, self._copies, self._examples = graph, copies, examples
         self._program = Program()
         self._read: dict[fx.Node, Any] = {}
+        self._flags: dict[fx.Node, Tensor] = {}  # conditions, as zeros and ones
         self._held: list[Any] = []  # the tensors whose addresses are in registers
         self._registers: list[fx.Node] = []
 
@@ -49,6 +52,11 @@ class Lowering:
         """Compute the node in this program, if it should and can be."""
         function, example = function_of(node), self._examples[node]
         operands = node.all_input_nodes
+        if (
+            not self.unfilled.isdisjoint(operands)
+            and function is not F.scaled_dot_product_attention
+        ):
+            return False
         if "product" in node.meta:
             found = self._product(node)
         elif function is None or not any(operand in self.values for operand in operands):
@@ -59,6 +67,8 @@ class Lowering:
             self._copies[node] = tuple(example) if isinstance(example, tuple) else example
             self.taken.add(node)
             return True
+        elif function is cache.append:
+            return self._append(node)
         elif function in (*_VIEWS, *_RESHAPES):
             found = self._view(node, function)
         else:
@@ -70,11 +80,15 @@ class Lowering:
 
     def finish(self, results: Sequence[Tensor]) -> fx.Node:
         run = self._program.finish(results)
-        return self._graph.call_function(run, (tuple(self._held), *self._registers))
+        node = self._graph.call_function(run, (tuple(self._held), *self._registers))
+        node.meta["writes"] = bool(self.unfilled)
+        return node
 
     def _computed(self, node: fx.Node, function: Callable[..., object]) -> Tensor | None:
         if function is F.scaled_dot_product_attention:
             return self._attention(node)
+        if function is torch.where:
+            return self._chosen(node)
         tensors = [self._examples[n] for n in node.all_input_nodes]
         if not all(_is_small(t) for t in tensors if isinstance(t, Tensor)):
             return None
@@ -82,9 +96,11 @@ class Lowering:
             return self._norm(node, centres=function is F.layer_norm)
         if function is torch.cat:
             return self._joined(node)
+        if function in (Tensor.clone, torch.clone):
+            return self._elementwise(same, self._tensor(node.args[0]))
         if function in ARITHMETIC:
             return self._elementwise(function, *map(self._tensor, node.args))
-        if (activation := activation_of(node)) in ACTIVATIONS:
+        if (activation := activation_of(node)) and activation in ACTIVATIONS:
             return self._elementwise(ACTIVATIONS[activation], self._tensor(node.args[0]))
         return None
 
@@ -114,9 +130,9 @@ class Lowering:
         result = function(*args, **kwargs)
         if isinstance(result, tuple) or self._program.knows(result):
             return result
-        return (
-            self._elementwise(same, args[0]).view(result.shape) if function in _RESHAPES else None
-        )
+        if function not in _RESHAPES:
+            return None
+        return self._elementwise(same, self.values[source]).view(result.shape)
 
     def _norm(self, node: fx.Node, centres: bool) -> Tensor | None:
         weights = {"weight": None, "bias": None} if centres else {"weight": None}
@@ -134,6 +150,18 @@ class Lowering:
                 rows.add_elementwise(self._program, formula, out, out, self._tensor(given[name]))
         return out
 
+    def _chosen(self, node: fx.Node) -> Tensor | None:
+        if node.kwargs or len(node.args) != 3:
+            return None
+        condition, *choices = arguments(node, "condition", "input", "other").values()
+        tensors = [self._examples[n] for n in choices if isinstance(n, fx.Node)]
+        if not all(_fits(t) for t in tensors if isinstance(t, Tensor)):
+            return None
+        if condition not in self._flags:
+            as_floats = self._graph.call_method("float", (self._copies[condition],))
+            self._flags[condition] = self._given(as_floats, self._examples[condition].shape)
+        return self._elementwise(either, self._flags[condition], *map(self._tensor, choices))
+
     def _joined(self, node: fx.Node) -> Tensor | None:
         given = arguments(node, "tensors", dim=0)
         if not isinstance(given["tensors"], list | tuple) or given.keys() != {"tensors", "dim"}:
@@ -141,7 +169,7 @@ class Lowering:
         parts, axis = list(map(self._tensor, given["tensors"])), self._value(given["dim"])
         out = self._program.new(self._examples[node].shape)
         for target, part in zip(
-            out.split([p.shape[axis] for p in parts], axis), parts, strict=True
+            torch.split(out, [p.shape[axis] for p in parts], axis), parts, strict=True
         ):
             rows.add_elementwise(self._program, same, target, part)
         return out
@@ -161,6 +189,25 @@ class Lowering:
         form.add_to(self._program, out, self._contiguous(query), self._value(given["scale"]))
         self._fill_registers(form.registers, *map_arg(outside, self._copies.__getitem__))
         return out
+
+    def _append(self, node: fx.Node) -> bool:
+        """The cache grows before the program, which fills in its end."""
+        earlier, new, axis = arguments(node, "cache", "new", "axis").values()
+        if earlier not in self._copies or new not in self.values or not _fits(self._examples[new]):
+            return False
+        source = self._contiguous(self.values[new])
+        if axis % source.ndim == source.ndim - 1:  # the copy goes by whole rows
+            return False
+        like = source.new_empty(()).expand(source.shape)
+        longer = self._graph.call_function(
+            _named(partial(cache.extended, like=like, axis=axis)), (self._copies[earlier],)
+        )
+        self._copies[node] = longer
+        self.unfilled.add(node)
+        self.taken.add(node)
+        self._fill_registers(partial(_end_of, source.shape, axis), longer)
+        rows.add_copy(self._program, source, self._program.registers(rows.MOST_AXES))
+        return True
 
     def _elementwise(self, formula: Formula, *inputs: Tensor) -> Tensor:
         out = self._program.new(torch.broadcast_tensors(*inputs)[0].shape)
@@ -194,16 +241,35 @@ class Lowering:
         if not isinstance(example, Tensor):
             self._fill_registers(partial(_unchanged, example), copy)
             return example
-        copy = self._graph.call_method("contiguous", (copy,))
-        self._fill_registers(partial(_address, example.shape), copy)
-        return self._program.new(example.shape, *self._program.registers(1))
+        return self._given(copy, example.shape)
+
+    def _given(self, copy: fx.Node, shape: torch.Size) -> Tensor:
+        self._fill_registers(
+            partial(_address, shape), self._graph.call_method("contiguous", (copy,))
+        )
+        return self._program.new(shape, *self._program.registers(1))
 
     def _fill_registers(self, describe: Callable[..., Sequence[int]], *operands: Any) -> None:
-        def registers(*values: object) -> Sequence[int]:  # a graph calls only what has a name
-            return describe(*values)
-
         self._held += operands
-        self._registers.append(self._graph.call_function(registers, operands))
+        self._registers.append(self._graph.call_function(_named(describe), operands))
+
+
+def _named(function: Callable[..., object]) -> Callable[..., object]:
+    """A graph calls only what has a name."""
+
+    def around(*values: object) -> object:
+        return function(*values)
+
+    return around
+
+
+def _end_of(shape: torch.Size, axis: int, longer: Tensor) -> list[Any]:
+    """The layout of a cache's last positions, which have `shape`."""
+    sizes, strides = list(longer.shape), longer.stride()
+    start, sizes[axis] = sizes[axis] - shape[axis], shape[axis]
+    if shape != tuple(sizes) or strides[-1] != 1 or longer.dtype is not torch.float32:
+        raise MismatchError
+    return rows.layout(longer.data_ptr() + 4 * start * strides[axis], strides)
 
 
 def _address(shape: torch.Size, tensor: Tensor) -> tuple[int]:

@@ -101,7 +101,7 @@ class Program:
             scratch, *memory = [like.new_empty(length) for length in lengths]
             fixed = 0, torch.get_num_threads(), scratch.data_ptr()
             runner(start, end, *fixed, *chain(*groups), *map(Tensor.data_ptr, memory))
-            return [memory[index].as_strided(*view) for index, *view in views]
+            return [memory[index].as_strided(shape, steps, at) for index, shape, steps, at in views]
 
         return run
 

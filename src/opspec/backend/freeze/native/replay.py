@@ -14,7 +14,6 @@ from torch import Tensor, fx, nn
 from torch.fx.node import map_aggregate
 
 from opspec.backend.freeze.native.lowering import Lowering
-from opspec.backend.freeze.tracing import prune
 
 
 def replayed(graph: fx.Graph, inputs: Sequence[Tensor]) -> fx.Graph:
@@ -22,7 +21,9 @@ def replayed(graph: fx.Graph, inputs: Sequence[Tensor]) -> fx.Graph:
     rewriter = _Rewriter(_examples(graph, inputs))
     for node in graph.nodes:
         rewriter.take(node)
-    prune(rewriter.graph)
+    rewriter.graph.eliminate_dead_code(
+        lambda n: n.op in ("placeholder", "output") or bool(n.meta.get("writes"))
+    )
     return rewriter.graph
 
 
@@ -44,18 +45,21 @@ class _Rewriter:
         self._open = Lowering(self.graph, self._copies, examples)
 
     def take(self, node: fx.Node) -> None:
-        waits = any(operand in self._waiting for operand in node.all_input_nodes)
-        if node.op == "output" or (waits and "product" in node.meta):
+        operands = node.all_input_nodes
+        if node.op == "output" or ("product" in node.meta and self._is_pending(operands)):
             self._close()
-        elif waits:
-            self._waiting[node] = None
-            return
-        if self._open.take(node):
-            return
-        if any(operand in self._open.values for operand in node.all_input_nodes):
-            self._waiting[node] = None
-        else:
-            self._copy(node)
+        if any(n in self._waiting for n in operands) or not self._open.take(node):
+            # A cache has its size before the program fills it.
+            asks_size = node.target is getattr and node.args[1] == "shape"
+            is_known = asks_size and node.args[0] in self._open.unfilled
+            needs_result = any(n in self._open.values for n in operands)
+            if needs_result or (self._is_pending(operands) and not is_known):
+                self._waiting[node] = None
+            else:
+                self._copy(node)
+
+    def _is_pending(self, operands: Sequence[fx.Node]) -> bool:
+        return any(n in self._waiting or n in self._open.unfilled for n in operands)
 
     def _copy(self, node: fx.Node) -> None:
         example, operands = self._examples[node], node.all_input_nodes

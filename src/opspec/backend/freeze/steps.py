@@ -1,0 +1,154 @@
+"""The steps of a frozen model. Each is tuned, and held to the plain step, when it is first run."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+
+from opspec.backend.freeze.draws import same_draws
+from opspec.backend.freeze.functions import (
+    as_function,
+    freezing_modes,
+    or_warning,
+    rewritten_graph,
+    with_programs,
+)
+from opspec.backend.freeze.tracing import call_apart
+from opspec.backend.freeze.tuning import agrees, tune
+from opspec.backend.model.block import Network
+from opspec.backend.stream.steps import Run, Steps, Variant
+from opspec.base.diagnostics import Error
+
+_MOST_PROGRAMS = 16  # for each step; each serves chunks of one shape
+_Shapes = tuple[torch.Size, ...]
+
+
+def steps_for(network: Network) -> Callable[[str | None], Steps]:
+    """Gives the steps along a size. It keeps the network's weights only if there can be any."""
+    plan, made = network.plan, dict[str, Steps]()
+    for size in plan.sizes:
+        if size != plan.batch or len(plan.sizes) == 1:
+            try:
+                made[size] = TunedSteps(network, size)
+            except Error:
+                continue
+    kept = network if made else None
+
+    def steps(along: str | None) -> Steps:
+        source: Any = plan.build("meta") if kept is None else kept
+        plain = Steps(source, along)  # this refuses what cannot stream
+        return made.get(plain.along, plain)
+
+    return steps
+
+
+class Stepping:
+    """Stands for a frozen model where only its steps are wanted. The network must not change."""
+
+    def __init__(self, network: Network) -> None:
+        self.plan, self._steps = network.plan, steps_for(network)
+
+    def steps(self, along: str | None) -> Steps:
+        return self._steps(along)
+
+
+class TunedSteps(Steps):
+    def __init__(self, network: Network, along: str) -> None:
+        super().__init__(network, along)
+        self._tuned: dict[object, Run] = {}
+
+    def start(self, given: frozenset[str]) -> Run:
+        if given not in self._tuned:
+            self._tuned.setdefault(given, _Tuned(super().start(given), slice(None)))
+        return self._tuned[given]
+
+    def step(self, variant: Variant) -> Run:
+        if variant not in self._tuned:
+            outputs = slice(len(self.plan.output_types))
+            chunks = 0 if variant.first else len(self.schedule(variant.given).chunks)
+            tuned = _Tuned(super().step(variant), outputs, chunks, variant.single)
+            self._tuned.setdefault(variant, tuned)
+        return self._tuned[variant]
+
+
+class _Tuned:
+    """A start or a step, whose results at `outputs` must be contiguous.
+
+    If its first inputs are `chunks`, it gets native programs for their shapes: at once where those
+    are `steady`, and otherwise when they come twice running.
+    """
+
+    def __init__(self, plain: Any, outputs: slice, chunks: int = 0, steady: bool = False) -> None:
+        self._plain, self._outputs, self._chunks, self._steady = plain, outputs, chunks, steady
+        self._lock = threading.Lock()
+        self._general: Callable[..., Any] | None = None
+        self._graph: fx.Graph | None = None
+        self._programs: dict[_Shapes, Callable[..., Any]] = {}
+        self._latest: _Shapes | None = None
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        if torch.is_autocast_enabled(device := inputs[0].device.type):
+            with torch.autocast(device, enabled=False):
+                return self(*inputs)
+        shapes = tuple([chunk.shape for chunk in inputs[: self._chunks]])
+        return (self._programs.get(shapes) or self._prepared(inputs, shapes))(*inputs)
+
+    def _prepared(self, inputs: tuple[Tensor, ...], shapes: _Shapes) -> Callable[..., Any]:
+        with self._lock:
+            if self._general is None:
+                self._general = self._checked(self._tune, inputs, self._plain)
+            recurs, self._latest = self._steady or shapes == self._latest, shapes
+            has_room = shapes not in self._programs and len(self._programs) < _MOST_PROGRAMS
+            if self._graph and shapes and recurs and has_room:
+                varying = range(self._chunks, len(inputs))
+                write = partial(with_programs, self._graph, varying=varying)
+                self._programs[shapes] = self._checked(write, inputs, self._general)
+            return self._programs.get(shapes, self._general)
+
+    def _tune(self, inputs: list[Tensor]) -> Callable[..., object]:
+        graph = rewritten_graph(_in_parts(self._plain), inputs, self._outputs)
+        tune(graph, inputs, prefers_native=True)  # a race in the cache says little of a step
+        self._graph = graph
+        return as_function(graph)
+
+    def _checked(
+        self, make: Callable[..., Any], inputs: tuple[Tensor, ...], known: Callable[..., Any]
+    ) -> Callable[..., Any]:
+        """What `make` gives, if that agrees with `known`. Each run gets a state of its own."""
+        device = inputs[0].device
+
+        def copies() -> list[Tensor]:
+            return [tensor.detach().clone() for tensor in inputs]
+
+        with freezing_modes(device):
+            with same_draws(device):
+                expected = known(*copies())  # an error here is the caller's, and ends the attempt
+            with or_warning("takes a step more slowly"):
+                with same_draws(device):
+                    run: Callable[..., Any] = make(copies()) or known
+                with same_draws(device):
+                    if agrees(tuple(run(*copies())), tuple(expected)):
+                        return run
+                raise RuntimeError("the rewritten step's outputs differ")
+        self._graph = None
+        return known
+
+
+def _in_parts(step: nn.Module) -> nn.Module:
+    """The step, such that an op's code that cannot be traced costs the other ops nothing."""
+    forward: Any = type(step).forward
+    names = dict(forward.__globals__)
+    for name in forward.__code__.co_names:
+        function = names.get(name)
+        if isinstance(function, FunctionType) and function.__code__.co_varnames[:1] == ("self",):
+            names[name] = partial(call_apart, function)
+    body = FunctionType(forward.__code__, names)
+    twin: nn.Module = object.__new__(type("Step", (type(step),), {"forward": body}))
+    vars(twin).update(vars(step))
+    return twin

@@ -1,0 +1,1 @@
+"""Continues sequences of tokens with a model that predicts the next one."""
