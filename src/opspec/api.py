@@ -304,7 +304,7 @@ def freeze(
     model: torch.nn.Module, *example_inputs: torch.Tensor, **named_inputs: torch.Tensor
 ) -> torch.nn.Module:
     """A faster copy of a model, for inference only, tuned on the example inputs."""
-    from opspec.backend.freeze import freeze as frozen_copy
+    from opspec.backend.freeze.freezing import freeze as frozen_copy
 
     return frozen_copy(model, *example_inputs, **named_inputs)
 
