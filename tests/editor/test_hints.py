@@ -39,3 +39,11 @@ def test_hints_survive_an_unfinished_line(line, has_earlier):
     found = hints(typed, (whole, hints(whole)) if has_earlier else None)
     assert [h.text for h in found if h.line == 7] == [", out_features=3", "[B, 3]"]
     assert not [hint for hint in found if hint.line == 4]
+
+
+def test_an_edit_of_another_line_leaves_no_stale_hint():
+    earlier = None
+    for line, width in [("", 6), ("lin", 6), ("lin", 7)]:
+        typed = document(f"x[B, 8] -> out\n{line}\nlinear({width})\nrelu()")
+        earlier = typed, hints(typed, earlier)
+        assert [hint.text for hint in earlier[1]] == [f"[B, {width}]"] * 2

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import signal
 import sys
 from pathlib import Path
 
@@ -25,5 +26,6 @@ def run(args: argparse.Namespace) -> int:
     Registry(*args.specs)  # refuses a folder that is not there
     # A message takes several turns to come in, and behind a solve each would wait Python's 5 ms.
     sys.setswitchinterval(_SECONDS_PER_TURN)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # or Ctrl-C would wait for one more line of input
     Server([Path(folder) for folder in args.specs]).serve()
     return 0

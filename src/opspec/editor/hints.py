@@ -30,16 +30,32 @@ class Hint:
 def hints(document: Document, earlier: tuple[Document, Sequence[Hint]] | None = None) -> list[Hint]:
     """`earlier` is a version before this one, with its hints. They fill what a mistake hides."""
     found = _own(document)
-    broken = {
+    if broken := _broken_lines(document):
+        if earlier and _still_hold(earlier[0], document):
+            others = _carried(document, *earlier)
+        else:
+            others = _own(_without(document, broken))
+        taken = broken | {hint.line for hint in found}
+        found += [evolve(hint, is_tentative=True) for hint in others if hint.line not in taken]
+    return sorted(found, key=lambda hint: (hint.line, hint.column))
+
+
+def _broken_lines(document: Document) -> set[int]:
+    return {
         d.span.line
         for d in document.first_diagnostics
         if d.code in _UNFINISHED and d.span and d.span.file == document.file
     }
-    if broken:
-        others = _carried(document, *earlier) if earlier else _own(_without(document, broken))
-        taken = broken | {hint.line for hint in found}
-        found += [evolve(hint, is_tentative=True) for hint in others if hint.line not in taken]
-    return sorted(found, key=lambda hint: (hint.line, hint.column))
+
+
+def _still_hold(old: Document, new: Document) -> bool:
+    """Old hints do not, once a line is left unfinished and something else is changed."""
+    if not _broken_lines(old):
+        return True
+    head, tail = _unedited(old, new)
+    edited = enumerate(new.lines[head : len(new.lines) - tail], head + 1)
+    is_only_there = {number for number, line in edited if line.strip()} <= _broken_lines(new)
+    return is_only_there and old.text != new.text  # or else an import or a spec has changed
 
 
 def _own(document: Document) -> list[Hint]:
@@ -86,14 +102,19 @@ def _without(document: Document, lines: set[int]) -> Document:
 
 def _carried(document: Document, old: Document, found: Sequence[Hint]) -> list[Hint]:
     """The hints of the lines before and after those that were edited."""
-    head = _alike(old.lines, document.lines)
-    tail = _alike(old.lines[head:][::-1], document.lines[head:][::-1])
+    head, tail = _unedited(old, document)
     moved = len(document.lines) - len(old.lines)
     return [
         hint if hint.line <= head else evolve(hint, line=hint.line + moved)
         for hint in found
         if not head < hint.line <= len(old.lines) - tail
     ]
+
+
+def _unedited(old: Document, new: Document) -> tuple[int, int]:
+    """How many lines are alike at the start, and how many at the end."""
+    head = _alike(old.lines, new.lines)
+    return head, _alike(old.lines[head:][::-1], new.lines[head:][::-1])
 
 
 def _alike(first: Sequence[str], second: Sequence[str]) -> int:

@@ -11,6 +11,7 @@ from opspec.site import signature
 from opspec.site.markup import fenced, printable
 from opspec.spec.registry import Registry
 
+_COLUMNS = 58  # what a hover shows unwrapped
 _CODE_OR_MARK = re.compile(r"(`[^`\n]+`)|([\\`*\[\]<>&|#~]|(?<![^\W_])_|_(?![^\W_]))")
 
 
@@ -29,7 +30,7 @@ def op_page(name: str, registry: Registry) -> str:
         spec = registry[name].spec
     except Error as caught:
         return prose(caught.diagnostics[0].message)
-    call = textwrap.fill(signature.call_form(spec), 80, subsequent_indent="    ")
+    call = textwrap.fill(signature.call_form(spec), _COLUMNS, subsequent_indent="    ")
     rules = [signature.relation_line(spec)]
     rules += [f"when {r.when}: {r.text}" if r.when else r.text for r in signature.rules(spec)]
     rules += [f"{key} = {value}" for key, value in signature.named_formulas(spec).items()]

@@ -47,6 +47,8 @@ from opspec.spec.format.model.spec import Spec
 from opspec.spec.op import Op
 
 KEEP_GOING = object()  # what statements give when none of them returns
+# A block that calls itself by mistake may double its arguments each time, for seconds.
+_DEEPEST_AFTER_MISTAKE = 10
 _BLOCK_STEPS = 12  # what calling a block costs, beside evaluating an expression
 
 
@@ -94,6 +96,9 @@ class Bodies:
         values: list[Given],
         named: dict[str, Given],
     ) -> object:
+        around = self.builder.around if self.builder.diagnostics else ()
+        if sum(outer.callee is block.node for outer in around) >= _DEEPEST_AFTER_MISTAKE:
+            raise FollowOnError
         is_function = False
         if lacks_tensor(block, values, named) and not self.reading.is_first_language:
             spend = partial(self.evaluator.constants.spend, site)

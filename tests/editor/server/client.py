@@ -107,7 +107,6 @@ class Client:
         try:
             self.request("shutdown")
             self._send(method="exit")
-            self.process.stdin.close()
             assert self.process.wait(PATIENCE) == 0
             return self.process.stderr.read().decode()
         finally:

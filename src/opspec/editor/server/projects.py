@@ -24,8 +24,11 @@ class Projects:
         self._registries: dict[object, tuple[Held, Registry]] = {}
         self._builtins = _builtin_versions()
 
-    def registry_for(self, path: Path | None, unsaved: Unsaved) -> Registry:
-        """The same one, with its ops loaded, until a spec changes. May raise `Error`."""
+    def registry_for(self, path: Path | None, unsaved: Unsaved, fresh: set[object]) -> Registry:
+        """The same one, with its ops loaded, until a spec changes. May raise `Error`.
+
+        `fresh` gathers the projects that were looked at, so that several files cost one look.
+        """
         folders = self._folders_for(path)
         offered = [*folders, *(folder for folder, _ in installed_packages().folders)]
         held: dict[Path, str | None] = {
@@ -38,8 +41,9 @@ class Projects:
             held |= {file: unsaved.get(file) for file in _specs_beside(path)}
         key = folders, path.parent if path and is_loose else None
         known = self._registries.get(key)
-        if not (known and known[0] == held and known[1].is_current()):
+        if not (known and known[0] == held and (key in fresh or known[1].is_current())):
             known = self._registries[key] = held, Registry(*folders).with_specs(held)
+        fresh.add(key)
         return known[1]
 
     def is_spec(self, path: Path, text: str) -> bool:

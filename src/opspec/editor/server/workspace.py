@@ -93,7 +93,7 @@ class Workspace:
     def current(self, uri: str) -> OpenFile | None:
         """With a document that takes in every change so far, in the editor and on disk."""
         if file := self._files.get(uri):
-            self._refresh(file)
+            self._refresh(file, set())
         return file
 
     def open_file(self, name: str) -> OpenFile | None:
@@ -108,10 +108,10 @@ class Workspace:
 
     def reports(self) -> Iterator[Report]:
         """First what one solve tells of each file, and then the advice. It may be interrupted."""
-        files = list(reversed(self._files.values()))
+        files, fresh = list(reversed(self._files.values())), set[object]()
         for file in files:
             stop_if_overtaken()
-            self._refresh(file)
+            self._refresh(file, fresh)
             if file.document and not file.is_checked:
                 is_indirect = file.told is not None
                 file.told, file.is_checked = _diagnostics(file, with_advice=False), True
@@ -123,7 +123,7 @@ class Workspace:
                     file.told = found
                     yield Report(file, found)
 
-    def _refresh(self, file: OpenFile) -> None:
+    def _refresh(self, file: OpenFile, fresh: set[object]) -> None:
         is_toml = file.path is not None and file.path.suffix == ".toml"
         if file.path and is_toml:
             # It stays a spec while an edit breaks the lines that it was known by.
@@ -132,7 +132,7 @@ class Workspace:
                 return
         trouble: tuple[Diagnostic, ...] = ()
         try:
-            registry = self.projects.registry_for(file.path, self._unsaved)
+            registry = self.projects.registry_for(file.path, self._unsaved, fresh)
         except Error as caught:
             registry, trouble = builtin_registry(), caught.diagnostics
         is_same = file.registry is registry and file.trouble == trouble
