@@ -193,5 +193,8 @@ def test_a_mistake_far_behind_another_comes_with_the_advice(at):
 
 
 def test_a_block_that_calls_itself_is_not_followed_far_past_a_mistake(at):
-    document, _ = at("x[B, 4] -> out\ndef f(x, k):\n    linear(k)\n    f((k, k))\nf(1)")
+    document, _ = at(
+        "x[B, 4] -> out\ndef f(x, k):\n    linear(k)\n    f((k, k))\n    f((k, k))\nf(1)"
+    )
     assert [found.code for found in document.diagnostics] == ["E_ARGUMENT"]
+    assert len(document.nodes) < 20

@@ -48,7 +48,7 @@ from opspec.spec.op import Op
 
 KEEP_GOING = object()  # what statements give when none of them returns
 # A block that calls itself by mistake may double its arguments each time, for seconds.
-_DEEPEST_AFTER_MISTAKE = 10
+_DEEPEST_AFTER_MISTAKE = 8
 _BLOCK_STEPS = 12  # what calling a block costs, beside evaluating an expression
 
 
@@ -59,6 +59,7 @@ class Bodies:
         self.evaluator, self.run, self.reading = evaluator, run, reading
         self.builder, ops = evaluator.builder, evaluator.variables.text.ops
         self.importer = Importer(self.builder, reading.library, ops, self._definitions)
+        self._runaways: set[ast.FunctionDef] = set()
         self.lone_expression: ast.expr | None = None  # the latest that is a whole statement
 
     def call(
@@ -98,6 +99,8 @@ class Bodies:
     ) -> object:
         around = self.builder.around if self.builder.diagnostics else ()
         if sum(outer.callee is block.node for outer in around) >= _DEEPEST_AFTER_MISTAKE:
+            self._runaways.add(block.node)
+        if block.node in self._runaways:
             raise FollowOnError
         is_function = False
         if lacks_tensor(block, values, named) and not self.reading.is_first_language:
