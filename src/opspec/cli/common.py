@@ -53,7 +53,7 @@ def source_from(network: str) -> tuple[Source, str]:
     from opspec.plan.sidecar import read_network
 
     if is_checkpoint(network):
-        from opspec.backend.pretrained.text import network_of
+        from opspec.backend.pretrained.network import network_of
 
         return network_of(network), "float32"
     return (_typed(), "float32") if network == "-" else read_network(network_path(network))

@@ -102,17 +102,22 @@ def make_request(
         start = source.span(source.statements[0]) if source.statements else None
         help_text = "start with a line such as `x[B, 3, 32, 32] -> out[B, 10]`, or pass a shape"
         raise error("E_SYNTAX", "the network has no contract", start, help_text)
-    compute = dtype_name(dtype)
-    if compute not in PLAN_DTYPES:
-        raise error(
-            "E_DTYPE", f"a plan's dtype is {listing(PLAN_DTYPES, 'or')}, not {brief(compute)}"
-        )
+    compute = plan_dtype(dtype)
     if constants is not None and not isinstance(constants, Mapping):
         raise error("E_ARGUMENT", "`constants` must be a dict of names and values")
     items = itertools.count()
     values = {str(name): _constant(name, value, items) for name, value in (constants or {}).items()}
     signature = Signature(_retyped(inputs, input_dtype), outputs)
     return Request(source.text, source.file, signature, compute, values, zoo=_zoo_name(source))
+
+
+def plan_dtype(dtype: object) -> str:
+    compute = dtype_name(dtype)
+    if compute not in PLAN_DTYPES:
+        raise error(
+            "E_DTYPE", f"a plan's dtype is {listing(PLAN_DTYPES, 'or')}, not {brief(compute)}"
+        )
+    return compute
 
 
 def _zoo_name(source: Source) -> str | None:

@@ -19,7 +19,7 @@ GIVE_MEMORY = 'give it memory first: model.to_empty(device="cpu").reset_paramete
 def fill(
     model: nn.Module, slots: Mapping[str, Tensor], values: Mapping[str, Tensor], lasting: bool
 ) -> None:
-    """Values are `lasting` if nothing else will change them. An empty model keeps those uncopied."""
+    """Values are `lasting` if nothing else will change them. An empty model keeps those."""
     ties = tensors.ties_in(slots)
     if empty := [key for key, slot in slots.items() if slot.is_meta and key not in ties]:
         if len(values) < len(slots) - len(ties) or any(map(tensors.is_sharded, slots.values())):

@@ -18,12 +18,14 @@ from opspec.backend.model.block import Network
 from opspec.backend.model.build import skeleton
 from opspec.backend.pretrained.constants import refusal
 from opspec.backend.pretrained.location import locate
-from opspec.backend.pretrained.text import Recipe, not_in_zoo, recipe_for
+from opspec.backend.pretrained.text import Recipe, recipe_for
 from opspec.base.diagnostics import Error, error
 from opspec.frontend.source import Source
 from opspec.plan.plan import Backend, Plan, resolved
-from opspec.plan.request import make_request
+from opspec.plan.request import make_request, plan_dtype
 from opspec.spec.registry import builtin_registry
+
+_ANOTHER_HEAD = 'if config.json names the wrong head, pass another, as in architecture="{}Model"'
 
 
 def from_pretrained(
@@ -36,13 +38,20 @@ def from_pretrained(
 ) -> Network:
     if not isinstance(architecture, str | None):
         raise error("E_ARGUMENT", '`architecture` names a class, as in architecture="BertModel"')
+    compute = plan_dtype(dtype)
     target, place = capacity.device_of(device), locate(name, revision)
     recipe = recipe_for(place, architecture)
     if recipe is None:
-        raise error("E_WEIGHTS", not_in_zoo(place))
+        from opspec.backend.pretrained.foreign import imported_checkpoint
+
+        return (
+            imported_checkpoint(place, architecture, getattr(torch, compute))
+            .model.to(target)
+            .eval()
+        )
 
     def plan_of(source: Source) -> Plan:
-        request = make_request(source, dtype=dtype)
+        request = make_request(source, dtype=compute)
         try:
             return resolved(request, builtin_registry(), backend, source)
         except Error as caught:
@@ -61,7 +70,12 @@ def from_pretrained(
     if _parts_a_tie(plan, recipe.keymap, stored):
         plan = plan_of(recipe.source(tied=False))
     model = _built(plan)
-    load_checkpoint(model, checkpoint, recipe.keymap, lasting=place.is_lasting)
+    try:
+        load_checkpoint(model, checkpoint, recipe.keymap, lasting=place.is_lasting)
+    except Error as caught:  # its advice is for the arguments of `load_weights`
+        first = caught.diagnostics[0]
+        helps = (_ANOTHER_HEAD.format(recipe.family.prefix),) if first.notes else first.helps
+        raise Error(evolve(first, helps=helps)) from None
     return model.to(target).eval()
 
 

@@ -28,6 +28,11 @@ class Location:
     is_on_hub: bool = False
     revision: str | None = None
 
+    @property
+    def label(self) -> str:
+        """The name as it can stand in a comment."""
+        return "".join(filter(str.isprintable, self.name))
+
     def weights(self) -> Path:
         """The file or folder to read them from, which for a Hub model is fetched now."""
         if not self.is_on_hub or (self.folder / layout.SINGLE).exists():

@@ -10,10 +10,10 @@ from attrs import frozen
 from opspec.backend.checkpoints.keymap import KeyMap
 from opspec.backend.checkpoints.settings import Stated
 from opspec.backend.pretrained.constants import constants_for, value_of
-from opspec.backend.pretrained.family import Family, Head, family_files, family_of
-from opspec.backend.pretrained.location import Location, locate
+from opspec.backend.pretrained.family import Family, Head, family_of
+from opspec.backend.pretrained.location import Location
 from opspec.base import resources
-from opspec.base.diagnostics import error, listing
+from opspec.base.diagnostics import error
 from opspec.frontend.source import Source
 
 
@@ -36,10 +36,9 @@ class Recipe:
         values = {name: value_of(given) for name, given in self.constants.items()} | overrides
         spelt = {name: _literal(value) for name, value in values.items()}
         code = _with_constants(code, {**spelt, **family.constants, **head.constants})
-        name = "".join(filter(str.isprintable, self.label))
-        title = f"# {name}, from the zoo's {family.network}."
+        title = f"# {self.label}, from the zoo's {family.network}."
         contract = f"{head.inputs or family.inputs} -> {head.outputs}"
-        source = Source(f"{title}\n{contract}\n\n{code}", f"<{name}>")
+        source = Source(f"{title}\n{contract}\n\n{code}", f"<{self.label}>")
         source.zoo = family.network
         return source
 
@@ -51,7 +50,7 @@ def recipe_for(place: Location, architecture: str | None = None) -> Recipe | Non
     keymap = family.keymap(place.config)
     constants = constants_for(keymap.config, place.config, place.name)
     head = family.head_of(architecture or architecture_of(place), place.name)
-    return Recipe(place.name, family, head, keymap, constants)
+    return Recipe(place.label, family, head, keymap, constants)
 
 
 def architecture_of(place: Location) -> str | None:
@@ -62,18 +61,6 @@ def architecture_of(place: Location) -> str | None:
         case None | []:
             return None
     raise error("E_WEIGHTS", f"in the config.json of {place.name}, `architectures` is not of names")
-
-
-def network_of(name: str) -> Source:
-    """The network of a checkpoint in a family of the zoo, from its config.json alone."""
-    place = locate(name)
-    if recipe := recipe_for(place):
-        return recipe.source()
-    helps = (
-        f"the zoo has {listing(family_files())}",
-        f"`opspec import {name} -o net.opnet` writes the network of any other, with transformers",
-    )
-    raise error("E_WEIGHTS", not_in_zoo(place), None, *helps)
 
 
 def not_in_zoo(place: Location) -> str:

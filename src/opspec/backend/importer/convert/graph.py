@@ -136,9 +136,13 @@ class Graph:
             left, right = (_size(text) for text in (condition.left, condition.right))
             scope = {"left": left, "comparison": condition.sign, "right": right}
             entered[first] = converter.by_name("opspec.size_condition", entered[first], **scope)
+        axes = self._example.axes
         for name, value in defaults.items():
+            # Where it is left out, its sizes must be read from another input.
+            alike = (n for n in entered if n not in defaults and set(axes[name]) <= set(axes[n]))
+            beside = entered[next(alike, first)]
             entered[name] = converter.by_name(
-                "opspec.optional_input", entered[name], first=entered[first], value=value
+                "opspec.optional_input", entered[name], first=beside, value=value
             )
         new = {self._numbers[name]: converter.number(fake) for name, fake in entered.items()}
         return recording.calls + [
