@@ -14,17 +14,17 @@ from opspec.base import resources
 
 Client = runpy.run_path(str(Path(__file__).parents[1] / "editor/server/client.py"))["Client"]
 TARGET = 0.05
-ADVISED_EVERY = 10
+ADVISED_EVERY = 20
 
 
 def edits(text):
-    """Each number one higher; and each line misspelt, half typed, and gone."""
+    """Each number one higher; and each line misspelt, half typed, gone, and back as it was."""
     lines = text.split("\n")
     for index, whole in enumerate(lines):
         code = whole.partition("#")[0].rstrip()
         numbers = re.finditer(r"(?<![\w.])\d+(?![\w.])", code)
         changed = [f"{code[: n.start()]}{int(n[0]) + 1}{code[n.end() :]}" for n in numbers]
-        changed += [code.replace("(", "q(", 1), code[: len(code) // 2], ""] if code else []
+        changed += [code.replace("(", "q(", 1), code[: len(code) // 2], "", whole] if code else []
         for new in dict.fromkeys(changed):
             yield "\n".join([*lines[:index], new, *lines[index + 1 :]])
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from opspec.base.interrupt import stop_if_overtaken
 from opspec.symbolic.condition import Comparison, Condition, Junction, as_range, at_least, rises
 from opspec.symbolic.show import compiled, predicate
 from opspec.symbolic.size import Applied, Atom, Dim, Size, bounds, linear_in
@@ -143,6 +144,7 @@ def _z3_solutions(
         ]
         # The core solver decides most cases at once; the default one has other tactics to try.
         for make in (z3.SimpleSolver, z3.Solver):
+            stop_if_overtaken()
             solver = make(ctx=context)
             solver.set("rlimit", RESOURCE_LIMIT)
             solver.add(*facts, *blocked)

@@ -16,6 +16,8 @@ from opspec.base.interrupt import Interrupted, interrupted_when
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LOOKS = 1.0
+_YOUNG_OBJECTS = 10_000
+_COLLECTIONS_WITHOUT_PAUSE = 2000
 
 
 class Worker:
@@ -35,13 +37,15 @@ class Worker:
         return future
 
     def _run(self) -> None:
+        # Collecting the older objects would be felt in an edit, so that waits for a pause.
+        gc.set_threshold(_YOUNG_OBJECTS, _COLLECTIONS_WITHOUT_PAUSE)
         has_garbage = False
         while True:
             try:
                 job, future = self._jobs.get(timeout=_SECONDS_BETWEEN_LOOKS)
             except Empty:
                 self._unless_wanted(self._look_around)
-                if has_garbage:  # in a pause, since it would be felt in the middle of an edit
+                if has_garbage:
                     gc.collect()
                 has_garbage = False
             else:
