@@ -10,7 +10,7 @@ USUAL = '<span class="opspec-usual"><= 2147483647</span>'
 # In this order, each to the character.
 PATCH_EMBED = [
     "# patch_embed\n",
-    "\n```python\npatch_embed(dim=?, patch_size, *, in_channels=?",
+    "\n```{ .python .opspec-call }\npatch_embed(dim=?, patch_size, *, in_channels=?",
     "\nCategory: vision · Identity: patch_embed@1\n",
     """
 ## Shape
@@ -186,10 +186,11 @@ def test_no_op_states_a_relation_or_a_condition_twice():
     [
         ("conv", (1, "x[B, C, S1, S2] -> out[B, K, R1, R2]")),
         ("adaptive_norm", (1, "x[B, C, S1, S2], params[B, P] -> out[B, C, S1, S2]")),
+        ("attention", (1, "x[B, T, D] -> out[B, T, D]")),
         ("patch_embed", None),
     ],
 )
-def test_a_shape_with_several_packs_is_also_spelled_out(name, shape):
+def test_a_shape_that_is_hard_to_read_is_also_spelled_out(name, shape):
     assert OpPage(name, opspec.Registry()).plain_shape == shape
 
 

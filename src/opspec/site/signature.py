@@ -58,7 +58,7 @@ def keywords(values: Iterable[tuple[str, Any]]) -> str:
 
 
 def relation_line(spec: Spec) -> str:
-    """What always holds: relations, their exact divisions, and the outputs' bindings.
+    """What always holds: relations, their and the defaults' exact divisions, and bindings.
 
     Those that are stricter than torch are among the `rules`, which say so.
     """
@@ -70,21 +70,23 @@ def relation_line(spec: Spec) -> str:
         for name, argument in spec.args.items()
         if argument.binds and argument.binds not in given
     ]
-    return "; ".join(dict.fromkeys([*map(str, always), *_divisions([*always, *axes]), *bindings]))
+    of_defaults = [
+        f"{division} unless {name} is given"
+        for name, argument in spec.args.items()
+        if argument.default_from
+        for division in _divisions([argument.default_from])
+    ]
+    divisions = [*_divisions([*always, *axes]), *of_defaults]
+    return "; ".join(dict.fromkeys([*map(str, always), *divisions, *bindings]))
 
 
 def rules(spec: Spec) -> list[Rule]:
-    """One for each condition. A default that divides, such as `D / heads`, gives one too."""
-    of_defaults = [
-        Rule("; ".join(divisions), f"{name} is not given", False)
-        for name, argument in spec.args.items()
-        if argument.default_from and (divisions := _divisions([argument.default_from]))
-    ]
+    """One for each condition."""
     required: dict[tuple[str, bool], list[Expression]] = {}
     for r in spec.relations:
         if r.when or r.stricter:
             required.setdefault((str(r.when or ""), r.stricter), []).append(r.require)
-    return of_defaults + [
+    return [
         Rule("; ".join(dict.fromkeys([*map(str, each), *_divisions(each)])), when, stricter)
         for (when, stricter), each in required.items()
     ]

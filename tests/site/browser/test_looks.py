@@ -17,7 +17,7 @@ PAGES = [
     "reference/errors/E_CONSTRAINT/",
     "reference/spec-format/",
 ]
-CUT = """() => [...document.querySelectorAll("article :is(td, td code, .opspec-wrapped span)")]
+CUT = """() => [...document.querySelectorAll("td, :is(td, .opspec-wrapped, .opspec-call) *")]
     .filter((cell) => cell.getBoundingClientRect().right > innerWidth)
     .map((cell) => cell.textContent)"""
 LIGHTNESS = r"colour => colour.match(/[\d.]+/g).slice(0, 3).reduce((sum, c) => sum + c / 765, 0)"

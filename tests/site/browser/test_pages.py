@@ -125,7 +125,7 @@ def test_a_python_session_is_copied_as_what_doctest_would_run(visit, name):
 def test_an_op_page_has_its_call_its_rules_and_its_real_limits(visit):
     page = visit("reference/ops/attention/")
     assert page.locator("article code").first.inner_text().startswith("attention(\n    heads, *,")
-    assert page.get_by_text("heads must divide D", exact=True).is_visible()
+    assert page.get_by_text("heads must divide D unless head_dim is given").is_visible()
     row = page.locator("tr", has_text="Number of query heads")
     assert ">= 1; <= 2147483647" in row.inner_text()
     style = "e => [+getComputedStyle(e).fontWeight, parseFloat(getComputedStyle(e).fontSize)]"

@@ -11,14 +11,15 @@ _BATCH = "B"
 
 
 def plain_shape(node: Node) -> str:
-    """Nothing, unless a port has two packs, which is what makes a pattern hard to read."""
+    """Nothing, unless two packs in a port or two unused inputs make the pattern hard to read."""
     assert node.instance
     sizes, pattern = node.instance.sizes, node.instance.op.spec.shape
     shapes = node.inputs | node.outputs
     inputs = [port for port in pattern.inputs if port.name in node.instance.ports]
     outputs = [port for port in pattern.outputs if port.name in node.instance.output_ports]
     ports = [*inputs, *outputs]
-    if any(port.variadic or not port.axes for port in ports) or max(map(_packs, ports)) < 2:
+    noise = max(len(pattern.inputs) - len(inputs), *map(_packs, ports))
+    if noise < 2 or any(port.variadic or not port.axes for port in ports):
         return ""
     leading = [p.axes[0] for p in ports if p.axes and shapes.get(p.name, ())[:1] == (_BATCH,)]
 
