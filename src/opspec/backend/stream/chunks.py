@@ -35,6 +35,8 @@ def named_inputs(
         for order in orders
         if len(values) <= len(order) and named.keys().isdisjoint(order[: len(values)])
     ]
+    if ways[1:] and ways[0].keys() == ways[1].keys():
+        ways.pop()
     if not ways:
         message = f"got too many inputs, or one twice: the model takes {listing(types)}"
         raise error("E_RUNTIME", message)

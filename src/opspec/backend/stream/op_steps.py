@@ -1,4 +1,4 @@
-"""Writes an op's `begin` and `step` as functions of its module, as the emitter does `forward`."""
+"""Writes the code of an op's `[stream]` table as functions, as the emitter does `forward`."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from opspec.backend.emit.helpers import Helpers, function_unit
 from opspec.backend.emit.loops import attribute
 from opspec.backend.emit.source.pruning import names_read, pruned
 from opspec.backend.emit.source.units import Unit, bodies_of, origin_of, placed
-from opspec.backend.emit.source.values import Kind, Value, expression, literal, variable
+from opspec.backend.emit.source.values import Kind, Value, dotted, expression, literal, variable
 from opspec.base.dtypes import COMPUTE
 from opspec.ir.graph import Instance
 from opspec.spec.format import python
-from opspec.spec.format.model.stream import POSITIONS, TIME_AXIS
+from opspec.spec.format.model.stream import POSITIONS, TIME_AXIS, Stream
 from opspec.spec.op import Op
 from opspec.symbolic.show import plain
 from opspec.symbolic.size import leaves
@@ -33,7 +33,7 @@ class Situation(NamedTuple):
 
 
 class Function(NamedTuple):
-    """It takes the op's module, then `parameters`, and gives the `assigned` state last."""
+    """`assigned` are the names whose values it gives: for a step, after the op's result."""
 
     units: tuple[Unit, ...]
     parameters: tuple[str, ...]
@@ -51,31 +51,51 @@ def _helpers(op: Op) -> Helpers:
 
 
 @lru_cache(maxsize=1024)
-def op_function(situation: Situation, is_begin: bool) -> Function:
-    """`step` gives the op's result before the state, and `begin` the state alone."""
+def begin_function(situation: Situation) -> Function:
+    code = _stream(situation).begin or ""
+    assigned = [name for name in situation.states if name in python.names(code)[1]]
+    return _function(situation, "begin", code, assigned)
+
+
+@lru_cache(maxsize=1024)
+def step_function(situation: Situation) -> Function:
+    code = _stream(situation).step or ""
+    assigned = [name for name in situation.states if name in python.names(code)[1]]
+    return _function(situation, "step", code, assigned)
+
+
+@lru_cache(maxsize=1024)
+def shared_function(situation: Situation) -> Function | None:
+    """It gives what the step reads of it, which in some situations is nothing."""
+    code = _stream(situation).shared or ""
+    assigned = [n for n in step_function(situation).parameters if n in python.names(code)[1]]
+    return _function(situation, "shared", code, assigned) if assigned else None
+
+
+def _stream(situation: Situation) -> Stream:
+    assert situation.instance.op.spec.stream
+    return situation.instance.op.spec.stream
+
+
+def _function(situation: Situation, key: str, code: str, assigned: list[str]) -> Function:
     op = situation.instance.op
-    assert op.spec.stream
-    code = (op.spec.stream.begin if is_begin else op.spec.stream.step) or ""
-    helpers, (read, written) = _helpers(op), python.names(code)
-    assigned = tuple([name for name in situation.states if name in written])
-    states = [variable(name).node for name in assigned]
-    body = helpers.parsed(code)
-    if is_begin:
-        body.append(placed(ast.Return(ast.Tuple(states, ast.Load())), origin_of(body[-1])))
-    elif states:
-        _return_also(body, states)
-    scope = _scope(situation, read)
+    helpers, results = _helpers(op), [variable(name).node for name in assigned]
+    body, scope = helpers.parsed(code), _scope(situation, python.names(code)[0])
+    if key == "step":
+        shared = python.names(_stream(situation).shared or "")[1]
+        scope |= {name: variable(name) for name in sorted(shared)}
+        _return_also(body, results)
+    else:
+        body.append(placed(ast.Return(ast.Tuple(results, ast.Load())), origin_of(body[-1])))
     body = pruned(body, scope, helpers)[0]
     used = names_read(body)
-    is_variable = [n for n, v in scope.items() if isinstance(v.node, ast.Name) and v.node.id == n]
-    parameters = tuple([name for name in is_variable if name in used and name != "self"])
-    title = f"{op.name}_{'begin' if is_begin else 'step'}"
-    unit = function_unit(title, ["self", *parameters], body, helpers, origin_of(body[0]))
-    return Function((*helpers.always, unit), parameters, assigned)
+    parameters = [name for name, value in scope.items() if dotted(value.node) == name in used]
+    unit = function_unit(f"{op.name}_{key}", parameters, body, helpers, origin_of(body[0]))
+    return Function((*helpers.always, unit), tuple(parameters), tuple(assigned))
 
 
 def _return_also(body: list[ast.stmt], states: list[ast.expr]) -> None:
-    for node in body:
+    for node in body if states else ():
         if isinstance(node, ast.Return):
             node.value = ast.Tuple([node.value or ast.Constant(None), *states], ast.Load())
         elif not isinstance(node, ast.FunctionDef | ast.ClassDef):
@@ -87,7 +107,8 @@ def _scope(situation: Situation, read: frozenset[str]) -> dict[str, Value]:
     instance = situation.instance
     op, values = instance.op, instance.values
     assert op.spec.torch and op.spec.stream
-    scope = {
+    scope = {"self": variable("self", Kind.NOT_NONE)}
+    scope |= {
         name: variable(name, Kind.NOT_NONE)
         if leaves(values[name])
         else literal(plain(values[name]))
@@ -103,7 +124,6 @@ def _scope(situation: Situation, read: frozenset[str]) -> dict[str, Value]:
     for name in op.spec.stream.state:
         scope[name] = variable(name, Kind.TENSOR) if name in situation.states else literal(None)
     return scope | {
-        "self": variable("self", Kind.NOT_NONE),
         "module": Value(expression("_torch_forward(self)"), kind=Kind.NOT_NONE),
         "append": Value(expression("_append"), kind=Kind.NOT_NONE),
         "training": literal(False),

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from opspec.backend.emit.source.linking import Program, linked
 from opspec.backend.emit.source.units import Line, Origin, Unit, own_name, unit_of
 from opspec.backend.emit.source.values import literal_source
 from opspec.backend.emit.wiring import unpacks
-from opspec.backend.stream.op_steps import Situation, op_function
+from opspec.backend.stream.op_steps import (
+    Function,
+    Situation,
+    begin_function,
+    shared_function,
+    step_function,
+)
 from opspec.base.diagnostics import error
 from opspec.base.dtypes import COMPUTE
 from opspec.ir.stream.schedule import Role, Schedule, stream_of
@@ -126,17 +132,21 @@ class _Writer:
         given = ", ".join([*arguments, *sizes])
         self.add(f"{self.targets(stage)} = {self.layer(stage)}({given})", depth=depth, stage=stage)
 
-    def invoke(
-        self, stage: Stage, situation: Situation, given: dict[str, str], is_begin: bool
-    ) -> tuple[str, list[str]]:
-        """A call of the op's `begin` or `step`, and the state that it assigns."""
-        function = op_function(situation, is_begin)
+    def invoked(self, stage: Stage, function: Function, given: Mapping[str, str]) -> str:
+        """A call of some of the op's code. `given` has the inputs, and what else it reads."""
         self.units += function.units
-        states = {name: self.slots[Role.DECLARED, stage, name] for name in situation.states}
-        known = {**given, **states, COMPUTE: "self.compute"}
-        arguments = [known.get(n) or self.size(stage, stage.values[n]) for n in function.parameters]
-        call = f"{function.name}({', '.join([self.layer(stage), *arguments])})"
-        return call, [states[name] for name in function.assigned]
+        known = {**given, **self.states(stage), COMPUTE: "self.compute"}
+        arguments = [
+            self.layer(stage)
+            if name == "self"
+            else known.get(name) or self.size(stage, stage.values[name])
+            for name in function.parameters
+        ]
+        return f"{function.name}({', '.join(arguments)})"
+
+    def states(self, stage: Stage) -> dict[str, str]:
+        names = self.schedule.states(stage)
+        return {name: self.slots[Role.DECLARED, stage, name] for name in names}
 
     def by_port(self, stage: Stage, arguments: Sequence[str]) -> dict[str, str]:
         found: dict[str, list[str]] = {}
@@ -206,10 +216,12 @@ def start_program(schedule: Schedule) -> Written:
             ]
             names = [n if own else "None" for n, own in zip(_plain(stage), is_context, strict=True)]
             given = writer.by_port(stage, names)
-            states = tuple(schedule.states(stage))
-            situation = Situation(stage.instance, frozenset(given), form.time, states)
-            call, assigned = writer.invoke(stage, situation, given, is_begin=True)
-            writer.add(f"{_tuple(assigned)} = {call}", stage=stage)
+            states = writer.states(stage)
+            begin = begin_function(
+                Situation(stage.instance, frozenset(given), form.time, (*states,))
+            )
+            assigned = _tuple([states[name] for name in begin.assigned])
+            writer.add(f"{assigned} = {writer.invoked(stage, begin, given)}", stage=stage)
     inputs = [f"x{tensor}" for tensor in schedule.flat.inputs.values()]
     return writer.written("Start", inputs, list(writer.slots.values()))
 
@@ -220,6 +232,7 @@ class _StepWriter(_Writer):
         self.variant, self.chunk_length = variant, next(iter(schedule.clocks))
         self.shortened = _last_positions(schedule) if variant.last and not variant.single else set()
         self.ready: set[object] = set()  # the keys of the slots that have taken the chunk in
+        self.shared: dict[str, dict[str, str]] = {}  # for a call, the variable of each result
 
     def write(self) -> Written:
         schedule = self.schedule
@@ -270,20 +283,13 @@ class _StepWriter(_Writer):
                 arguments[index] = self._history(stage, tensor)
         if form.window:
             arguments[0] = self._windows(stage, form)
-        positions = self._positions(form) if form.has_step else ""
+        stepping = self._stepping(stage, form, arguments) if form.has_step else ""
         is_guarded = form.length in self.schedule.may_be_empty and not self.variant.regular
         depth = 1 if is_guarded else 0
         if is_guarded:
             self.add(f"if {self.lengths[form.length]}:")
-        if form.has_step:
-            given = self.by_port(stage, arguments)
-            is_single = self.variant.single and form.length == self.chunk_length
-            facts = form.time, tuple(self.schedule.states(stage)), self.variant.first, is_single
-            situation = Situation(stage.instance, frozenset(given), *facts)
-            call, assigned = self.invoke(stage, situation, given | {POSITIONS: positions}, False)
-            self.add(
-                f"{', '.join([self.targets(stage), *assigned])} = {call}", depth=depth, stage=stage
-            )
+        if stepping:
+            self.add(stepping, depth=depth, stage=stage)
         else:
             self.call(stage, arguments, depth)
         if is_guarded:
@@ -293,6 +299,25 @@ class _StepWriter(_Writer):
                 empty = f"x{tensor}" if kept else self.filled(stage, *self.flat.types[tensor])
                 self.add(f"x{tensor} = {empty}", depth=1)
         self._note_lengths(stage.outputs)
+
+    def _stepping(self, stage: Stage, form: Form, arguments: Sequence[str]) -> str:
+        """The statement that calls the op's `step`. What that reads is written first."""
+        given, states = self.by_port(stage, arguments), self.states(stage)
+        is_single = self.variant.single and form.length == self.chunk_length
+        facts = form.time, tuple(states), self.variant.first, is_single
+        situation = Situation(stage.instance, frozenset(given), *facts)
+        given[POSITIONS] = self._positions(form)
+        if function := shared_function(situation):
+            call = self.invoked(stage, function, given)
+            if call not in self.shared:
+                self.shared[call] = {
+                    name: f"{name}_{len(self.shared)}_" for name in function.assigned
+                }
+                self.add(f"{_tuple(self.shared[call].values())} = {call}", stage=stage)
+            given |= self.shared[call]
+        step = step_function(situation)
+        targets = [self.targets(stage), *(states[name] for name in step.assigned)]
+        return f"{', '.join(targets)} = {self.invoked(stage, step, given)}"
 
     def _takes_whole(self, stage: Stage, form: Form, index: int) -> bool:
         """One tensor may be given to two ports of a step."""

@@ -115,7 +115,8 @@ class Schedule(Timings):
 
     def reads(self, stage: Stage) -> frozenset[str]:
         """The names in its step's code."""
-        return python.names(stream_of(stage).step or "")[0]
+        stream = stream_of(stage)
+        return python.names(stream.step or "")[0] | python.names(stream.shared or "")[0]
 
     def size_holder(self, name: str) -> tuple[int, int]:
         """An input, and its axis, from which to read a run-time size. A chunk comes first."""

@@ -300,7 +300,7 @@ def _check_body(spec: Spec, known: set[str]) -> None:
     forward = [(("torch", "forward"), torch.forward)] if torch.forward else []
     for key, code in (*python.snippets(torch), *forward):
         _check_code(spec, key, code.code, visible)
-    _check_stream(spec, known | members, visible)
+    _check_stream(spec, known, members, visible)
 
 
 def _check_code(spec: Spec, key: Key, code: str, visible: Set[str]) -> None:
@@ -312,31 +312,39 @@ def _check_code(spec: Spec, key: Key, code: str, visible: Set[str]) -> None:
         raise _unbound(key, name, visible, python.line_of(spec, code, line))
     is_expression = len(statements) == 1 and isinstance(statements[0], ast.Expr)
     returns = (isinstance(n, ast.Return) for node in statements[::-1] for n in nodes(node))
-    if not (is_expression or key[-1] in ("setup", "after_init", "begin") or any(returns)):
+    if not (is_expression or key[-1] in ("setup", "after_init", "begin", "shared") or any(returns)):
         raise TableError(key, "gives no value", "end it with `return ...`")
 
 
-def _check_stream(spec: Spec, taken: Set[str], visible: Set[str]) -> None:
+def _check_stream(spec: Spec, known: Set[str], members: Set[str], visible: Set[str]) -> None:
     if not (stream := spec.stream):
         return
     if not (stream.mixes or stream.order or stream.along):
         raise TableError(("stream",), "needs `mixes`, `order` or `along`")
     if bool(stream.along) != bool(stream.step or stream.window):
         raise TableError(("stream",), "has `along` together with a `step` or a `window`, or none")
-    if stream.step is None and (stream.state or stream.begin or stream.whole):
-        raise TableError(("stream",), "needs a `step`, to read its `state`, `begin` or `whole`")
+    if stream.step is None and (stream.state or stream.begin or stream.shared or stream.whole):
+        raise TableError(("stream",), "has keys that are of use only to a `step`, and no `step`")
     inputs = [port.name for port in spec.shape.inputs]
     _check_bound(("stream", "lengths"), stream.lengths, spec.args)
     _check_bound(("stream", "whole"), stream.whole, inputs)
     dtypes = [*BYTES, WIDE, *inputs, *(port.name for port in spec.shape.outputs)]
     for name, state in stream.state.items():
-        if name in taken or name in STEP_NAMES or not name.isidentifier():
+        if name in {*known, *members, *STEP_NAMES} or not name.isidentifier():
             raise TableError(("stream", "state", name), "is not a free name", "give it another")
         if state.dtype and state.dtype not in dtypes:
             message, helps = f"`{state.dtype}` is not a dtype", did_you_mean(state.dtype, dtypes)
             raise TableError(("stream", "state", name, "dtype"), message, *helps)
-    for key, code in stream.codes():
-        _check_code(spec, key, code, {*visible, *stream.state, *STEP_NAMES})
+    seen = {*visible, *stream.state, *STEP_NAMES}
+    if stream.shared:
+        own = {"self", "module", *members, *stream.state}
+        _check_code(spec, ("stream", "shared"), stream.shared, seen - own)
+    if stream.begin:
+        _check_code(spec, ("stream", "begin"), stream.begin, seen - STEP_NAMES | {TIME_AXIS})
+    if stream.step:
+        _check_code(
+            spec, ("stream", "step"), stream.step, seen | python.names(stream.shared or "")[1]
+        )
 
 
 def _check_upgrades(spec: Spec) -> None:

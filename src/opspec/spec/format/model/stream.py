@@ -79,6 +79,12 @@ class Stream:
         "axis. The rest starts as zeros.",
         None,
     )
+    shared: str | None = key(
+        SOURCE,
+        "Statements whose names `step` reads, such as a table of positions. They see no weights, "
+        "and run once for all calls that give them the same values.",
+        None,
+    )
     step: str | None = key(SOURCE, "The outputs for a chunk, in place of `forward`.", None)
     whole: Mapping[str, Expression] = key(
         TableOf(FORMULA), "For an input, the axis on which `step` gets all positions so far.", EMPTY
@@ -94,7 +100,7 @@ class Stream:
     )
 
     def codes(self) -> Iterator[tuple[Key, str]]:
-        for name, code in (("begin", self.begin), ("step", self.step)):
+        for name, code in (("begin", self.begin), ("shared", self.shared), ("step", self.step)):
             if code is not None:
                 yield ("stream", name), code
 
