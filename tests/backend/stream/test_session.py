@@ -94,7 +94,8 @@ def test_it_computes_eval_mode_and_leaves_the_model_as_it_is():
 
 def test_it_follows_new_weights_and_casts(language_model, ids):
     session = opspec.stream(language_model)
-    session(ids)
+    session(ids[:, :3])
+    session(ids[:, 3:])
     language_model.reset_parameters(seed=1)
     language_model.double()
     session.reset()
@@ -156,8 +157,8 @@ class Adapted(nn.Module):
 
 @pytest.mark.parametrize("path", ["n0.attn.q_proj", "n0.norm1", "n1.kv_up"])
 def test_a_layer_that_was_put_in_runs_if_it_keeps_positions_apart(agrees, fails, path):
-    text = "x[B, T, 8] -> out\ntransformer_block(2, causal=True)\nlatent_attention(1, 8, v_head_dim=4, qk_nope_head_dim=4)"
-    model = opspec.network(text, seed=0)
+    text = "x[B, T, 8] -> out\ntransformer_block(2, causal=True)\n"
+    model = opspec.network(text + "latent_attention(1, 8, qk_nope_head_dim=4)", seed=0)
     model[path] = Adapted(model[path], nn.Linear(8, 8))
     agrees(model, {"x": torch.randn(2, 9, 8)})
     model[path].extra = nn.Softmax(dim=1)

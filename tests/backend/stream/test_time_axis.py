@@ -18,7 +18,7 @@ first, second = broadcast_tensors(document[:, :, None], document[:, None, :])
 attention(x, 2, causal=True, attn_mask=first == second, window_size=4)""",
     "mask of keys": "attention(x, 2, causal=True, attn_mask=(x[..., 0] > 0)[:, None])",
     "by hand": """
-q = rope(rearrange(linear(8), "b t (h d) -> b h t d", h=2))
+q = rope(rearrange(linear(8), "b t (h d) -> b h t d", h=2), heads=2)
 y = scaled_dot_product_attention(q, q[:, :1], q[:, 1:], is_causal=True, enable_gqa=True)
 rearrange(y, "b h t d -> b t (h d)")""",
     "counted positions": "x + embedding(arange(T), 64, 8) + parameter(64, 8)[:T]",
@@ -26,20 +26,24 @@ rearrange(y, "b h t d -> b t (h d)")""",
 y = linear(rearrange("b t d -> (b t) d"), 8)
 gru(rearrange(y, "(b t) d -> b t d", t=T), 4)""",
     "down and up": f"""
-conv1d(6, 3, stride=2, causal=True, {CONV})
+conv1d(8, 3, stride=2, causal=True, {CONV})
 transformer_block(2, causal=True, rope=True)
 conv1d(6, 2, stride=3, {CONV})
 lstm(4)
 deconv1d(4, 5, stride=2, causal=True, {CONV})""",
-    "padded and cut": f"x + conv1d(8, 4, padding=3, {CONV})[:, :T] + conv1d(x, 8, 3, padding=2, {CONV})[:, :-2]",
+    "padded and cut": f"""
+y = x + conv1d(8, 4, padding=3, {CONV})[:, :T]
+y + conv1d(y, 8, 3, padding=2, {CONV})[:, :-2]""",
     "late and padded": f"x + pad(conv1d(8, 4, {CONV}), 0, 0, 3, 0, value=1.5)",
     "token shift": "x - pad(x, 0, 0, 1, -1) + cumsum(x, 1)",
     "stacked frames": "gru(reshape(None, 16), 4)",
     "split frames": "gru(reshape(None, 4), 4)",
-    "prefix": "attention(concat([expand(parameter(3, 8), B, -1, -1), cls_token(x)]), 2, causal=True)",
+    "prefix": """
+concat([expand(parameter(3, 8), B, -1, -1), cls_token(x)])
+attention(2, causal=True)""",
     "one layer twice": 'attention(2, causal=True, name="a")\nattention(tie="a")',
     "codes": "out, _, _ = vector_quantize(x, 5, dim=-1)",
-    "scatter": "scatter_add(x, 2, argmax(x, -1, keepdim=True), x)",
+    "scatter": "scatter_add(x, argmax(x, -1, keepdim=True), x, 2)",
     "experts": "mamba2(heads=2, head_dim=8, d_state=4, chunk_size=4)\nmoe(3, 8)\ndropout(0.5)",
 }
 REFUSED = {
@@ -48,7 +52,7 @@ REFUSED = {
     "lstm(4, bidirectional=True)": "from its end",
     f"conv1d(8, 3, padding=1, {CONV})": "causal=True",
     f"conv1d(8, 3, stride=2, padding=1, {CONV})": "looks ahead",
-    f"conv1d(8, 3, causal=True, padding_mode='reflect', {CONV})": "looks ahead",
+    f"conv1d(8, 3, padding=2, padding_mode='circular', {CONV})": "looks ahead",
     "softmax(dim=1)": "looks ahead",
     "x - mean(x, 1, keepdim=True)": "looks ahead",
     "pool_tokens()": "looks ahead",
@@ -120,7 +124,7 @@ def test_a_table_of_pairs_comes_as_rows_up_to_the_chunks_end(fails):
 
 def test_context_may_have_a_size_that_depends_on_data(agrees):
     text = "x[B, T, 8], rows[N, 8], keep[N]:bool -> out\n"
-    text += "kept = index_select(rows, 0, nonzero(keep)[:, 0])\nx + mean(kept, 0)"
+    text += "kept = index_select(rows, nonzero(keep)[:, 0], 0)\nx + mean(kept, 0)"
     context = {"rows": torch.randn(4, 8), "keep": torch.tensor([True, False, True, True])}
     agrees(opspec.network(text), {"x": torch.randn(2, 6, 8)}, **context)
 

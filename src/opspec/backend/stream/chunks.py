@@ -18,6 +18,7 @@ from opspec.symbolic.size import Shape
 
 _ENDLESS = 2**40
 RESET = "call reset() to start another sequence"
+UNCHANGED = f"the session is as it was before this chunk; {RESET}"
 
 
 def named_inputs(
@@ -132,7 +133,7 @@ class Contract:
             f"would make {self.steps.along} {position + length}"
         )
         span = entry.span or self.steps.plan.ports[next(iter(self.timings))].span
-        return Diagnostic("E_RUNTIME", message, span, helps=(f"the session is as it was; {RESET}",))
+        return Diagnostic("E_RUNTIME", message, span, helps=(UNCHANGED,))
 
     def _check_names(self, inputs: Mapping[str, Tensor]) -> None:
         if name := next(iter([n for n in self.timings if n not in inputs]), None):

@@ -351,9 +351,11 @@ class _StepWriter(_Writer):
             count = self.lengths[form.length] = f"count{len(self.lengths)}"
             self.add(f"{count} = (windows.shape[{axis}] - {window.size}) // {window.stride} + 1")
         used = f"{self.lengths[form.length]} * {window.stride}"
-        self.add(f"{tail} = {_cut('windows', axis, f'{used}:')}.clone()")
-        part = f"{window.skipped}:{used} + {window.size - window.stride}"
-        return "windows" if window.stride == 1 else _cut("windows", axis, part)
+        # By `narrow`, since a trace cannot tell the length of a slice.
+        rest = f"windows.narrow({axis}, {used}, windows.shape[{axis}] - {used})"
+        self.add(f"{tail} = {rest}.clone()")
+        length = f"{used} + {window.size - window.stride - window.skipped}"
+        return f"windows.narrow({axis}, {window.skipped}, {length})"
 
 
 def _last_positions(schedule: Schedule) -> set[int]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from opspec.backend.stream.chunks import RESET, Contract, named_inputs
+from opspec.backend.stream.chunks import UNCHANGED, Contract, named_inputs
 from opspec.backend.stream.splitting import with_columns
 from opspec.backend.stream.steps import Steps, Variant
 from opspec.base.diagnostics import error
@@ -89,9 +89,8 @@ class Session:
                 outputs, self._progress = self._advanced(self._progress, given, last)
             except IndexError as caught:
                 message = f"an id or a position is past the end of its table: {caught}"
-                raise error(
-                    "E_RUNTIME", message, None, f"the session is as it was; {RESET}"
-                ) from caught
+                span = self.steps.failing_call(caught)
+                raise error("E_RUNTIME", message, span, UNCHANGED) from caught
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _advanced(

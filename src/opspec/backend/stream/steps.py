@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from types import MethodType
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from opspec.backend.data_checks import require
+from opspec.backend.emit.source.units import Origin
 from opspec.backend.model.block import Network, network_in, unwrapped
 from opspec.backend.model.generated import Generated, loaded
 from opspec.backend.model.samples import sample_sizes
@@ -20,7 +22,7 @@ from opspec.backend.stream.layers import changed_parts, in_eval_mode
 from opspec.backend.stream.programs import Variant, Written, start_program, step_program
 from opspec.backend.stream.splitting import chunks_of, is_close, joined, sizes_for_steps
 from opspec.backend.weights.edits import named_layers
-from opspec.base.diagnostics import error
+from opspec.base.diagnostics import Span, error
 from opspec.ir.graph import Graph
 from opspec.ir.stream.schedule import Schedule, time_size
 from opspec.plan.plan import Plan
@@ -34,6 +36,7 @@ class Stepper(nn.Module):
 
     compute: torch.dtype
     source: str
+    origins: tuple[Origin | None, ...]  # the network's line for each of those
 
 
 class Steps:
@@ -58,6 +61,8 @@ class Steps:
 
     def start(self, given: frozenset[str]) -> Run:
         """Takes the `given` inputs in the contract's order, and gives the first state."""
+        if any(made.compute is not self.network.compute for made in list(self._made.values())):
+            self._layers, self._made = {}, {}  # the model has been cast
         if given not in self._made:
             self._made[given] = self._module(_written(self.schedule(given), None))
         return self._made[given]
@@ -70,6 +75,16 @@ class Steps:
             plainest = variant if has_steps else variant._replace(first=False, single=False)
             self._made[variant] = self._module(_written(schedule, plainest))
         return self._made[variant]
+
+    def failing_call(self, caught: BaseException) -> Span | None:
+        """The call in the network's text in which a step raised."""
+        for frame, line in traceback.walk_tb(caught.__traceback__):
+            module = frame.f_locals.get("self")
+            if isinstance(module, Stepper) and frame.f_code is type(module).forward.__code__:
+                stages = self.schedule(frozenset(self.plan.input_types)).flat.stages
+                spans = {Origin(stage.span.file, stage.span.line): stage.span for stage in stages}
+                return spans.get(module.origins[line - 1] or Origin("", 0))
+        return None
 
     @torch.no_grad()
     def _try_out(self, schedule: Schedule, changed: Mapping[str, str]) -> None:
@@ -96,7 +111,7 @@ class Steps:
                 self._layers[path] = in_eval_mode(self.network.get_submodule(path))
             module._modules[key] = self._layers[path]
         module.training, module.compute = False, self.network.compute
-        module.source = written.program.text
+        module.source, module.origins = written.program.text, written.program.origins
         return module
 
 
