@@ -32,6 +32,7 @@ nav:
           - checkpoints.md
           - export.md
           - freezing.md
+          - streaming.md
           - generating.md
           - scaling.md
       - Your own ops:

@@ -35,6 +35,7 @@ ROWS = {
     "frozen-gpt2": ("running", "frozen", "GPT-2"),
     "frozen-mlp": ("running", "frozen", "tiny MLP"),
     "frozen-resnet": ("running", "frozen", "ResNet-50"),
+    "stream": ("streaming", "growth"),
     "editor": ("editing", "editor"),
     "docs": ("processes", "docs"),
     "site-edit": ("sites.building", "edit"),

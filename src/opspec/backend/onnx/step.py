@@ -198,8 +198,8 @@ class _Export:
         for name, (whole, _) in self.plan.output_types.items():
             sizes = [f"{name}.length" if n != length and schedule.has_time(n) else n for n in whole]
             outputs += [] if schedule.flat.outputs[name] is None else [(name, plain(tuple(sizes)))]
-        for (name, shape), changes in zip(self.state, self.changes, strict=True):
-            later = tuple([f"next.{n}" if str(n).endswith(".length") else n for n in shape])
+        for (name, given), changes in zip(self.state, self.changes, strict=True):
+            later = tuple([f"next.{n}" if str(n).endswith(".length") else n for n in given])
             outputs.append((name.replace("state.", "next.", 1), later) if changes else None)
         results = [result for result in self.results if result is not None]
         return self._graph(self.step, self.traced, [*chunks, *self.state], results, outputs)

@@ -7,8 +7,6 @@ state that is to go on in two ways must be cloned.
 
 from __future__ import annotations
 
-from typing import cast
-
 import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
@@ -21,7 +19,7 @@ def append(cache: Tensor, new: Tensor, axis: int) -> Tensor:
     if torch.compiler.is_compiling():
         return torch.cat((cache, new), axis)
     if has_torch_function((cache, new)) and type(new) is not Tensor:
-        return cast("Tensor", handle_torch_function(append, (cache, new), cache, new, axis))
+        return handle_torch_function(append, (cache, new), cache, new, axis)
     longer = extended(cache, new, axis)
     longer.narrow(axis, cache.shape[axis], new.shape[axis]).copy_(new)
     return longer
@@ -49,7 +47,7 @@ def recent(cache: Tensor, axis: int, keep: int) -> Tensor:
         length = cache.shape[axis]
         return cache.narrow(axis, torch.sym_max(length - keep, 0), torch.sym_min(length, keep))  # type: ignore[no-untyped-call]
     if has_torch_function((cache,)) and type(cache) is not Tensor:
-        return cast("Tensor", handle_torch_function(recent, (cache,), cache, axis, keep))
+        return handle_torch_function(recent, (cache,), cache, axis, keep)
     length = cache.shape[axis]
     if length <= keep:
         return cache

@@ -23,10 +23,12 @@ from opspec.ir.stream.schedule import Role, Schedule, stream_of
 from opspec.ir.stream.stages import Stage
 from opspec.ir.stream.timing import Form, Timeless, exact_ratio
 from opspec.spec.format.model.stream import POSITIONS, WIDE
+from opspec.symbolic.functions import replaced
 from opspec.symbolic.show import as_python, show
 from opspec.symbolic.size import Dim, Shape, Symbol, from_data, leaves
 
 _TENSOR = re.compile(r"\bx\d+\b")
+_LOCALS = frozenset({"layers", "device", "windows"})
 
 
 class Variant(NamedTuple):
@@ -71,7 +73,7 @@ class _Writer:
         self.blocks: list[list[Line]] = []
 
     def add(self, *texts: str, depth: int = 0, stage: Stage | None = None) -> None:
-        origin = stage and Origin(stage.span.file, stage.span.line)
+        origin = Origin(stage.span.file, stage.span.line) if stage else None
         self.blocks[-1] += [Line(2 + depth, text, "", origin) for text in texts]
 
     def layer(self, stage: Stage) -> str:
@@ -102,7 +104,7 @@ class _Writer:
             if isinstance(parts, int):
                 return f"{name} // {parts}"
         message = f"a step cannot tell the size {show(value)} from its chunk"
-        raise error("E_CONSTRAINT", message, stage and stage.span)
+        raise error("E_CONSTRAINT", message, stage.span if stage else None)
 
     def filled(self, stage: Stage | None, shape: Shape, dtype: str, value: object = 0) -> str:
         """A new tensor, with no positions on a time axis."""
@@ -183,11 +185,8 @@ class _Writer:
         return lines[::-1]
 
 
-_LOCALS = frozenset({"layers", "device", "windows"})
-
-
-def _plain(stage: Stage) -> list[str]:
-    return ["None" if tensor is None else f"x{tensor}" for tensor in stage.inputs]
+def _variables(tensors: Iterable[int | None]) -> list[str]:
+    return ["None" if tensor is None else f"x{tensor}" for tensor in tensors]
 
 
 def start_program(schedule: Schedule) -> Written:
@@ -195,35 +194,36 @@ def start_program(schedule: Schedule) -> Written:
     writer = _Writer(schedule)
     for stage in schedule.once:
         writer.blocks.append([])
-        writer.call(stage, _plain(stage))
+        writer.call(stage, _variables(stage.inputs))
     writer.blocks.append([])
-    for (role, owner, *_), slot in schedule.slots.items():
-        shape, value, name = slot.shape, 0.0, writer.slots[(role, owner, *_)]
-        if role is Role.TAIL:
-            assert isinstance(owner, Stage)
-            form = schedule.forms[owner]
-            assert form.window
-            shape = tuple(
-                [form.window.before if n == form.time else s for n, s in enumerate(shape)]
-            )
-            value = form.window.fill
-        if role is not Role.CONTEXT:
-            writer.add(f"{name} = {writer.filled(None, shape, slot.dtype, value or 0)}")
+    for key, name in writer.slots.items():
+        if key[0] is not Role.CONTEXT:
+            writer.add(f"{name} = {_first_value(writer, key)}")
     for stage in schedule.steps:
         if (form := schedule.forms.get(stage)) and form.has_step and stream_of(stage).begin:
-            is_context = [
-                t is not None and schedule.kinds[t] is Timeless.CONTEXT for t in stage.inputs
-            ]
-            names = [n if own else "None" for n, own in zip(_plain(stage), is_context, strict=True)]
-            given = writer.by_port(stage, names)
-            states = writer.states(stage)
-            begin = begin_function(
-                Situation(stage.instance, frozenset(given), form.time, (*states,))
-            )
-            assigned = _tuple([states[name] for name in begin.assigned])
-            writer.add(f"{assigned} = {writer.invoked(stage, begin, given)}", stage=stage)
+            _begin(writer, stage, form)
     inputs = [f"x{tensor}" for tensor in schedule.flat.inputs.values()]
     return writer.written("Start", inputs, list(writer.slots.values()))
+
+
+def _first_value(writer: _Writer, key: tuple[object, ...]) -> str:
+    """Zeros, or for a window the padding that it starts with."""
+    slot, owner = writer.schedule.slots[key], key[1]
+    if not (key[0] is Role.TAIL and isinstance(owner, Stage)):
+        return writer.filled(None, slot.shape, slot.dtype)
+    form = writer.schedule.forms[owner]
+    assert form.window and form.time is not None
+    shape = replaced(slot.shape, form.time, form.window.before)
+    return writer.filled(None, shape, slot.dtype, form.window.fill)
+
+
+def _begin(writer: _Writer, stage: Stage, form: Form) -> None:
+    kinds, states = writer.schedule.kinds, writer.states(stage)
+    context = [t if t is not None and kinds[t] is Timeless.CONTEXT else None for t in stage.inputs]
+    given = writer.by_port(stage, _variables(context))
+    begin = begin_function(Situation(stage.instance, frozenset(given), form.time, tuple(states)))
+    assigned = _tuple([states[name] for name in begin.assigned])
+    writer.add(f"{assigned} = {writer.invoked(stage, begin, given)}", stage=stage)
 
 
 class _StepWriter(_Writer):
@@ -245,7 +245,7 @@ class _StepWriter(_Writer):
             if form := schedule.forms.get(stage):
                 self._stage(stage, form)
             else:
-                self.call(stage, _plain(stage))
+                self.call(stage, _variables(stage.inputs))
         self.blocks.append([])
         for key, slot in schedule.slots.items():
             if slot.keep is not None:
@@ -265,15 +265,13 @@ class _StepWriter(_Writer):
         is_one = self.lengths[timing.length] == "1"
         return f"x{tensor}" if is_one else _cut(f"x{tensor}", timing.axis, "-1:")
 
-    def _note_lengths(self, tensors: Iterable[int], depth: int = 0) -> list[str]:
-        names = []
+    def _note_lengths(self, tensors: Iterable[int]) -> None:
         for tensor in tensors:
             if (timing := self.schedule.timing(tensor)) and timing.length not in self.lengths:
                 source = f"x{tensor}.shape[{timing.axis}]"
                 source += "" if timing.outer == 1 else f" // ({self.size(None, timing.outer)})"
-                names.append(self.lengths.setdefault(timing.length, f"count{len(self.lengths)}"))
-                self.add(f"{names[-1]} = {source}", depth=depth)
-        return names
+                name = self.lengths[timing.length] = f"count{len(self.lengths)}"
+                self.add(f"{name} = {source}")
 
     def _stage(self, stage: Stage, form: Form) -> None:
         only_last = not self.shortened.isdisjoint(stage.outputs)

@@ -162,7 +162,7 @@ def _regrouped(
                 earlier = with_columns(earlier, timing.columns, chunk.shape[timing.columns])
             chunk = torch.cat((earlier, chunk), timing.axis)
         count = done - progress.done
-        ready, rest = chunk.split([count, chunk.shape[timing.axis] - count], timing.axis)
+        ready, rest = chunk.tensor_split([count], timing.axis)
         now.append(ready if timing.columns is None else ready.narrow(timing.columns, 0, done))
         later.append(rest.clone())
     return now, later

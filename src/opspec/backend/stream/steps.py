@@ -92,10 +92,12 @@ class Steps:
         given, sizes = frozenset(self.plan.input_types), sizes_for_steps(self.plan, self.along)
         inputs = dict(zip(self.plan.input_types, random_inputs(self.network, sizes), strict=True))
         cuts = sorted({sample_sizes(self.plan)[self.along], sizes[self.along]})
-        state, results, count = self.start(given)(*inputs.values()), [], len(self.plan.output_types)
+        state, count = self.start(given)(*inputs.values()), len(self.plan.output_types)
+        results = []
         for chunk in chunks_of(schedule, inputs, cuts):
             found = self.step(Variant(given))(*chunk.values(), *state)
-            state, results = found[count:], [*results, found[:count]]
+            results.append(found[:count])
+            state = found[count:]
         whole = in_eval_mode(self.network)(*inputs.values())
         pairs = zip(joined(schedule, results), whole if count != 1 else [whole], strict=True)
         if not all(is_close(*pair) for pair in pairs):

@@ -7,7 +7,8 @@ from opspec.editor.playground.marks import clipped
 from opspec.editor.playground.question import Answer
 from opspec.ir.network import ResolvedNetwork
 from opspec.report.diagram import Drawing, Graphviz, laid_out_by
-from opspec.report.summary import Figure, Row, Summary, readable_bytes
+from opspec.report.steps import Figure
+from opspec.report.summary import Row, Summary, readable_bytes
 from opspec.report.table import ports_text
 from opspec.site.markup import page_name
 

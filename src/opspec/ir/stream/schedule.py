@@ -144,7 +144,7 @@ class Schedule(Timings):
         maker = next((stage for stage in self.flat.stages if tensor in stage.outputs), None)
         shape = show(self.flat.types[tensor][0])
         message = f"`{name}` is {shape}, which no steps along {self.along} add up to"
-        return Diagnostic("E_CONSTRAINT", message, maker and maker.span)
+        return Diagnostic("E_CONSTRAINT", message, maker.span if maker else None)
 
     def _needed_stages(self) -> list[Stage]:
         needed = set(self.flat.outputs.values())
