@@ -118,7 +118,7 @@ def test_a_model_that_looks_ahead_is_refused_and_keeps_no_weights_for_steps():
     with pytest.raises(opspec.Error) as frozen:
         opspec.stream(opspec.freeze(model, torch.ones(1, 2, 8)))
     assert frozen.value.diagnostics == plain.value.diagnostics
-    kept, weight = steps.steps_for(model), weakref.ref(model[0].q_proj.weight)
+    kept, weight = steps.Stepping(model), weakref.ref(model[0].q_proj.weight)
     del model, plain
     gc.collect()
     assert kept and weight() is None

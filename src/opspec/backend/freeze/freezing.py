@@ -18,7 +18,7 @@ from opspec.backend.freeze.functions import (
     rewritten_graph,
     with_programs,
 )
-from opspec.backend.freeze.steps import steps_for
+from opspec.backend.freeze.steps import Stepping
 from opspec.backend.freeze.tuning import agrees, best_times, timed, tune
 from opspec.backend.model.block import Network, unwrapped
 from opspec.base.diagnostics import error, listing
@@ -57,7 +57,7 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
                 if replay:
                     contest.enter(replay, contest.kernels | {"cuda_graph": 1})
         run = eager.around(contest.winner) if isinstance(eager, WithInputs) else contest.winner
-        steps = steps_for(whole) if isinstance(whole, Network) else None
+        steps = Stepping(whole).steps if isinstance(whole, Network) else None
         return Frozen(whole, run, inputs, contest.kernels, steps)
 
 

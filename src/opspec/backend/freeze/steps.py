@@ -22,46 +22,53 @@ from opspec.backend.freeze.functions import (
 from opspec.backend.freeze.tracing import call_apart
 from opspec.backend.freeze.tuning import agrees, tune
 from opspec.backend.model.block import Network
-from opspec.backend.stream.steps import Run, Steps, Variant
-from opspec.base.diagnostics import Error
+from opspec.backend.stream.steps import Run, Steps, Variant, schedule_of
+from opspec.base.diagnostics import Error, error
+from opspec.ir.stream.schedule import Schedule, time_size
+from opspec.plan.plan import Plan
 
 _MOST_PROGRAMS = 16  # for each step; each serves chunks of one shape
 _Shapes = tuple[torch.Size, ...]
 
 
-def steps_for(network: Network) -> Callable[[str | None], Steps]:
-    """Gives the steps along a size. It keeps the network's weights only if there can be any."""
-    plan, made = network.plan, dict[str, Steps]()
-    for size in plan.sizes:
-        if size != plan.batch or len(plan.sizes) == 1:
-            try:
-                made[size] = TunedSteps(network, size)
-            except Error:
-                continue
-    kept = network if made else None
-
-    def steps(along: str | None) -> Steps:
-        source: Any = plan.build("meta") if kept is None else kept
-        plain = Steps(source, along)  # this refuses what cannot stream
-        return made.get(plain.along, plain)
-
-    return steps
-
-
 class Stepping:
-    """Stands for a frozen model where only its steps are wanted. The network must not change."""
+    """Gives a network's tuned steps, and stands for a frozen model where only those are wanted.
+
+    It keeps the network, which must not change, only if that can go step by step.
+    """
 
     def __init__(self, network: Network) -> None:
-        self.plan, self._steps = network.plan, steps_for(network)
+        self.plan = plan = network.plan
+        sizes = [size for size in plan.sizes if size != plan.batch] or plan.sizes
+        self._network = network if any(_streams(plan, size) for size in sizes) else None
+        self._made: dict[str, Steps] = {}
 
     def steps(self, along: str | None) -> Steps:
-        return self._steps(along)
+        along = time_size(self.plan, along)
+        if self._network is None:
+            _schedule(self.plan, along)  # this says why not
+            raise error("E_ARGUMENT", f"a frozen model cannot go along its batch, {along}")
+        if along not in self._made:
+            self._made.setdefault(along, TunedSteps(self._network, along))
+        return self._made[along]
+
+
+def _schedule(plan: Plan, along: str) -> Schedule:
+    return schedule_of(plan, along, frozenset(plan.input_types), False)
+
+
+def _streams(plan: Plan, along: str) -> bool:
+    try:
+        _schedule(plan, along)
+    except Error:
+        return False
+    return True
 
 
 class TunedSteps(Steps):
     def __init__(self, network: Network, along: str) -> None:
-        super().__init__(network, along)
         self._tuned: dict[object, Run] = {}
+        super().__init__(network, along)
 
     def start(self, given: frozenset[str]) -> Run:
         if given not in self._tuned:

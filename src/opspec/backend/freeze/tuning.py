@@ -21,6 +21,7 @@ _SHORTEST_SAMPLE = 2e-4  # seconds
 _LEAST_ROUNDS, _MOST_ROUNDS = 2, 9
 _LAYER_BUDGET = 0.04  # seconds for each form of layer, once it has had its least rounds
 _LONG_LAYER = 0.2  # seconds; one run of this length is sample enough
+_LARGE_WEIGHT, _FEW_ROWS = 1 << 18, 32
 
 
 def timed(call: Callable[[], object], repeats: int = 1) -> tuple[float, object]:
@@ -126,7 +127,8 @@ def _fastest(
     probes = [(probe, reference(*probe)) for probe in _not_finite(layer, inputs)]
     entries: list[tuple[_Entry, kernels.Run]] = []
     calls, times = [], []
-    favourite = kernels.native_product if prefers_native else None
+    is_settled = prefers_native or _is_bound_by_memory(layer, x)
+    favourite = kernels.native_product if is_settled else None
     for kernel in sorted(kernels.KERNELS, key=lambda kernel: kernel is not favourite):
         # A kernel's own activation may turn NaN into a number, as oneDNN's ReLU does.
         for variant in (kernel, partial(kernels.activating_apart, kernel)):
@@ -147,6 +149,11 @@ def _fastest(
     if len(entries) > 1 and min(times) < _LONG_LAYER:
         times = best_times(calls, times, _LAYER_BUDGET)
     return entries[times.index(min(times))]
+
+
+def _is_bound_by_memory(layer: Layer, x: Tensor) -> bool:
+    """A race would have the weight in the cache, and hide what reading fewer bytes is worth."""
+    return layer.weight.numel() >= _LARGE_WEIGHT and x.numel() <= _FEW_ROWS * x.shape[-1]
 
 
 def _on_copies(run: kernels.Run, inputs: Sequence[Tensor]) -> Callable[[], Tensor]:

@@ -30,7 +30,7 @@ def extended(cache: Tensor, like: Tensor, axis: int) -> Tensor:
     shape, count = list(like.shape), like.shape[axis]
     length = cache.shape[axis]
     is_writable = torch.is_inference_mode_enabled() or not cache.is_inference()
-    if is_writable and _room_behind(cache, axis) >= count:
+    if is_writable and room_behind(cache, axis) >= count:
         shape[axis] = length + count
         # `data` has a version of its own: nothing that `cache` shows is changed.
         longer = cache.data.as_strided(shape, cache.stride())
@@ -55,7 +55,7 @@ def recent(cache: Tensor, axis: int, keep: int) -> Tensor:
     return kept.clone(memory_format=torch.contiguous_format) if length > 2 * keep + _SPARE else kept
 
 
-def _room_behind(cache: Tensor, axis: int) -> int:
+def room_behind(cache: Tensor, axis: int) -> int:
     """How many more positions its buffer holds. One that `append` did not make is full."""
     if not (values := cache.numel()):
         return 0

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from opspec.backend.freeze.layers import activation_of
 from opspec.backend.freeze.native import attention, rows
+from opspec.backend.freeze.native.caches import Growth
 from opspec.backend.freeze.native.formulas import ACTIVATIONS, ARITHMETIC, Formula, either, same
 from opspec.backend.freeze.native.program import MismatchError, Program
 from opspec.backend.freeze.tracing import arguments, function_of
@@ -198,14 +199,15 @@ class Lowering:
         source = self._contiguous(self.values[new])
         if axis % source.ndim == source.ndim - 1:  # the copy goes by whole rows
             return False
-        like = source.new_empty(()).expand(source.shape)
-        longer = self._graph.call_function(
-            _named(partial(cache.extended, like=like, axis=axis)), (self._copies[earlier],)
+        grown = self._graph.call_function(
+            _named(Growth(source.shape, axis)), (self._copies[earlier],)
         )
+        longer, end = (self._graph.call_function(operator.getitem, (grown, n)) for n in (0, 1))
         self._copies[node] = longer
         self.unfilled.add(node)
         self.taken.add(node)
-        self._fill_registers(partial(_end_of, source.shape, axis), longer)
+        self._held.append(longer)
+        self._registers.append(end)
         rows.add_copy(self._program, source, self._program.registers(rows.MOST_AXES))
         return True
 
@@ -261,15 +263,6 @@ def _named(function: Callable[..., object]) -> Callable[..., object]:
         return function(*values)
 
     return around
-
-
-def _end_of(shape: torch.Size, axis: int, longer: Tensor) -> list[Any]:
-    """The layout of a cache's last positions, which have `shape`."""
-    sizes, strides = list(longer.shape), longer.stride()
-    start, sizes[axis] = sizes[axis] - shape[axis], shape[axis]
-    if shape != tuple(sizes) or strides[-1] != 1 or longer.dtype is not torch.float32:
-        raise MismatchError
-    return rows.layout(longer.data_ptr() + 4 * start * strides[axis], strides)
 
 
 def _address(shape: torch.Size, tensor: Tensor) -> tuple[int]:

@@ -17,12 +17,16 @@ from torch.nn import functional as F
 from opspec.backend.freeze.layers import Layer
 from opspec.backend.freeze.native.code import FLOAT, POINTER, WORD, Code, Span, Value, Variable
 from opspec.backend.freeze.native.machine import Processor, compiled, is_plain, processor, share_out
+from opspec.backend.freeze.native.memory import lasting_copy
 from opspec.backend.freeze.native.program import THREADS, Program
 
 _TILE_ROWS = 6  # with two vectors each, these fill the 16 registers of AVX2
 _BLOCK_BYTES = 256 << 10  # this much of the input stays in the second cache while panels go by
 _AHEAD = 2048  # bytes between a panel's prefetch and its use
+_CHECKED_ROWS = 128  # at a time: they stay in the cache, and the first usually tell
 _LEAST_SHARED = 1 << 16  # multiply-adds; less is done before a second thread wakes
+_FIRST_CACHE, _SECOND_CACHE = 3, 2  # as LLVM numbers them
+_Fetch = tuple[Value, Value]  # an address, and the bytes that it moves by with each feature
 _PRODUCTS: weakref.WeakValueDictionary[tuple[int, ...], Product] = weakref.WeakValueDictionary()
 
 
@@ -33,10 +37,11 @@ class Product:
         self.width, self.depth = weight.shape
         self.sources: list[weakref.ref[Tensor]] = []
         stored, spare = _narrowest(weight, cpu), -self.width % (4 * cpu.lanes)
-        panels = F.pad(stored, (0, 0, 0, spare)).reshape(-1, 2, cpu.lanes, self.depth)
+        stored = F.pad(stored, (0, 0, 0, spare)) if spare else stored
+        panels = stored.reshape(-1, 2, cpu.lanes, self.depth)
         # A word holds two bfloat16, which a shift and a mask part into two vectors.
         order = (0, 3, 2, 1) if stored.dtype is torch.bfloat16 else (0, 3, 1, 2)
-        self.panels = panels.permute(order).contiguous()
+        self.panels = lasting_copy(panels.permute(order))
         self.bias = weight.new_zeros(self.width + spare)
         if bias is not None:
             self.bias[: self.width] = bias
@@ -85,7 +90,7 @@ def product_of(layer: Layer) -> Product | None:
 
 def _narrowest(weight: Tensor, cpu: Processor) -> Tensor:
     for dtype in [torch.bfloat16, torch.float16] if cpu.widens_float16 else [torch.bfloat16]:
-        if all(part.to(dtype).float().equal(part) for part in (weight[:1], weight)):
+        if all(part.to(dtype).float().equal(part) for part in weight.split(_CHECKED_ROWS)):
             return weight.to(dtype)
     return weight
 
@@ -99,10 +104,11 @@ def _write(code: Code, stored: torch.dtype, registers: int) -> None:
         with code.loop(0, rows, tiles.block) as top, code.loop(first, last, pair) as column:
             bottom = code.least(top + tiles.block, rows)
             with code.loop(top, bottom, _TILE_ROWS) as row:
+                fetch = tiles.next_pair(column, column + pair < last, row - top, bottom - top)
                 left = code.least(bottom - row, _TILE_ROWS)
                 for count in range(1, _TILE_ROWS + 1):
                     with code.when(left.equals(count)):
-                        tiles.write_pair(row, count, column)
+                        tiles.write_pair(row, count, column, fetch)
 
     share_out(code, 9, write_share)
 
@@ -115,15 +121,28 @@ class _Tiles:
         self._x, self._out, self.rows, self._panels, self._bias = code.arguments(5)
         self.width, self._depth, self.block = code.arguments(3, 5)
 
-    def write_pair(self, row: Value, count: int, column: Value) -> None:
+    def next_pair(self, column: Value, exists: Value, row: Value, rows: Value) -> _Fetch:
+        """A tile's share of the next pair of panels, which is fetched while the sums go on.
+
+        Without this, a pair's first tile would wait for memory, and memory for the others.
+        """
+        code, size = self._code, 4 * self._code.lanes * self._stored.itemsize
+        start = self._panels + column * self._depth * self._stored.itemsize
+        tiles = (rows + (_TILE_ROWS - 1)) // _TILE_ROWS
+        pace = code.choose(exists & (tiles > 1), code.constant(size) // tiles, 0)
+        return start + code.choose(
+            pace > 0, self._depth * (size + row // _TILE_ROWS * pace), 0
+        ), pace
+
+    def write_pair(self, row: Value, count: int, column: Value, fetch: _Fetch) -> None:
         code, panel = self._code, 2 * self._code.lanes
         if 4 * count + 5 <= self._registers:  # the sums, four of weights and one of the input
-            self._write_tile(row, count, [column, column + panel])
+            self._write_tile(row, count, [column, column + panel], fetch)
         else:
             with code.loop(column, column + 2 * panel, panel) as own:
-                self._write_tile(row, count, [own])
+                self._write_tile(row, count, [own], fetch)
 
-    def _write_tile(self, row: Value, count: int, panels: list[Value]) -> None:
+    def _write_tile(self, row: Value, count: int, panels: list[Value], fetch: _Fetch) -> None:
         code, size = self._code, self._stored.itemsize
         columns = [start + lane for start in panels for lane in (0, code.lanes)]
         inputs = [self._x + (row + n) * self._depth * 4 for n in range(count)]
@@ -131,6 +150,8 @@ class _Tiles:
         starts = [self._panels + column * self._depth * size for column in panels]
         with code.loop(0, self._depth) as k:
             weights = [w for at in starts for w in self._widened(at + k * (2 * code.lanes * size))]
+            for line in range(0, 2 * code.lanes * size, 64):
+                self._prefetch(fetch[0] + k * fetch[1] + line, _SECOND_CACHE)
             for address, own in zip(inputs, sums, strict=True):
                 feature = code.spread(code.load(address + k * 4, FLOAT))
                 for total, weight in zip(own, weights, strict=True):
@@ -143,13 +164,15 @@ class _Tiles:
                     for n, own in enumerate(sums):
                         span.store(self._out + (row + n) * self.width * 4, own[index].value + bias)
 
+    def _prefetch(self, address: Value, cache: int) -> None:
+        hints = [self._code.constant(n, WORD) for n in (0, cache, 1)]  # to read it, as data
+        self._code.intrinsic("prefetch.p0", None, address.cast("inttoptr", POINTER), *hints)
+
     def _widened(self, address: Value) -> list[Value]:
         """One row of a panel, as two vectors of float32."""
         code, size = self._code, self._stored.itemsize * self._code.lanes
-        hints = [code.constant(n, WORD) for n in (0, 3, 1)]  # to read, to keep, as data
         for line in range(0, 2 * size, 64):
-            ahead = (address + (_AHEAD + line)).cast("inttoptr", POINTER)
-            code.intrinsic("prefetch.p0", None, ahead, *hints)
+            self._prefetch(address + (_AHEAD + line), _FIRST_CACHE)
         if self._stored is torch.bfloat16:
             words = code.load(address, code.words)
             return [half.cast("bitcast", code.vector) for half in (words << 16, words & -65536)]
