@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from opspec.backend.importer.convert import mutation
 from opspec.backend.importer.convert.fitting import Fit, fitted
 from opspec.backend.importer.convert.recording import Recording, Stack
-from opspec.backend.importer.convert.values import Value, View
+from opspec.backend.importer.convert.values import Made, Value, View
 from opspec.backend.importer.convert.weights import Store
 from opspec.backend.importer.places import reason
 from opspec.backend.importer.program import Call, Weight
@@ -83,6 +83,21 @@ class Converter(TorchDispatchMode):
                 made = self.by_name(name, value.fake, values=values)
             self._read_weights[key] = self.number(made)
         return self._read_weights[key]
+
+    def made(self, fake: Tensor, *names: str, anywhere: bool = False) -> Made | None:
+        """Its inputs are tensors of their own, since those that it was given may have changed."""
+        value = self.value(fake)
+        number = value.number if value.constant is None else self.number(fake)
+        stack, call = self.recording.makers.get(number, ((), None))
+        if not (call and call.op.name in names and (anywhere or stack == self.recording.stack)):
+            return None
+        inputs = []
+        for _, number in call.inputs:
+            like = self.recording.fake(number)
+            with _disable_current_modes(), self.fake_mode:
+                inputs.append(like.new_empty(like.shape))
+            self.know(Value(inputs[-1], number, has_gradient=value.has_gradient))
+        return Made(inputs, call.args) if call.op.is_builtin else None
 
     def traced(self, function: Callable[..., Any], *args: object, **kwargs: object) -> Any:
         with self:
@@ -194,6 +209,7 @@ class Converter(TorchDispatchMode):
     ) -> list[Value]:
         name, results = str(func.overloadpacket), tensors_in(result)
         scope = _scope(func, args, kwargs) | {"result": result, "in_training": self.in_training}
+        scope |= {"made": self.made, "written": self.recording.sizes.size}
         claims = self.book.for_call(name, str(func))
         try:
             return self._by_rules(name, claims, list(self._readings(scope)), results)

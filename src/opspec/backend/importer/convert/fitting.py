@@ -36,7 +36,7 @@ class Fit:
 def fitted(proposal: Proposal, results: Sequence[Tensor], checker: Checker) -> Fit:
     spec = proposal.op.spec
     if spec.stretch and not spec.stretch_except and _stretches_all(proposal, results[0]):
-        if not spec.broadcasting:
+        if not (spec.broadcasting and proposal.op.parts[spec.broadcasting].gives_one):
             return Fit(proposal, None)
         proposal = evolve(proposal, op=proposal.op.parts[spec.broadcasting])
     found: Fit | None = None

@@ -31,6 +31,7 @@ class Recording:
         self.sizes = sizes
         self.stack: Stack = ()
         self.calls: list[tuple[Stack, Call]] = []
+        self.makers: dict[int | None, tuple[Stack, Call]] = {}  # by tensor
         self._fakes: list[Tensor] = []
 
     def tensor(self, fake: Tensor) -> int:
@@ -39,6 +40,10 @@ class Recording:
 
     def add(self, call: Call) -> None:
         self.calls.append((self.stack, call))
+        self.makers.update(dict.fromkeys(call.outputs, self.calls[-1]))
+
+    def fake(self, number: int) -> Tensor:
+        return self._fakes[number]
 
     def needed(self, outputs: Iterable[int]) -> tuple[list[tuple[Stack, Call]], set[int]]:
         """The calls that reach the outputs, and the tensors that they read or are."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from attrs import define
 from torch import Tensor
@@ -39,6 +39,18 @@ class Value:
         """Hold what `other` holds."""
         self.number, self.weight = other.number, other.weight
         self.constant, self.has_gradient = other.constant, other.has_gradient
+
+
+@define
+class Made:
+    """The call that gave a tensor, for a rule that says it and the next in one."""
+
+    inputs: list[Tensor]
+    args: Mapping[str, object]
+
+    @property
+    def x(self) -> Tensor:
+        return self.inputs[0]
 
 
 @define

@@ -86,10 +86,10 @@ class RuleBook:
 
 
 def _claims(tables: list[tuple[Op, Mapping[str, Rule]]], names: tuple[str, ...]) -> list[Claim]:
-    def matching() -> Iterator[tuple[bool, Claim]]:
+    def matching() -> Iterator[tuple[int, Claim]]:
         for op, rules in tables:
             for key, rule in rules.items():
                 if set(re.split(r"[\s,]+", key)).intersection(names):
-                    yield rule.last, Claim(op, rule.code)
+                    yield rule.last - rule.first, Claim(op, rule.code)
 
     return [claim for _, claim in sorted(matching(), key=lambda pair: pair[0])]

@@ -53,7 +53,9 @@ def unused_name(name: str, *taken: Container[str]) -> str:
 def words_of(*names: str) -> frozenset[str]:
     """In lower case and the singular: `LayerNorms` has `layer` and `norm`."""
     found = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", " ".join(names))
-    return frozenset(word.lower().removesuffix("s") or word for word in found)
+    return frozenset(
+        word.lower().removesuffix("s") if len(word) > 3 else word.lower() for word in found
+    )
 
 
 def snake_case(name: str) -> str:

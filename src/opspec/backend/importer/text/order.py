@@ -98,4 +98,4 @@ def _is_movable(program: Program, call: Call) -> bool:
         return False
     if call.inputs:
         return common_form(program, [node_of(call)]) is not None
-    return bool(call.weights)
+    return call.op.is_builtin and call.op.spec.verify.random is None

@@ -15,6 +15,7 @@ class Rule:
     """An entry of `calls` or `modules`: its code alone, or a table."""
 
     code: str = key(SOURCE, "It gives the result, or `None` where the rule does not apply.")
+    first: bool = key(FLAG, "Try it before the others: it says several calls in one.", False)
     last: bool = key(FLAG, "It is tried only after other specs' rules.", False)
 
 
@@ -25,7 +26,10 @@ class StandsFor:
     calls: Mapping[str, Rule] = key(
         TableOf(Record(Rule, "code")),
         "Rules by ATen call, such as `aten.gelu`; a key may list several. The code sees the "
-        "call's arguments by their names, the first also as `x`, and its `result`.",
+        "call's arguments by their names, the first also as `x`, and its `result`. "
+        "`made(x, *ops)` gives the `inputs` (the first also as `x`) and `args` of the call that "
+        "made a tensor, if that is of one of those built-in ops and in this module, or with "
+        "`anywhere=True` in any. `written(size)` is a size as the network will have it.",
         EMPTY,
     )
     modules: Mapping[str, Rule] = key(

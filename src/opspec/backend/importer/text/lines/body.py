@@ -249,7 +249,7 @@ class Body:
             u: self.variables.length(v) if v else 20 for u, v in zip(uses, variables, strict=True)
         }
         room -= len(tidy(spelled(["h" * length for length in lengths.values()])))
-        is_bare = not (statement.name or statement.first.args)
+        is_bare = spelled([""] * len(uses)).endswith("()")
         inner: dict[Use, _Line] = {}
         for use in reversed(uses):
             if (line := self._last_line(use, earlier)) is None:

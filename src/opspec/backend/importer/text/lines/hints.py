@@ -40,11 +40,12 @@ class Hints:
                 self._origins[last.outputs[0]] = _path_name(item.path)
 
     def names_for(self, tensors: Sequence[int]) -> list[str]:
-        """The best first."""
-        origins = [self._origins[tensor] for tensor in tensors]
-        ports = [self._ports.get(tensor, "") for tensor in tensors]
-        own = [name for name in origins if name in _ATTENTION_NAMES or name in self._program.inputs]
-        return list(dict.fromkeys(filter(None, [*own, *ports, *origins])))
+        """Those that suit them all, the best first."""
+        origins = {self._origins[tensor] for tensor in tensors}
+        ports = {self._ports.get(tensor, "") for tensor in tensors}
+        origin, port = (names.pop() if len(names) == 1 else "" for names in (origins, ports))
+        is_telling = origin in _ATTENTION_NAMES or origin in self._program.inputs
+        return list(filter(None, [origin, port] if is_telling else [port, origin]))
 
     def is_activation(self, tensor: int | None) -> bool:
         return tensor is None or self._program.tensors[tensor].dtype == self._program.dtype
@@ -57,7 +58,7 @@ class Hints:
             return _path_name(call.path or next(iter(call.weights.values())).source)
         if not before:
             return "" if self.is_activation(result) else "positions"
-        if before[0] in self._program.inputs:
+        if before[0] in self._program.inputs or call.outputs[1:]:
             return ""
         if before[1:]:
             is_kept = before[0] in _ATTENTION_NAMES and len(before) == 2 and _is_elementwise(call)
@@ -66,12 +67,14 @@ class Hints:
         return before[0] if call.op.names or before[0] else call.op.name
 
     def _destinations(self, call: Call) -> Iterator[tuple[int, str]]:
-        if len({port for port, _ in call.inputs}) > 1:
+        name = self._ports.get(call.outputs[0], "")
+        if call.weights or len(call.outputs) > 1 or not call.inputs:
+            return
+        if len(call.inputs) == 1 or (name in _ATTENTION_NAMES and _is_elementwise(call)):
+            yield from [(call.inputs[0][1], name)] if name else []
+        elif len({port for port, _ in call.inputs}) > 1:
             named = [(n, port) for port, n in call.inputs if len(port) > 2]
             yield from ((number, port) for number, port in named if port not in _VAGUE_PORTS)
-        elif len(call.inputs) == len(call.outputs) == 1 and not call.weights:
-            name = self._ports.get(call.outputs[0])
-            yield from [(call.inputs[0][1], name)] if name else []
 
 
 def _is_elementwise(call: Call) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
@@ -38,6 +39,7 @@ class Variables:
             for part in wiring.block.parts
             if part.passes is not None
         ]
+        self._given: set[str] = set()  # the parameters' names, which suit what is made of them
         self._lives: defaultdict[str, list[_Life]] = defaultdict(list)
 
     def claim(self, wanted: str) -> str:
@@ -51,6 +53,7 @@ class Variables:
     def declare(self, variable: Source) -> str:
         if variable not in self.names:
             self.names[variable] = self._free(self._candidates(variable), self._life(variable))
+            self._given.update([] if variable.statement else [self.names[variable]])
         return self.names[variable]
 
     def read(self, variable: Source) -> str:
@@ -60,7 +63,8 @@ class Variables:
 
     def length(self, variable: Source) -> int:
         """That of the name that it is likely to get."""
-        return len(self.names.get(variable) or f"{next(self._candidates(variable))}2")
+        first, second = itertools.islice(self._candidates(variable), 2)
+        return len(self.names.get(variable) or max(first, second, key=len))
 
     def named(self, lines: list[str]) -> list[str]:
         """A tensor that goes round a loop picks first, and then those that are soon used."""
@@ -102,8 +106,9 @@ class Variables:
 
     def _candidates(self, variable: Source) -> Iterator[str]:
         writers = self.writers[variable]
-        tensors = [tensor for source in writers for tensor in self._tensors(source)]
-        wishes = [variable_name(name) for name in self.hints.names_for(tensors)]
+        by_source = [list(self._tensors(source)) for source in writers]
+        tensors = [tensor for own in by_source for tensor in own]
+        wishes = [variable_name(name) for own in by_source for name in self.hints.names_for(own)]
         is_activation = self.hints.is_activation(tensors[0] if tensors else None)
         if Source(None, 0) in writers and (is_activation or not wishes or writers[1:]):
             yield "x"
@@ -115,7 +120,7 @@ class Variables:
                 wishes = [self._parameter_name(variable)]
             yield from variants(wishes[0]) if wishes else ()
         if len(writers) == 1:
-            yield from (wish for wish in wishes if wish in TELLING)
+            yield from (wish for wish in wishes if wish in TELLING or wish in self._given)
         yield from ("h", *wishes, "y", "z")
         yield from variants("h")
 

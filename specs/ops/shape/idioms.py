@@ -1,0 +1,172 @@
+"""For `[stands_for]`: runs of torch calls that one shorter call says. `made` looks back a call."""
+
+import torch
+
+from ..core.from_torch import is_exactly, same
+
+TO_HEADS, FROM_HEADS = "b t (h d) -> b h t d", "b h t d -> b t (h d)"
+TO_TOKENS, FROM_TOKENS = "b c h w -> b (h w) c", "b (h w) c -> b c h w"
+_RESHAPES = ("reshape", "flatten", "unflatten", "squeeze", "unsqueeze")
+
+
+def _alike(first, second):
+    return len(first) == len(second) and all(map(same, first, second))
+
+
+def _order(x, dims=None, dim0=None, dim1=None):
+    """The order of the axes after a permutation, or a swap of two."""
+    if dims is not None:
+        return [axis % x.ndim for axis in dims]
+    order = list(range(x.ndim))
+    order[dim0], order[dim1] = order[dim1], order[dim0]
+    return order
+
+
+def _before_order(made, x):
+    """The tensor whose axes `x` has, and in which order."""
+    call = made(x, "transpose", "permute")
+    return (call.x, _order(call.x, **call.args)) if call else (None, None)
+
+
+def reordered(op, made, x, **order):
+    """Axes that are split or joined, and then moved."""
+    call = made(x, *_RESHAPES) if x.ndim in (3, 4) else None
+    if call is None or call.x.ndim + x.ndim != 7 or not same(call.x.shape[0], x.shape[0]):
+        return None
+    before, order = call.x, _order(x, **order)
+    if same(before.shape[1], x.shape[1]) and order == [0, 2, 1, 3]:
+        return op(before, pattern=TO_HEADS, h=x.shape[2])
+    if same(before.shape[1], x.shape[1]) and order == [0, 2, 1]:
+        return op(before, pattern=TO_TOKENS)
+    if same(before.shape[-1], x.shape[-1]) and order == [0, 3, 1, 2]:
+        return op(before, pattern=FROM_TOKENS, h=x.shape[1], w=x.shape[2])
+    return None
+
+
+def regrouped(op, made, x, result):
+    """Axes that are moved, and then split or joined."""
+    if x.ndim + result.ndim != 7 or x.dtype != result.dtype:
+        return None
+    before, order = _before_order(made, x)
+    keeps_start = _alike(x.shape[:2], result.shape[:2])
+    if keeps_start and order == [0, 2, 1, 3]:
+        return op(before, pattern=FROM_HEADS)
+    if keeps_start and order == [0, 2, 1]:
+        return op(before, pattern=FROM_TOKENS, h=result.shape[2], w=result.shape[3])
+    keeps_ends = _alike(x.shape[::3], result.shape[::2])
+    return op(before, pattern=TO_TOKENS) if keeps_ends and order == [0, 2, 3, 1] else None
+
+
+def reordered_again(made, x, **order):
+    if x.ndim < 2:
+        return None
+    order = _order(x, **order)
+    call = made(x, "rearrange")
+    if call and call.args["pattern"] == TO_TOKENS and order == [0, 2, 1]:
+        return call.x.flatten(2)
+    before, earlier = _before_order(made, x)
+    return None if before is None else before.permute([earlier[axis] for axis in order])
+
+
+def unexpanded(made, x):
+    """With its rank, and 1 for each axis that only repeats."""
+    call = made(x, "expand", anywhere=True)
+    return x if call is None else unexpanded(made, call.x)[(None,) * (x.ndim - call.x.ndim)]
+
+
+def expanded_later(made, function, x, other, result):
+    """An elementwise call on what repeats is made once, and its result repeats."""
+    if not any(torch.is_tensor(t) and made(t, "expand", anywhere=True) for t in (x, other)):
+        return None
+    small = [unexpanded(made, t) if torch.is_tensor(t) else t for t in (x, other)]
+    return function(*small).expand(result.shape)
+
+
+def is_all_true(made, mask):
+    if not torch.is_tensor(mask) or mask.dtype != torch.bool:
+        return False
+    call = made(mask, "full", "expand", *_RESHAPES, anywhere=True)
+    return bool(call) and (is_all_true(made, call.x) if call.inputs else call.args["value"] == 1)
+
+
+def counted_axis(made, x):
+    """The axis along which `x` counts from 0, if all its others have the size 1."""
+    call = made(x, "arange", *_RESHAPES, anywhere=True) if x.dtype == torch.int64 else None
+    if call is None or (call.inputs and counted_axis(made, call.x) is None):
+        return None
+    if not call.inputs and call.args.keys() - {"start", "dtype"}:
+        return None
+    long = [axis for axis, size in enumerate(x.shape) if not is_exactly(size, 1)]
+    return long[0] if len(long) == 1 else None
+
+
+def taken_whole(made, written, x, indices):
+    """`x[arange(B)[:, None, None], arange(T)]` takes every value in order, and so adds axes."""
+    if len(indices) != x.ndim or any(index is None for index in indices):
+        return None
+    rank = max(index.ndim for index in indices)
+    shape, last = [1] * rank, -1
+    for index, size in zip(indices, x.shape, strict=True):
+        axis = counted_axis(made, index)
+        if axis is None or axis + rank - index.ndim <= last:
+            return None
+        if written(index.shape[axis]) != written(size):
+            return None
+        last = axis + rank - index.ndim
+        shape[last] = size
+    return x.reshape(shape)
+
+
+def unrepeated(made, x):
+    """The heads of which `x` repeats each in turn, on axis 1 of four, or else `None`."""
+    joined = made(x, *_RESHAPES) if x.ndim == 4 else None
+    repeated = joined and joined.x.ndim == 5 and made(joined.x, "expand")
+    added = repeated and made(repeated.x, *_RESHAPES)
+    if not (added and _alike(repeated.x.shape, [*added.x.shape[:2], 1, *added.x.shape[2:]])):
+        return None
+    batch, heads, _, *rest = joined.x.shape
+    is_alike = _alike(added.x.shape, [batch, heads, *rest]) and _alike(x.shape[2:], rest)
+    return added.x if is_alike and same(x.shape[0], batch) else None
+
+
+def _hides_later_keys(made, mask, query, key):
+    """Whether it is `arange(S) <= arange(T)[:, None]`, or a lower triangle of true values."""
+    if mask.dtype != torch.bool or not _alike(mask.shape[-2:], [query.shape[-2], key.shape[-2]]):
+        return False
+    if call := made(mask, "tril", anywhere=True):
+        return not call.args.get("diagonal") and is_all_true(made, call.x)
+    if (call := made(mask, "unsqueeze", anywhere=True)) and call.x.ndim > 1:
+        is_in_front = call.args["dim"] % mask.ndim < mask.ndim - 2
+        return is_in_front and _hides_later_keys(made, call.x, query, key)
+    for name, axes in (("le", [-1, -2]), ("ge", [-2, -1])):
+        if (call := made(mask, name, anywhere=True)) and len(call.inputs) == 2:
+            sides = [unexpanded(made, side) for side in call.inputs]
+            counted = [counted_axis(made, side) for side in sides]
+            return (
+                None not in counted
+                and [n - t.ndim for n, t in zip(counted, sides, strict=True)] == axes
+            )
+    return False
+
+
+def attended(op, made, query, key, value, mask, **args):
+    """With nothing repeated, and with no mask where a flag says as much."""
+    if mask is not None:
+        whole = made(mask, "expand", anywhere=True)
+        if is_all_true(made, mask):
+            mask = None
+        elif _hides_later_keys(made, whole.x if whole else mask, query, key):
+            mask, args["is_causal"] = None, True
+        else:
+            mask = unexpanded(made, mask)
+    few = [unrepeated(made, tensor) for tensor in (key, value)]
+    is_grouped = query.ndim == 4 and all(tensor is not None for tensor in few)
+    if is_grouped and all(same(tensor.shape[1], query.shape[1]) for tensor in (key, value)):
+        (key, value), args["enable_gqa"] = few, True
+    return op(query, key, value, mask, **args)
+
+
+def one_value(made, x, result):
+    """What is taken from a tensor of one value, or repeats it, has that value throughout."""
+    call = made(x, "full")
+    return call and torch.full(result.shape, call.args["value"], dtype=result.dtype)
