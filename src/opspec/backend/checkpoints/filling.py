@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.utils.dlpack import from_dlpack
 
 from opspec.backend.model import capacity, tensors
 from opspec.backend.model.drawing import CPU
@@ -49,7 +50,7 @@ def _kept(slots: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> dict[str
     ready = {k: values[k] for k, slot in slots.items() if values[k].dtype == slot.dtype}
     uses = Counter(value.data_ptr() for value in ready.values())
     return {
-        key: torch.from_dlpack(value)
+        key: from_dlpack(value)
         for key, value in ready.items()
         if value.is_contiguous() and value.numel() and uses[value.data_ptr()] == 1
         if value.data_ptr() % value.element_size() == 0

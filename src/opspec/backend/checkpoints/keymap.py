@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from attrs import evolve, frozen
+from attrs import AttrsInstance, evolve, frozen
 
 from opspec.base import resources
 from opspec.base.diagnostics import did_you_mean, error, listing, read_text
@@ -34,6 +34,7 @@ _USE = re.compile(r"\{([A-Za-z_]\w*)([+-]\d{1,9})?\}", re.ASCII)
 _MAX_PLACEHOLDERS = 4
 _VALUE = Scalar(str, int, float, bool)
 _Entry = TypeVar("_Entry")
+_Record = TypeVar("_Record", bound=AttrsInstance)
 
 
 @frozen
@@ -197,11 +198,14 @@ def _checked(table: dict[str, object]) -> KeyMap:
 
 
 def _extended(own: KeyMap, given: Iterable[str]) -> KeyMap:
-    """Its parent, with the `given` keys from `own`. In a table, its own entries come first."""
     if not is_shipped(own.extends):
         helps = did_you_mean(own.extends, shipped()) or (f"there are {listing(shipped())}",)
         raise TableError(("extends",), "is not a key map that opspec ships", *helps)
-    parent = read_keymap(own.extends)
+    return overriding(read_keymap(own.extends), own, given)
+
+
+def overriding(parent: _Record, own: _Record, given: Iterable[str]) -> _Record:
+    """`parent`, with the `given` keys from `own`. In a table, its own entries come first."""
     changes = {name: getattr(own, name) for name in given}
     for name, value in changes.items():
         if isinstance(value, Mapping):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from attrs import evolve, frozen
 
-from opspec.backend.checkpoints.keymap import KeyMap, Rule, Setting, before, read_keymap
+from opspec.backend.checkpoints.keymap import KeyMap, Rule, Setting, before, overriding, read_keymap
 from opspec.base import resources
 from opspec.base.diagnostics import did_you_mean, error, listing, read_text
 from opspec.spec.format.files import File
@@ -108,9 +108,4 @@ def read_family(name: str) -> Family:
     own: Family = Record(Family).read(table, ())
     if own.extends == name:
         return own
-    parent = read_family(own.extends)
-    changes = {field: getattr(own, field) for field in table}
-    tables = {
-        f: before(v, getattr(parent, f)) for f, v in changes.items() if isinstance(v, Mapping)
-    }
-    return evolve(parent, **changes | tables)
+    return overriding(read_family(own.extends), own, table)

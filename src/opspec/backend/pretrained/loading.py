@@ -17,7 +17,7 @@ from opspec.backend.model import capacity, tensors
 from opspec.backend.model.block import Network
 from opspec.backend.model.build import skeleton
 from opspec.backend.pretrained.constants import refusal
-from opspec.backend.pretrained.location import locate
+from opspec.backend.pretrained.location import Location, locate
 from opspec.backend.pretrained.text import Recipe, recipe_for
 from opspec.base.diagnostics import Error, error
 from opspec.frontend.source import Source
@@ -49,17 +49,25 @@ def from_pretrained(
             .model.to(target)
             .eval()
         )
+    return _in_zoo(recipe, place, compute, target, backend).eval()
 
+
+def _in_zoo(
+    recipe: Recipe,
+    place: Location,
+    dtype: str,
+    target: torch.device,
+    backend: Callable[[], Backend],
+) -> Network:
     def plan_of(source: Source) -> Plan:
-        request = make_request(source, dtype=compute)
         try:
-            return resolved(request, builtin_registry(), backend, source)
+            return resolved(make_request(source, dtype=dtype), builtin_registry(), backend, source)
         except Error as caught:
             raise _blaming_the_config(caught, recipe) from caught
 
     plan = plan_of(recipe.source())  # a config that cannot be met is refused before any download
     if target.type == "meta":
-        return cast(Network, plan.build(device="meta")).eval()
+        return cast(Network, plan.build(device="meta"))
     checkpoint = read_checkpoint(place.weights(), None, place.config, None)
     checkpoint.label = place.name
     content = checkpoint.content if isinstance(checkpoint.content, Mapping) else {}
@@ -76,7 +84,7 @@ def from_pretrained(
         first = caught.diagnostics[0]
         helps = (_ANOTHER_HEAD.format(recipe.family.prefix),) if first.notes else first.helps
         raise Error(evolve(first, helps=helps)) from None
-    return model.to(target).eval()
+    return model.to(target)
 
 
 def _built(plan: Plan) -> Network:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
-from opspec.backend.checkpoints.config import value_at
+from opspec.backend.checkpoints.settings import value_at
 from opspec.backend.checkpoints.sources.reading import Checkpoint
 from opspec.backend.checkpoints.values.folding import widened
 
