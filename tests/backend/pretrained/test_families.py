@@ -181,4 +181,4 @@ def test_each_key_of_the_config_is_honoured_or_refused(family, tmp_path):
     assert {c for c in refused if not c.endswith("=mish") and "is_causal" not in c} == REFUSED.get(
         family, set()
     )
-    assert len(honoured) > 10
+    assert len(honoured) >= 10  # ResNet has the fewest settings
