@@ -29,6 +29,7 @@ nav:
           - playground.md
       - Models:
           - models.md
+          - importing.md
           - checkpoints.md
           - export.md
           - freezing.md

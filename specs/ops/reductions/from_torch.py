@@ -25,3 +25,9 @@ def counted_below(bounds, x, right):
     x = torch.as_tensor(x)[..., None]
     bounds = bounds if bounds.ndim == 1 else bounds[..., None, :]
     return (bounds <= x if right else bounds < x).sum(-1)
+
+
+def histogram(x, bins, low, high):
+    x = x.flatten()[:, None]
+    places = ((x - low) * bins / (high - low)).floor().clamp(max=bins - 1)
+    return ((places == torch.arange(bins)) & (x <= high)).sum(0)

@@ -53,12 +53,22 @@ def _ends(size, start, end):
     return start, None if is_open or end > size else end
 
 
-def sliced(op, x, dim, start, end, result, **step):
-    if same(result.shape[dim], 0):
-        return torch.zeros(result.shape, dtype=x.dtype)
+def _has_open_sign(end):
+    """Whether it is a difference. The op would give a size for each sign that this may have."""
+    if not isinstance(end, torch.SymInt) or not end.node.expr.is_Add:
+        return False
+    is_plain = (end.node.expr + 1).is_Symbol
+    return not is_plain and any(term.could_extract_minus_sign() for term in end.node.expr.args)
+
+
+def sliced(op, x, dim, start, end, **step):
     start, end = _ends(x.shape[dim], start, end)
     if same(start, 0) and end is None and not step:
         return x
+    if _has_open_sign(start) or _has_open_sign(end):
+        ends = [start, x.shape[dim] if end is None else end]
+        first, last = (n + x.shape[dim] if n < 0 else n for n in ends)
+        return x.index_select(dim, torch.arange(first, last, step.get("step", 1)))
     return op(x, dim=dim, start=start, stop=end, **step)
 
 
@@ -81,7 +91,8 @@ def joined(op, tensors, dim, result):
 
 
 def parted(op, x, dim, sizes):
-    if len(sizes) > 1 and all(isinstance(size, int) and size for size in sizes):
+    """The op infers its parts' sizes, and a size of 1 that is inferred cannot be stretched."""
+    if len(sizes) > 1 and all(isinstance(size, int) and size > 1 for size in sizes):
         return op(x, sizes=sizes, dim=dim)
     return [x.narrow(dim, sum(sizes[:index]), size) for index, size in enumerate(sizes)]
 
@@ -92,6 +103,8 @@ def padded(op, x, padding, mode, value):
         del padding[-2:]
     if all(same(size, 0) for size in padding):
         return x
+    if len(padding) == 2 * x.ndim:  # the op leaves the first axis alone
+        return torch.nn.functional.pad(x[None], padding, mode or "constant", value).squeeze(0)
     if value and abs(value) == float("inf"):
         inside = torch.constant_pad_nd(torch.ones_like(x, dtype=torch.bool), padding)
         return torch.constant_pad_nd(x, padding).masked_fill(~inside, value)

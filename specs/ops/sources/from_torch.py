@@ -2,8 +2,11 @@
 
 import numpy
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from ..core.from_torch import is_exactly
+
+MOST_WRITTEN = 128  # values
 
 
 def like(op, x, result, **args):
@@ -14,19 +17,74 @@ def counted(op, start, end, step, result):
     """The op counts in whole numbers."""
     if not all(isinstance(number, int | torch.SymInt) for number in (start, end, step)):
         return torch.arange(result.shape[0], dtype=result.dtype) * step + start
-    if is_exactly(result.shape[0], 0):
-        return torch.zeros(0, dtype=result.dtype)
     if is_exactly(start, 0) and is_exactly(step, 1):
         return op(start=end, dtype=result.dtype)
     return op(start=start, end=end, step=step, dtype=result.dtype)
 
 
+def stored_as(dtype):
+    if dtype.is_floating_point:
+        return None
+    return dtype if dtype in (torch.bool, torch.int32) else torch.int64
+
+
+# What follows says a constant of the original's in the text, so that no file need hold it.
+# `values` is an array, or `None` for a buffer that the original stores.
+
+
+def is_uniform(values):
+    return values is not None and (not values.size or bool((values == values.flat[0]).all()))
+
+
+def _is_count(values):
+    return values.size > 2 and bool((values.ravel() == numpy.arange(values.size)).all())
+
+
 def as_count(values, x):
-    """A constant that holds 0, 1, 2 and so on, as a table of positions does."""
-    if (
-        values is not None
-        and values.size > 1
-        and (values.ravel() == numpy.arange(values.size)).all()
-    ):
+    """0, 1, 2 and so on, as a table of positions is."""
+    if values is not None and _is_count(values):
         return torch.arange(values.size, dtype=x.dtype).reshape(x.shape)
     return None
+
+
+def as_triangle(values, x):
+    """A causal mask."""
+    if values is None or values.ndim < 2 or is_uniform(values):
+        return None
+    is_causal = (values == numpy.tril(numpy.ones_like(values))).all()
+    return torch.ones(x.shape, dtype=x.dtype).tril() if is_causal else None
+
+
+def _frequencies(base, count):
+    return 1.0 / base ** (torch.arange(0, 2 * count, 2, dtype=torch.float32) / (2 * count))
+
+
+def _base_of(values):
+    """That of rotary frequencies, if the usual formula gives every bit of them."""
+    if values.ndim != 1 or values.size < 2 or not 0 < values[-1] < values[0] == 1:
+        return None
+    base = float(f"{float(values[-1]) ** (values.size / (1 - values.size)):.4g}")
+    with _disable_current_modes():
+        return base if (_frequencies(base, values.size).numpy() == values).all() else None
+
+
+def as_frequencies(values, x):
+    base = None if values is None else _base_of(values)
+    return base and _frequencies(base, values.size).to(x.dtype)
+
+
+def written_out(op, values, x):
+    if values is None or not 1 < values.size <= MOST_WRITTEN or values.dtype.kind == "c":
+        return None
+    if (
+        is_uniform(values)
+        or _is_count(values)
+        or _base_of(values)
+        or not (abs(values * 1.0) < 2**53).all()
+    ):
+        return None
+    # The shortest digits that give each value again, in its own precision.
+    numbers = [float(str(n)) if values.dtype.kind == "f" else int(n) for n in values.flat]
+    if values.ndim > 1:
+        return torch.tensor(numbers, dtype=x.dtype).reshape(x.shape)
+    return op(numbers=numbers, dtype=x.dtype)

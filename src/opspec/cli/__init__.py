@@ -16,6 +16,7 @@ COMMANDS = {
     "check": "Resolve a network and print its shapes, or what is wrong with it.",
     "summary": "Print a network's layer tree with parameters and multiply-adds.",
     "graph": "Draw a network as SVG or Mermaid.",
+    "import": "Write a PyTorch module or a checkpoint as a network, with its key map.",
     "export": "Write a network or a saved model as ONNX, or as PyTorch source.",
     "diff": "Compare two networks, plans or saved models by their structure.",
     "generate": "Continue a text with a checkpoint's model.",
@@ -27,6 +28,7 @@ COMMANDS = {
     "lsp": "Run the language server, for an editor.",
 }
 _MODULES = {name: f"networks.{name}" for name in ("summary", "graph", "export", "diff", "generate")}
+_MODULES["import"] = "networks.importing"
 
 
 class _Version(argparse.Action):

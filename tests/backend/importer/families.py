@@ -111,6 +111,10 @@ def own(name, module, inputs, shape=None):
     FAMILIES[name] = lambda: Case(module(), lambda n: inputs([2, 3, 1][n], n), shape)
 
 
+def words(names):
+    return names.split()
+
+
 def steps(batch):
     return torch.randint(1, 1000, (batch,))
 
@@ -205,4 +209,284 @@ own(
     lambda: nn.Transformer(16, 2, 2, 2, 24, batch_first=True),
     lambda b, n: {"src": torch.randn(b, 5 + n, 16), "tgt": torch.randn(b, 4 + 3 * n, 16)},
     "src[B, S, 16], tgt[B, T, 16]",
+)
+
+for family in words(
+    """
+    distilbert electra xlm-roberta camembert mpnet ernie roformer convbert nystromformer
+    megatron-bert rembert data2vec-text layoutlm xlm flaubert splinter modernbert
+    """
+):
+    text(family, pad_token_id=1)
+text("squeezebert", embedding_size=32)
+text("fnet", mask=False)
+text("xlnet")
+text("mobilebert", intra_bottleneck_size=32)
+text("esm", position_embedding_type="rotary", pad_token_id=1)
+text("funnel", "AutoModelForMaskedLM", block_sizes=[1, 1])
+text("longformer", attention_window=4)
+text("big_bird", attention_type="original_full")
+for family in [
+    "mistral",
+    "qwen2",
+    "gemma",
+    "phi",
+    "phi3",
+    "gpt_neox",
+    "opt",
+    "bloom",
+    "mpt",
+    "stablelm",
+    "starcoder2",
+    "olmo",
+    "olmo2",
+    "cohere",
+    "granite",
+    "gpt_bigcode",
+    "biogpt",
+    "xglm",
+    "persimmon",
+    "nemotron",
+    "glm",
+    "helium",
+    "smollm3",
+    "openai-gpt",
+    "ctrl",
+    "mixtral",
+    "qwen2_moe",
+    "qwen3_moe",
+    "olmoe",
+]:
+    causal(family)
+causal("gemma3_text", sliding_window=4)
+causal("gptj", rotary_dim=4)
+causal("codegen", rotary_dim=4)
+causal("gpt_neo", attention_types=[[["global", "local"], 1]], window_size=4)
+causal("mamba", state_size=4)
+for family in [
+    "mt5",
+    "umt5",
+    "mbart",
+    "pegasus",
+    "blenderbot",
+    "m2m_100",
+    "plbart",
+    "mvp",
+    "longt5",
+]:
+    seq2seq(family)
+seq2seq("marian", decoder_vocab_size=99, decoder_start_token_id=1)
+for family in ["beit", "dinov2", "data2vec-vision", "vit_msn", "ijepa"]:
+    vision(family)
+for family in ["deit", "clip_vision_model", "siglip_vision_model", "yolos", "dinov3_vit"]:
+    vision(family, "AutoModel", **({"image_size": [32, 32]} if family == "yolos" else {}))
+vision(
+    "swinv2",
+    small=False,
+    image_size=32,
+    patch_size=2,
+    embed_dim=8,
+    depths=[2, 2],
+    num_heads=[2, 2],
+    window_size=4,
+)
+vision("convnextv2", small=False, size=64, free=True, **STAGES)
+vision("regnet", small=False, size=64, free=True, embedding_size=8, groups_width=4, **STAGES)
+vision("poolformer", small=False, size=64, free=True, **STAGES)
+vision("bit", small=False, size=64, embedding_size=8, num_groups=2, **STAGES)
+vision("mobilenet_v1", small=False, size=64, depth_multiplier=0.25)
+vision(
+    "mobilevit",
+    small=False,
+    size=64,
+    hidden_sizes=[16, 16, 16],
+    neck_hidden_sizes=[8, 8, 8, 8, 8, 8, 16],
+)
+vision("mobilevitv2", small=False, size=64, width_multiplier=0.25)
+vision(
+    "efficientnet",
+    small=False,
+    size=64,
+    width_coefficient=0.25,
+    depth_coefficient=0.3,
+    hidden_dim=320,
+)
+vision(
+    "levit",
+    "AutoModel",
+    small=False,
+    size=64,
+    image_size=64,
+    hidden_sizes=[16, 32, 48],
+    depths=[1, 1, 1],
+    num_attention_heads=[2, 2, 2],
+    key_dim=[8, 8, 8],
+)
+vision("cvt", small=False, size=64, embed_dim=[8, 16, 24], num_heads=[1, 2, 2], depth=[1, 1, 1])
+vision("pvt", small=False, size=64, image_size=64, num_attention_heads=[1, 2, 2, 4], **STAGES)
+vision("pvt_v2", small=False, size=64, num_attention_heads=[1, 2, 2, 4], **STAGES)
+vision(
+    "focalnet", small=False, size=64, embed_dim=8, hidden_sizes=[8, 16, 32, 64], depths=[1, 1, 1, 1]
+)
+vision("swiftformer", small=False, size=64, embed_dims=[8, 16, 24, 32], depths=[1, 1, 2, 1])
+vision("hiera", small=False, size=64, image_size=[64, 64], embed_dim=8, depths=[1, 1, 2, 1])
+vision(
+    "glpn",
+    "AutoModelForDepthEstimation",
+    64,
+    small=False,
+    num_attention_heads=[1, 2, 2, 4],
+    decoder_hidden_size=16,
+    **STAGES,
+)
+vision(
+    "dpt",
+    "AutoModelForDepthEstimation",
+    num_hidden_layers=4,
+    backbone_out_indices=[0, 1, 2, 3],
+    neck_hidden_sizes=[8, 8, 16, 16],
+    fusion_hidden_size=8,
+)
+vision(
+    "swin2sr",
+    "AutoModelForImageToImage",
+    16,
+    small=False,
+    image_size=16,
+    embed_dim=8,
+    depths=[2],
+    num_heads=[2],
+    window_size=4,
+)
+for family in ["hubert", "wavlm", "unispeech", "sew", "wav2vec2-conformer"]:
+    speech(family, num_conv_pos_embeddings=8)
+speech("data2vec-audio", num_conv_pos_embeddings=2)
+own(
+    "whisper",
+    lambda: transformer(
+        "whisper", "AutoModelForSpeechSeq2Seq", num_mel_bins=8, max_source_positions=10
+    ),
+    lambda b, n: {
+        "input_features": torch.randn(b, 8, 20),
+        "decoder_input_ids": torch.randint(3, 90, (b, 4 + n)),
+    },
+    "input_features[B, 8, 20], decoder_input_ids[B, T]",
+)
+own(
+    "ast",
+    lambda: transformer("audio-spectrogram-transformer", num_mel_bins=16, max_length=24),
+    lambda b, n: {"input_values": torch.randn(b, 24, 16)},
+)
+own(
+    "videomae",
+    lambda: transformer("videomae", num_frames=4),
+    lambda b, n: {"pixel_values": torch.randn(b, 4, 3, 32, 32)},
+)
+TOWER = {
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+}
+own(
+    "clip",
+    lambda: transformer(
+        "clip",
+        text_config=TOWER | {"vocab_size": 99},
+        vision_config=TOWER | {"image_size": 32, "patch_size": 8},
+    ),
+    lambda b, n: tokens(n) | {"pixel_values": torch.randn(b + 2, 3, 32, 32)},
+    "input_ids[B, T], attention_mask[B, T], pixel_values[N, 3, 32, 32]",
+)
+own(
+    "detr",
+    lambda: transformer(
+        "detr",
+        "AutoModelForObjectDetection",
+        num_queries=5,
+        backbone_config={
+            "model_type": "resnet",
+            "embedding_size": 8,
+            "out_features": ["stage4"],
+            **STAGES,
+        },
+    ),
+    lambda b, n: {"pixel_values": torch.randn(b, 3, 64 + 32 * n, 96)},
+    "pixel_values[B, 3, H, W]",
+)
+diffusion(
+    "vq",
+    "VQModel",
+    lambda b, n: {"sample": torch.randn(b, 3, 8, 8)},
+    block_out_channels=(16,),
+    norm_num_groups=8,
+)
+diffusion(
+    "tiny_vae",
+    "AutoencoderTiny",
+    lambda b, n: {"sample": torch.randn(b, 3, 16, 16)},
+    encoder_block_out_channels=(8,) * 4,
+    decoder_block_out_channels=(8,) * 4,
+)
+diffusion(
+    "unet_1d",
+    "UNet1DModel",
+    lambda b, n: {"sample": torch.randn(b, 2, 128), "timestep": steps(b)},
+    block_out_channels=(32, 32, 32),
+    extra_in_channels=16,
+)
+diffusion(
+    "sd3",
+    "SD3Transformer2DModel",
+    lambda b, n: {
+        "hidden_states": torch.randn(b, 4, 8, 8),
+        "encoder_hidden_states": torch.randn(b, 5, 12),
+        "pooled_projections": torch.randn(b, 6),
+        "timestep": steps(b),
+    },
+    sample_size=8,
+    in_channels=4,
+    out_channels=4,
+    num_layers=2,
+    attention_head_dim=8,
+    num_attention_heads=2,
+    joint_attention_dim=12,
+    caption_projection_dim=16,
+    pooled_projection_dim=6,
+    pos_embed_max_size=8,
+)
+diffusion(
+    "flux",
+    "FluxTransformer2DModel",
+    lambda b, n: {
+        "hidden_states": torch.randn(b, 6, 4),
+        "encoder_hidden_states": torch.randn(b, 5, 12),
+        "pooled_projections": torch.randn(b, 6),
+        "timestep": torch.rand(b),
+        "img_ids": torch.rand(6, 3),
+        "txt_ids": torch.rand(5, 3),
+    },
+    in_channels=4,
+    num_layers=1,
+    num_single_layers=1,
+    attention_head_dim=8,
+    num_attention_heads=2,
+    joint_attention_dim=12,
+    pooled_projection_dim=6,
+    axes_dims_rope=(2, 2, 4),
+)
+diffusion(
+    "pixart",
+    "PixArtTransformer2DModel",
+    lambda b, n: {
+        "hidden_states": torch.randn(b, 4, 8, 8),
+        "encoder_hidden_states": torch.randn(b, 5, 12),
+        "timestep": steps(b),
+    },
+    sample_size=8,
+    num_layers=2,
+    attention_head_dim=8,
+    num_attention_heads=2,
+    cross_attention_dim=16,
+    caption_channels=12,
 )

@@ -82,6 +82,9 @@ class KeyMap:
     suffixes: Mapping[str, str] = key(TableOf(TEXT), "Replaced at the end of stored keys.", EMPTY)
     renames: Mapping[str, str] = key(TableOf(TEXT), "Other spellings of stored names.", EMPTY)
     ignore: tuple[str, ...] = key(ListOf(TEXT), "Stored names that the model has no use for.", ())
+    constants: str = key(
+        TEXT, "A safetensors file beside this one, with tensors that checkpoints do not store.", ""
+    )
     weights: Mapping[str, Rule] = key(
         TableOf(Record(Rule, "source")), "The rules, by the model's names.", EMPTY
     )
@@ -155,10 +158,13 @@ def read_keymap(given: object) -> KeyMap:
     path = _path_of(given)
     file = File(path, read_text(path, "E_WEIGHTS"))
     try:
-        return _checked(parse_toml(file, "E_WEIGHTS"))
+        keymap = _checked(parse_toml(file, "E_WEIGHTS"))
+        if Path(keymap.constants).name != keymap.constants:
+            raise TableError(("constants",), "must be the name of a file in the key map's folder")
     except TableError as caught:
         caught.code = "E_WEIGHTS"
         raise located(caught, [file]) from None
+    return evolve(keymap, constants=keymap.constants and str(path.parent / keymap.constants))
 
 
 def _path_of(given: object) -> Path:

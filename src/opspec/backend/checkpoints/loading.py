@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from torch import nn
 
@@ -19,6 +20,7 @@ from opspec.backend.checkpoints.sources.reading import Checkpoint, Source, read_
 from opspec.backend.checkpoints.values.folding import folded
 from opspec.backend.checkpoints.values.quantised import dequantised
 from opspec.backend.checkpoints.wrappers import Bare, spellings
+from opspec.backend.weights import tensor_file
 from opspec.base.diagnostics import did_you_mean, error, listing
 
 
@@ -75,6 +77,8 @@ def load_checkpoint(
         checkpoint, entry, lambda keys: any(map(matcher_for(keys).seeks, keys))
     )
     matcher = matcher_for(original)
+    if matcher.rules.constants:
+        original = {**tensor_file.read(Path(matcher.rules.constants))[0], **original}
     stored, raw = dequantised(folded(original, matcher.seeks), matcher.seeks, checkpoint)
     names = [name for key in {**original, **stored} for name in matcher.names(key)]
     skipped = _skipped(globs, list(dict.fromkeys([*bare.slots, *names])))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+import torch
 from attrs import frozen
 from torch import Tensor, nn
 
@@ -12,6 +13,7 @@ from opspec.backend.importer.convert.weights import Store
 from opspec.backend.importer.places import CODE
 from opspec.backend.importer.program import Program, Scope, Written
 from opspec.backend.importer.rules.proposal import plan_of
+from opspec.backend.importer.text.flat import write_flat
 from opspec.backend.importer.text.order import in_reading_order
 from opspec.backend.importer.text.writing import write
 from opspec.backend.model import tensors
@@ -26,31 +28,38 @@ class Imported:
     model: Network
     program: Program
     written: Written
+    stored_keys: frozenset[str]  # those of the original's `state_dict`
 
 
 def assembled(program: Program, registry: Registry, loan: Loan, store: Store) -> Imported:
     """Until `finish`, the model shares its parameters with the module on loan."""
     program = in_reading_order(program)
-    written = write(program)
-    try:
-        plan = plan_of(written.text, program.dtype, registry)
-    except Error as caught:
-        message = "the module's calls do not make a valid network"
-        helps = ("name fewer run-time sizes in `shape=`",) if program.sizes else ()
-        raise Error(Diagnostic(CODE, message, helps=helps), *caught.diagnostics) from None
-    imported = Imported(skeleton(plan), program, written)
-    fill(imported, loan, store)
-    return imported
+    refusal: tuple[Diagnostic, ...] = ()
+    # A block must suit every call of it, so a flat text may resolve where blocks do not.
+    for writer in (write, write_flat):
+        written = writer(program)
+        try:
+            plan = plan_of(written.text, program.dtype, registry)
+        except Error as caught:
+            refusal = caught.diagnostics
+            continue
+        imported = Imported(skeleton(plan), program, written, loan.stored)
+        fill(imported, loan, store)
+        return imported
+    message = "the module's calls do not make a valid network"
+    helps = ("name fewer run-time sizes in `shape=`",) if program.sizes else ()
+    raise Error(Diagnostic(CODE, message, helps=helps), *refusal)
 
 
 def fill(imported: Imported, loan: Loan, store: Store) -> None:
     made: dict[str, Tensor] = {}
     parameters: dict[str, Tensor] = {}
     for key, weight in imported.written.weights.items():
+        dtype = getattr(torch, imported.model.plan.weights[key].dtype)
         if weight.buffer:
-            made[key] = store.values(weight).contiguous().clone()
+            made[key] = store.values(weight).contiguous().to(dtype, copy=True)
         else:
-            values = loan.parameter(weight.source).data
+            values = loan.parameter(weight.source).data.to(dtype)
             own = nn.Parameter(values.t() if weight.transposed else values, not weight.frozen)
             made[key] = parameters.setdefault(weight.source, own)
     tensors.assign_all(imported.model, made)

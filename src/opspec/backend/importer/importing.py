@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import math
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 import torch
 from attrs import evolve
@@ -14,7 +17,7 @@ from tqdm import tqdm
 
 from opspec.backend.importer.assembly import Imported, assembled, fill, finish
 from opspec.backend.importer.capture.borrowing import Loan, borrowed
-from opspec.backend.importer.capture.examples import Example, example_of
+from opspec.backend.importer.capture.examples import Example, Sizes, example_of
 from opspec.backend.importer.capture.exporting import exported
 from opspec.backend.importer.capture.layers import Layers
 from opspec.backend.importer.capture.recognition import Recogniser
@@ -27,14 +30,17 @@ from opspec.backend.importer.places import CODE, failure, span_of_forward
 from opspec.backend.importer.rules.book import RuleBook
 from opspec.backend.importer.rules.proposal import Checker
 from opspec.backend.importer.settings import settings_of
+from opspec.backend.importer.text.writing import write
 from opspec.backend.model.block import unwrapped
 from opspec.backend.model.tensors import all_tensors
+from opspec.base.collector import collector_paused
 from opspec.base.diagnostics import Diagnostic, Error, error, listing, short_listing
 from opspec.base.dtypes import PLAN_DTYPES, dtype_name
 from opspec.spec.registry import Registry
 
 _STEPS = ("running", "capturing", "converting", "building", "comparing")
 _QUIET_SECONDS = 2
+_MOST_VALUES = 2**28  # in inputs that are captured and never filled
 
 
 def imported(
@@ -59,6 +65,7 @@ def imported(
         ) as progress,
         torch.random.fork_rng(devices=()),
         torch.inference_mode(False),
+        collector_paused(),
         borrowed(module) as loan,
     ):
 
@@ -69,8 +76,26 @@ def imported(
         book = RuleBook(registry)
         for contract in _with_batch(example) if shape is None else ():
             with suppress(Error):
-                return _Import(loan, contract, book, report).result()
-        return _Import(loan, example, book, report).result()
+                return _under(contract, partial(_Import, loan, contract, book, report))
+        return _under(example, partial(_Import, loan, example, book, report))
+
+
+class _FixedSizeError(Error):
+    names: frozenset[str]
+
+
+def _under(example: Example, attempt: Callable[[Sizes], _Import]) -> Imported:
+    """Torch also fixes a size that happens to equal some number of the module's: try another."""
+    sizes = _sizes_to_capture(example)
+    try:
+        return attempt(sizes).result()
+    except _FixedSizeError as caught:
+        for grown in (lambda size: size + 1, lambda size: 2 * size):
+            others = {n: grown(size) if n in caught.names else size for n, size in sizes.items()}
+            with suppress(Error):
+                if example.shapes_at(others):
+                    return attempt(others).result()
+        raise Error(*caught.diagnostics) from None
 
 
 def _checked(module: object) -> nn.Module:
@@ -103,12 +128,17 @@ class _Import:
     """One attempt, under one contract."""
 
     def __init__(
-        self, loan: Loan, example: Example, book: RuleBook, report: Callable[[str], None]
+        self,
+        loan: Loan,
+        example: Example,
+        book: RuleBook,
+        report: Callable[[str], None],
+        sizes: Sizes,
     ) -> None:
         self._loan, self._example, self._book, self._report = loan, example, book, report
         self._checker = Checker(book.registry, _dtype_of(loan.module, example))
         self._comparison = Comparison(loan, example, self._checker.dtype)
-        self._sizes = _sizes_to_capture(example)
+        self._sizes = sizes
         self._inputs = example.at(self._sizes)
         self._evaluating, self._training = Survey(), Survey()
         self._in_training: tuple[Outputs, Outputs] | None = None
@@ -119,8 +149,8 @@ class _Import:
         self._survey()
         try:
             made = self._compared(follows_training=self._in_training is not None)
-        except Error:
-            if self._in_training is None:
+        except Error as caught:
+            if self._in_training is None or isinstance(caught, _FixedSizeError):
                 raise
             made = self._compared(follows_training=False)
         finish(made, self._loan, self._graph.store)
@@ -143,11 +173,10 @@ class _Import:
             outputs = comparison.original(self._inputs, self._training)
             self._in_training = outputs, dict(loan.module.named_buffers())
 
-    def _capture(self, follows_training: bool) -> Graph:
+    def _capture(self, follows_training: bool, sizes: Sizes) -> Graph:
         """A module that makes the same calls in training is captured so, to show its rates."""
         self._report("capturing")
         loan, layers = self._loan, Layers(self._book, self._checker)
-        loan.settle()
         loan.renew(training=False)
         recogniser = Recogniser(self._book, [self._evaluating, self._training])
         whole = [module for module in loan.paths if self._book.claims(module)]
@@ -165,15 +194,25 @@ class _Import:
         ]
         for module in self._unlike:
             module.training = False
-        captured = exported(loan.module, self._example, self._example.at(self._sizes))
+        captured = exported(loan.module, self._example, sizes)
         self._report("converting")
         in_training = loan.paths.keys() - self._unlike if follows_training else ()
-        return Graph(captured, loan, self._example, layers, self._book, self._checker, in_training)
+        return Graph(
+            captured,
+            loan,
+            self._example,
+            sizes,
+            layers,
+            self._book,
+            self._checker,
+            in_training,
+        )
 
     def _compared(self, follows_training: bool) -> Imported:
-        self._graph = graph = self._capture(follows_training)
+        self._loan.settle()
+        self._graph = graph = self._capture(follows_training, self._sizes)
         if fixed := graph.fixed_sizes():
-            raise self._fixed(fixed[0])
+            raise self._fixed(fixed)
         self._report("building")
         defaults = self._defaults()
         made = self._assembled([], defaults, [])
@@ -187,7 +226,11 @@ class _Import:
         fill(made, loan, graph.store)
         try:
             others = OtherSizes(
-                comparison, made.model.eval(), self._sizes, graph.guards(self._sizes)
+                comparison,
+                made.model.eval(),
+                self._sizes,
+                graph.guards(),
+                partial(self._is_same_at, follows_training),
             )
             conditions = others.conditions()
         except MismatchError as caught:
@@ -205,6 +248,18 @@ class _Import:
         for note in notes:
             warnings.warn(note, stacklevel=5)
         return made
+
+    def _is_same_at(self, follows_training: bool, sizes: Sizes) -> bool:
+        if sum(map(math.prod, self._example.shapes_at(sizes) or ())) > _MOST_VALUES:
+            return False
+        try:
+            graphs = self._graph, self._capture(follows_training, sizes)
+        except Error:
+            return False
+        finally:
+            self._loan.renew(training=False)
+        first, second = (write(graph.program(list(self._expected), [], {})) for graph in graphs)
+        return first == second
 
     def _assembled(
         self, conditions: Sequence[Condition], defaults: Mapping[str, int], notes: Sequence[str]
@@ -268,10 +323,15 @@ class _Import:
         fix = "to import what it computes in eval mode, call `.eval()` on it first"
         raise Error(Diagnostic(CODE, message, span, notes=(how,), helps=(fix,)))
 
-    def _fixed(self, axis: str) -> Error:
+    def _fixed(self, axes: list[str]) -> Error:
+        axis = axes[0]
         message = f"the module holds `{axis}` to one size, so it cannot be a run-time size"
         span = self._graph.where_fixed(axis) or span_of_forward(self._loan.module)
-        return error(CODE, message, span, "write that number in `shape=`")
+        fixed = _FixedSizeError(
+            Diagnostic(CODE, message, span, helps=("write that number in `shape=`",))
+        )
+        fixed.names = frozenset(re.findall(r"\w+", " ".join(axes)))
+        return fixed
 
     def _mismatch(self, how: str) -> Error:
         message = "the network that was captured does not compute what the module does"

@@ -5,14 +5,14 @@ from __future__ import annotations
 import io
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 
 import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
-from opspec.backend.importer.capture.examples import Example, named_tensors
+from opspec.backend.importer.capture.examples import Example, Sizes, named_tensors
 from opspec.backend.importer.places import failure
 
 ROOT = "original"  # every path in the graph starts with it
@@ -30,7 +30,9 @@ class _Flat(nn.Module):
         return list(named_tensors(self.run(self.original, tensors), "out").values())
 
 
-def exported(module: nn.Module, example: Example, tensors: Sequence[Tensor]) -> ExportedProgram:
+def exported(module: nn.Module, example: Example, sizes: Sizes) -> ExportedProgram:
+    shapes = zip(example.tensors.values(), example.shapes_at(sizes) or (), strict=True)
+    tensors = [tensor.new_empty(shape) for tensor, shape in shapes]  # it reads no values
     dynamic = [
         {axis: Dim.AUTO for axis, size in enumerate(axes) if not isinstance(size, int)}
         for axes in example.axes.values()
@@ -38,8 +40,8 @@ def exported(module: nn.Module, example: Example, tensors: Sequence[Tensor]) -> 
     flat = _Flat(module, example)
     try:
         with _quiet(), torch.enable_grad():
-            shapes = (dynamic,) if example.sizes else None
-            return torch.export.export(flat, (list(tensors),), dynamic_shapes=shapes, strict=False)
+            opened = (dynamic,) if sizes else None
+            return torch.export.export(flat, (tensors,), dynamic_shapes=opened, strict=False)
     except Exception as caught:
         if "data-dependent" in str(caught):
             message = "the module chooses what to do by a tensor's values, and a network cannot"

@@ -84,12 +84,15 @@ class Recogniser:
             shape = torch.Size([_ROWS, *shape[1:]])  # enough for a draw for each to show
         x = torch.empty(shape, device="meta")
         call = Proposal(guess.op, ((guess.inputs[0][0], x),), guess.args, {})
-        model = self._checker.plan(call).build(seed=0)
+        plan, trains = self._checker.plan(call), dict(module.named_parameters())
+        if any(
+            plan.weights[f"{LAYER}.{key}"].buffer == (own in trains) for key, own in keys.items()
+        ):
+            return False
+        model = plan.build(seed=0)
         generator = torch.Generator().manual_seed(0)
         theirs = {
-            key: (torch.rand(old.shape, generator=generator) + 0.5).requires_grad_(
-                key in dict(module.named_parameters())
-            )
+            key: (torch.rand(old.shape, generator=generator) + 0.5).requires_grad_(key in trains)
             for key, old in all_tensors(module).items()
             if old.is_floating_point()
         }

@@ -22,8 +22,11 @@ from opspec.symbolic.size import Symbol
 _NEAR = 70  # how far each way to look for sizes at which a guard fails
 _AFFORDABLE = 1e9  # multiply-adds, or this many times the example's:
 _TIMES_THE_EXAMPLE = 3
-_PER_VALUE = 30
-_UNREACHABLE = 2**31 - 1
+_PER_VALUE = 100
+_UNREACHABLE = 2**31 - 1  # a guard with such a number is about how a kernel counts
+_REFUSED = "the original refuses such sizes"
+# The functions in which torch asks only to choose a layout or a kernel.
+_ABOUT_MEMORY = re.compile(r"in \w*(contig|stride|format|channels_last|dense|conv|view|fold)\w*$")
 
 
 class MismatchError(Exception):
@@ -31,7 +34,10 @@ class MismatchError(Exception):
 
 
 class OtherSizes:
-    """`captured` has the sizes of the capture, and `guards` what it assumed, and where."""
+    """`captured` has the sizes of the capture, and `guards` what it assumed, and where.
+
+    `is_same_at` captures again, at sizes that are too large to run, and compares the calls.
+    """
 
     def __init__(
         self,
@@ -39,7 +45,9 @@ class OtherSizes:
         model: Network,
         captured: Sizes,
         guards: Mapping[Condition, str],
+        is_same_at: Callable[[Sizes], bool],
     ) -> None:
+        self._is_same_at = is_same_at
         self._comparison, self._model, self._captured = comparison, model, dict(captured)
         # Torch takes every run-time size to be 2 or more, and records no guard for it.
         self._guards = {Condition(name, ">=", "2"): "" for name in captured} | dict(guards)
@@ -52,12 +60,15 @@ class OtherSizes:
         """Raises `MismatchError`."""
         by_origin = sorted(self._guards, key=lambda guard: not self._is_chosen(guard))
         for guard in by_origin:
-            if self._matters(guard):
+            if max(_numbers_in(guard), default=0) < _UNREACHABLE and self._matters(guard):
                 self._needed.append(guard)
-        for sizes in self._ordinary():
-            if self._accepts(sizes) and (how := self._verdict(sizes, lenient=True)):
-                values = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-                raise MismatchError(f"{f'where {values}' if sizes else 'on other values'}, {how}")
+        sizes = self._ordinary()
+        if not self._verdicts:  # a module that keeps state in Python shows it on its second run
+            self._verdict(sizes)
+        self._verdicts.pop(tuple(sizes.values()), None)
+        if self._accepts(sizes) and (how := self._verdict(sizes)) not in (None, _REFUSED):
+            values = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+            raise MismatchError(f"{f'where {values}' if sizes else 'on other values'}, {how}")
         return self._needed
 
     def _is_chosen(self, guard: Condition) -> bool:
@@ -66,20 +77,26 @@ class OtherSizes:
         return span is not None and is_users(span.file)
 
     def _matters(self, guard: Condition) -> bool:
-        wanted = 3 if self._is_chosen(guard) else 1
+        may_matter = self._is_chosen(guard) or not _ABOUT_MEMORY.search(self._guards[guard])
+        wanted = 3 if may_matter else 1
         tried = [dict(zip(self._captured, key, strict=True)) for key in self._verdicts]
         seen = [sizes for sizes in tried if not guard.holds(sizes) and self._accepts(sizes)]
-        if len(seen) < wanted:
+        if len(seen) < wanted and all(self._cost(sizes) <= self._budget for sizes in seen):
             failing = sorted(self._where_it_fails(guard), key=self._cost)
             cheap = [sizes for sizes in failing if self._cost(sizes) <= self._budget]
             if failing and not cheap:
-                return self._is_chosen(guard) or not _is_about_memory(self._guards[guard])
+                # Not the very first: on the border, torch may take the size for a constant.
+                sizes = failing[min(3, len(failing) - 1)]
+                if may_matter and self._is_same_at(sizes):
+                    self._verdicts[tuple(sizes.values())] = None
+                    return False
+                return may_matter
             seen += [cheap[min(place, len(cheap) - 1)] for place in (0, 1, 7)[:wanted] if cheap]
         return any(self._verdict(sizes) for sizes in seen)
 
     def _where_it_fails(self, guard: Condition) -> Iterator[dict[str, int]]:
         """With one size changed, or all together; the others as small as they may be."""
-        numbers = {int(n) for n in re.findall(r"\d+", str(guard)) if int(n) < _UNREACHABLE}
+        numbers = _numbers_in(guard)
         names = [name for name in self._captured if re.search(rf"\b{name}\b", str(guard))]
         base = self._smallest | {name: self._captured[name] for name in names}
         for moved in [[name] for name in names] + ([names] if names[1:] else []):
@@ -109,21 +126,21 @@ class OtherSizes:
             sizes = next(fitting, sizes)
         return sizes
 
-    def _ordinary(self) -> Iterator[dict[str, int]]:
+    def _ordinary(self) -> dict[str, int]:
         """Sizes that are all above the smallest ones, or else as many of them as can be."""
         sizes = dict(self._smallest)
         for name, size in self._smallest.items():
             taken = {self._captured[name], *sizes.values()}
             options = (sizes | {name: n} for n in range(size, size + 4 * _NEAR) if n not in taken)
             sizes = next((option for option in options if self._accepts(option)), sizes)
-        yield sizes
+        return sizes
 
     def _accepts(self, sizes: Sizes) -> bool:
         is_allowed = self._holds(*sizes.values()) and all(c.holds(sizes) for c in self._needed)
         return bool(is_allowed) and self._comparison.example.shapes_at(sizes) is not None
 
-    def _verdict(self, sizes: Sizes, lenient: bool = False) -> str | None:
-        """`lenient` is for sizes at which the original may refuse the values that we made up."""
+    def _verdict(self, sizes: Sizes) -> str | None:
+        """How the two differ there, if they do. The original may refuse values that we made up."""
         key = tuple(sizes.values())
         if key not in self._verdicts:
             comparison = self._comparison
@@ -136,7 +153,7 @@ class OtherSizes:
                 break
             else:
                 self._verdicts[key] = _REFUSED
-        return None if lenient and self._verdicts[key] == _REFUSED else self._verdicts[key]
+        return self._verdicts[key]
 
     def _cost(self, sizes: Sizes) -> float:
         return float(self._work(*sizes.values()))
@@ -155,9 +172,5 @@ class OtherSizes:
         return max(_AFFORDABLE, _TIMES_THE_EXAMPLE * self._cost(self._captured))
 
 
-_REFUSED = "the original refuses such sizes"
-
-
-def _is_about_memory(place: str) -> bool:
-    """Whether torch asked in order to choose a kernel or a layout. A slice's ends are not that."""
-    return "slice" not in place and ".toml" not in place and "from_torch" not in place
+def _numbers_in(guard: Condition) -> list[int]:
+    return [int(number) for number in re.findall(r"\b\d+", str(guard))]

@@ -16,11 +16,13 @@ from attrs import evolve
 from torch import Tensor
 from torch._decomp import decomposition_table
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from opspec.backend.importer.convert import mutation
 from opspec.backend.importer.convert.fitting import Fit, fitted
+from opspec.backend.importer.convert.numbers import size_held
 from opspec.backend.importer.convert.recording import Recording, Stack
 from opspec.backend.importer.convert.values import Made, Value, View
 from opspec.backend.importer.convert.weights import Store
@@ -75,8 +77,9 @@ class Converter(TorchDispatchMode):
         value = self.value(fake)
         if value.number is not None:
             return value.number
+        if value.weight is None:
+            raise DeclinedError("it takes an empty tensor")
         if (key := (value, self.recording.stack)) not in self._read_weights:
-            assert value.weight
             name = "nn.Buffer" if value.weight.buffer else "nn.Parameter"
             values = None if value.constant is None else _as_array(value.constant)
             with _disable_current_modes():
@@ -135,16 +138,22 @@ class Converter(TorchDispatchMode):
             else:
                 found = self._converted(func, args, kwargs, result)
         except DeclinedError:
-            if constants is None:
+            if all(map(_is_empty, results)):  # it may yet be joined to another, and so vanish
+                found = list(map(Value, results))
+            elif constants is None:
                 raise
-            found = [
-                self.constant(values, fake) for values, fake in zip(constants, results, strict=True)
-            ]
+            else:
+                found = [
+                    self.constant(values, fake)
+                    for values, fake in zip(constants, results, strict=True)
+                ]
         for index, (fake, same) in enumerate(zip(results, found, strict=True)):
             value = Value(fake, same.number, same.weight)
             value.constant = constants[index] if constants else None
             value.has_gradient = has_gradient and func.overloadpacket is not aten.detach
             value.has_gradient &= fake.is_floating_point() or fake.is_complex()
+            if not fake.ndim and not kwargs.get("alpha"):
+                value.size = size_held(func, args, self.value)
             if given and _transposes(func, args):
                 value.weight = self.store.transposed(given[0].weight)
             if args and isinstance(args[0], Tensor) and mutation.shares_memory(fake, args[0]):
@@ -335,6 +344,10 @@ class Converter(TorchDispatchMode):
 
 def tensors_in(value: object) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+
+
+def _is_empty(fake: Tensor) -> bool:
+    return any(statically_known_true(size == 0) for size in fake.shape)
 
 
 def _as_array(values: Tensor) -> object:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import traceback
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -14,22 +14,25 @@ from torch import Tensor, fx, nn
 from torch._dispatch.python import enable_python_dispatcher
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.utils._pytree import tree_leaves
 
 from opspec.backend.importer.capture.borrowing import Loan
-from opspec.backend.importer.capture.examples import Example, Sizes
+from opspec.backend.importer.capture.examples import Example, Sizes, evaluated
 from opspec.backend.importer.capture.exporting import ROOT
 from opspec.backend.importer.capture.layers import LAYER_CALL, Layers
 from opspec.backend.importer.convert.converter import Converter, tensors_in
 from opspec.backend.importer.convert.missing import Missing
+from opspec.backend.importer.convert.numbers import READS_ITEM, as_tensor, is_beyond_sizes
 from opspec.backend.importer.convert.recording import Recording, Run, Stack, scopes
 from opspec.backend.importer.convert.sizes import Condition, SizeWriter
 from opspec.backend.importer.convert.values import Value
 from opspec.backend.importer.convert.weights import Store
-from opspec.backend.importer.places import span_in_trace, span_of_forward
+from opspec.backend.importer.places import CODE, span_in_trace, span_of_forward
 from opspec.backend.importer.program import Call, Formula, Program, Scope, TensorType
 from opspec.backend.importer.rules.book import RuleBook
-from opspec.backend.importer.rules.proposal import Checker, DeclinedError
-from opspec.base.diagnostics import Span
+from opspec.backend.importer.rules.proposal import SYMBOLIC, Checker, DeclinedError, Worked
+from opspec.base.diagnostics import Span, error
 from opspec.base.dtypes import dtype_name
 
 
@@ -41,13 +44,14 @@ class Graph:
         captured: ExportedProgram,
         loan: Loan,
         example: Example,
+        sizes: Sizes,
         layers: Layers,
         book: RuleBook,
         checker: Checker,
         in_training: Collection[nn.Module],
     ) -> None:
-        """`in_training` has the modules that were told to train when they were captured."""
-        self._in_training = in_training
+        """The capture was at `sizes`, and the modules `in_training` had been told to train."""
+        self._in_training, self._sizes = in_training, sizes
         self._loan, self._example, self._layers, self._checker = loan, example, layers, checker
         self._modules = dict(loan.module.named_modules(remove_duplicate=False))
         placeholders = captured.graph.find_nodes(op="placeholder")
@@ -59,14 +63,16 @@ class Graph:
             )
         )
         self._fake_mode = next(iter(self._inputs.values())).fake_mode
-        self._recording = Recording(SizeWriter(dict(self._symbols())))
+        self._axes = dict(self._symbols())
+        self._recording = Recording(SizeWriter(self._axes))
         self.store = Store(loan)
         self._converter = Converter(book, checker, self._recording, self.store, self._fake_mode)
         self._missing = Missing(span_of_forward(loan.module))
+        self._knows_items = False  # if so, we can tell sizes that torch could not
         self._changes: dict[str, Span | None] = {}
         self._numbers = {name: self._recording.tensor(fake) for name, fake in self._inputs.items()}
         self._learn_inputs(captured, placeholders)
-        with self._converting():
+        with _converting():
             self._outputs = self._run(captured.graph_module, [n.meta["val"] for n in placeholders])
             self._check_state()
         self._missing.raise_if_any()
@@ -81,12 +87,14 @@ class Graph:
         ]
 
     def where_fixed(self, axis: str) -> Span | None:
-        places = self._fake_mode.shape_env.replacements_slocs
-        found = [places[s] for s, text in self._symbols() if text == axis and s in places]
-        return span_in_trace(_place(found[0])) if found else None
+        symbols = {symbol for symbol, text in self._axes.items() if text == axis}
+        guards = reversed(self._fake_mode.shape_env.guards)
+        last = next((guard for guard in guards if guard.expr.free_symbols & symbols), None)
+        return span_in_trace(_place(last.sloc)) if last else None
 
-    def guards(self, sizes: Sizes) -> dict[Condition, str]:
-        """What the capture at `sizes` took for granted, each with the place that asked."""
+    def guards(self) -> dict[Condition, str]:
+        """What the capture took for granted, each with the place that asked."""
+        sizes = self._sizes
         found: dict[Condition, str] = {}
         for guard in self._fake_mode.shape_env.guards if sizes else ():
             try:
@@ -103,11 +111,13 @@ class Graph:
         """`defaults` has the value that fills each optional input where it is left out."""
         converter, recording = self._converter, self._recording
         body, recording.stack = list(recording.calls), ()
-        with self._converting():
+        with _converting():
             results = self._distinct(self._outputs)
             read = recording.needed(map(converter.number, results))[1]
             for name in [name for name, number in self._numbers.items() if number not in read]:
-                results[0] = converter.by_name("opspec.unread_input", results[0], other=self._inputs[name])
+                results[0] = converter.by_name(
+                    "opspec.unread_input", results[0], other=self._inputs[name]
+                )
             numbers = list(map(converter.number, results))
             calls = recording.needed(numbers)[0]
             calls = self._with_entry(calls, conditions, defaults)
@@ -133,22 +143,20 @@ class Graph:
         entered = dict(self._inputs)
         first = next(name for name in entered if name not in defaults)
         for condition in conditions:
-            left, right = (_size(text) for text in (condition.left, condition.right))
+            left, right = (self._size(text) for text in (condition.left, condition.right))
             scope = {"left": left, "comparison": condition.sign, "right": right}
             entered[first] = converter.by_name("opspec.size_condition", entered[first], **scope)
-        axes = self._example.axes
         for name, value in defaults.items():
-            # Where it is left out, its sizes must be read from another input.
-            alike = (n for n in entered if n not in defaults and set(axes[name]) <= set(axes[n]))
-            beside = entered[next(alike, first)]
-            entered[name] = converter.by_name(
-                "opspec.optional_input", entered[name], first=beside, value=value
-            )
+            entered[name] = converter.by_name("opspec.optional_input", entered[name], value=value)
         new = {self._numbers[name]: converter.number(fake) for name, fake in entered.items()}
         return recording.calls + [
             (stack, evolve(call, inputs=tuple([(port, new.get(n, n)) for port, n in call.inputs])))
             for stack, call in calls
         ]
+
+    def _size(self, text: str) -> int | Worked:
+        value = int(evaluated(text, self._sizes))
+        return value if str(value) == text else Worked(Formula(text), value)
 
     def _distinct(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         """Each output needs a call of its own."""
@@ -159,15 +167,6 @@ class Graph:
             taken.add(self._converter.number(fake))
             results.append(fake)
         return results
-
-    def _converting(self) -> Any:
-        import contextlib
-
-        stack = contextlib.ExitStack()
-        # In inference mode a call such as `aten.linear` reaches the converter whole.
-        stack.enter_context(torch.inference_mode())
-        stack.enter_context(enable_python_dispatcher())
-        return stack
 
     def _symbols(self) -> Iterator[tuple[object, str]]:
         for name, fake in reversed(self._inputs.items()):
@@ -197,6 +196,9 @@ class Graph:
         for name, fake in self._inputs.items():
             is_real = fake.is_floating_point() or fake.is_complex()
             self._converter.know(Value(fake, self._numbers[name], has_gradient=is_real))
+            with self._fake_mode:  # the module may write into the other
+                self._inputs[name] = torch.empty_like(fake)
+            self._converter.know(Value(self._inputs[name], self._numbers[name]))
 
     def _run(self, module: fx.GraphModule, inputs: Sequence[object]) -> Any:
         given = iter(inputs)
@@ -206,14 +208,14 @@ class Graph:
             if node.op == "output":
                 return args[0]
             if node.op == "call_function":
-                found[node] = self._step(node, args, kwargs)
+                found[node] = self._step(node, args, kwargs, found)
             else:
                 found[node] = (
                     next(given) if node.op == "placeholder" else getattr(module, node.target)
                 )
         return ()
 
-    def _step(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
+    def _step(self, node: fx.Node, args: Any, kwargs: Any, found: Mapping[fx.Node, Any]) -> Any:
         call, result, converter = node.target, node.meta.get("val"), self._converter
         if call is operator.getitem:
             return args[0][args[1]]
@@ -221,6 +223,9 @@ class Graph:
         try:
             return self._result(call, args, kwargs, result)
         except DeclinedError as caught:
+            if tensors_in(result) and any(map(is_beyond_sizes, args)):
+                with suppress(Exception):
+                    return converter.traced(_on_tensors, node, args, kwargs, found)
             self._missing.add(
                 call, args, result, span_in_trace(node.meta.get("stack_trace")), caught
             )
@@ -241,6 +246,11 @@ class Graph:
             return self._run(args[4], args[5:])
         if call is LAYER_CALL:
             return self._layer(*args)
+        if call in READS_ITEM and (size := converter.value(args[0]).size) is not None:
+            self._knows_items = True
+            return size
+        if self._knows_items and call not in READS_ITEM and _has_unknown_size(result):
+            return converter.traced(call, *args, **kwargs)
         if not tensors_in(result):
             return result
         if not isinstance(call, torch._ops.OpOverload):
@@ -291,6 +301,28 @@ class Graph:
                     self._missing.add_change(source, span)
 
 
+@contextmanager
+def _converting() -> Iterator[None]:
+    # In inference mode a call such as `aten.linear` reaches the converter whole.
+    with torch.inference_mode(), enable_python_dispatcher():
+        try:
+            yield
+        except DeclinedError as caught:
+            raise error(CODE, f"a network cannot give the module's outputs: {caught}") from None
+
+
+def _has_unknown_size(result: object) -> bool:
+    leaves = [leaf for leaf in tree_leaves(result) if isinstance(leaf, (Tensor, *SYMBOLIC))]
+    return bool(free_unbacked_symbols(leaves))
+
+
+def _on_tensors(node: fx.Node, args: Any, kwargs: Any, found: Mapping[fx.Node, Any]) -> Any:
+    """The call, with a tensor in the place of each number that a network cannot compute."""
+    pairs = zip(node.args, args, strict=True)
+    given = [as_tensor(own, found) if is_beyond_sizes(arg) else arg for own, arg in pairs]
+    return node.target.overloadpacket(*given, **kwargs)  # type: ignore[union-attr]
+
+
 def _place(where: Any) -> str:
     frame = where.framework_loc
     if isinstance(frame, traceback.FrameSummary):
@@ -300,7 +332,3 @@ def _place(where: Any) -> str:
 
 def _kind(module: nn.Module) -> str:
     return torch.nn.utils.parametrize.type_before_parametrizations(module).__name__
-
-
-def _size(text: str) -> int | Formula:
-    return int(text) if text.lstrip("-").isdigit() else Formula(text)

@@ -64,13 +64,14 @@ def _start_of_spec(call: Any, args: Any, result: Any) -> str:
     inputs = ", ".join(map(port, ports, tensors.values()))
     outputs = ", ".join(port(f"out{index or ''}", tensor) for index, tensor in enumerate(results))
     keywords = [f"{own}={own}" for own in others]
+    in_order = ["x" if own == "self" else own for own in given if own in tensors or own in others]
     lines = [
         "version = 1",
         'category = "mine"',
         'summary = "What it computes."',
         f'shape = "{inputs} -> {outputs}"',
         *[f'args.{own} = {{ type = "{kind}" }}' for own, kind in others.items()],
-        f'torch.forward = "torch.ops.{packet}({", ".join(ports + keywords)})"',
+        f'torch.forward = "torch.ops.{packet}({", ".join(in_order)})"',
         f'stands_for.calls."{packet}" = "op({", ".join([*tensors, *keywords])})"',
     ]
     return "\n    ".join([f"write {name}.toml in a folder of your specs, starting from:", *lines])

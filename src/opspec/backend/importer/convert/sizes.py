@@ -11,7 +11,7 @@ from attrs import frozen
 
 from opspec.backend.importer.capture.examples import Sizes, evaluated
 from opspec.backend.importer.program import Formula
-from opspec.backend.importer.rules.proposal import SYMBOLIC, DeclinedError
+from opspec.backend.importer.rules.proposal import SYMBOLIC, DeclinedError, Worked
 
 _SUM, _PRODUCT, _ATOM = range(3)  # how tightly a text holds together
 _DIVISIONS = {"FloorDiv": "//", "CleanDiv": "//", "Mod": "%", "PythonMod": "%"}
@@ -46,7 +46,7 @@ class SizeWriter:
     def size(self, value: Any) -> int | float | Formula:
         """Raises `DeclinedError` for one that networks cannot compute."""
         if not isinstance(value, SYMBOLIC):
-            return value  # type: ignore[no-any-return]
+            return value.formula if isinstance(value, Worked) else value
         formula = value.node.expr
         if formula.is_number:
             return int(formula) if formula.is_integer else float(formula)

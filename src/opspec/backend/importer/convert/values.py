@@ -25,6 +25,7 @@ class Value:
     number: int | None = None
     weight: Weight | None = None
     constant: Tensor | None = None
+    size: object = None  # the run-time size that a tensor with no axes holds
     has_gradient: bool = False
     base: Value | None = None
     view: View | None = None
@@ -37,7 +38,7 @@ class Value:
 
     def take(self, other: Value) -> None:
         """Hold what `other` holds."""
-        self.number, self.weight = other.number, other.weight
+        self.number, self.weight, self.size = other.number, other.weight, other.size
         self.constant, self.has_gradient = other.constant, other.has_gradient
 
 

@@ -12,7 +12,6 @@ from opspec.backend.importer.capture.borrowing import Loan
 from opspec.backend.importer.convert.values import Value
 from opspec.backend.importer.program import Weight
 from opspec.backend.importer.rules.proposal import LAYER, DeclinedError
-from opspec.base.dtypes import dtype_name
 from opspec.plan.plan import Plan
 
 
@@ -68,8 +67,8 @@ class Store:
                 raise DeclinedError(f"the call has nothing for its weight `{key}`")
             weight = weights[key]
             values = self.values(weight)
-            has = tuple(values.shape), dtype_name(values.dtype), weight.buffer
-            if has != (tuple(slot.shape), slot.dtype, slot.buffer):
+            has = tuple(values.shape), _kind(values.dtype), weight.buffer
+            if has != (tuple(slot.shape), _kind(getattr(torch, slot.dtype)), slot.buffer):
                 kind = "a buffer" if slot.buffer else "a trained tensor"
                 raise DeclinedError(
                     f"its `{key}` must be {kind}, {list(slot.shape)} of {slot.dtype}"
@@ -91,3 +90,8 @@ class Store:
             if weight.source in self._loan.originals:
                 return ".".join(weight.source.split(".")[: -1 - key.count(".")])
         return None
+
+
+def _kind(dtype: torch.dtype) -> tuple[bool, bool]:
+    """A plan has one precision, to which a weight of another is converted."""
+    return dtype.is_floating_point, dtype.is_complex

@@ -9,6 +9,7 @@ import torch
 from attrs import frozen
 from torch import Tensor
 
+from opspec.backend.importer.program import Formula
 from opspec.backend.importer.spelling import call_text, port_text
 from opspec.backend.model import build
 from opspec.base.diagnostics import Error, error
@@ -29,6 +30,14 @@ class DeclinedError(Exception):
     """A rule does not fit this call. The text says why."""
 
 
+@frozen
+class Worked:
+    """A formula that torch has no symbol for, with its value at the example."""
+
+    formula: Formula
+    value: int
+
+
 @frozen(eq=False)
 class Proposal:
     op: Op
@@ -40,7 +49,7 @@ class Proposal:
 def propose(
     op: Op, /, *tensors: object, weights: Mapping[str, Tensor | None] | None = None, **keywords: Any
 ) -> Proposal:
-    """What `op(...)` gives in a rule. Tensors come first, and a `None` is left out."""
+    """What `op(...)` gives in a rule. Tensors come first, and `None` means the default."""
     rest, inputs = list(tensors), []
     for port in op.spec.shape.inputs:
         if port.variadic:
@@ -52,7 +61,9 @@ def propose(
         raise DeclinedError(f"`{op.name}` takes tensors first, and its other arguments by name")
     if any(isinstance(value, Tensor) for value in keywords.values()):
         raise DeclinedError(f"`{op.name}` takes a number where the call has a tensor")
-    args = {name: value for name, value in keywords.items() if value is not None}
+    own = op.spec.args
+    means_none = {name for name in own if own[name].optional and own[name].default is not None}
+    args = {name: v for name, v in keywords.items() if v is not None or name in means_none}
     kept = {key: tensor for key, tensor in (weights or {}).items() if tensor is not None}
     return Proposal(op, tuple(inputs), args, kept)  # type: ignore[arg-type]
 
@@ -60,7 +71,7 @@ def propose(
 def at_example(value: Any) -> Any:
     """A number, or what a symbolic one is at the example."""
     if not isinstance(value, SYMBOLIC):
-        return value
+        return value.value if isinstance(value, Worked) else value
     return _FOR_DATA_SIZE if value.node.hint is None else value.node.hint
 
 
@@ -84,7 +95,7 @@ class Checker:
                 return tuple(map(plain, value))
             if isinstance(value, torch.dtype):
                 return COMPUTE if value == self.dtype else dtype_name(value)
-            return size(value) if isinstance(value, SYMBOLIC) else value
+            return size(value) if isinstance(value, (*SYMBOLIC, Worked)) else value
 
         return {name: plain(value) for name, value in args.items()}
 
