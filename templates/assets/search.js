@@ -137,7 +137,7 @@
 
   // Zensical's search is a dialog in a shadow root, which no style sheet of ours reaches.
   const DIALOG_STYLE = `
-    .opspec-named { margin: 8px 0 0; padding: 0; list-style: none }
+    .opspec-named { margin: 8px 10px 0; padding: 0; list-style: none }
     .opspec-named a { display: block; padding: 8px; border-radius: 8px; color: inherit; text-decoration: none }
     .opspec-named a:hover, .opspec-named[data-chosen] li:first-child a { background: #8882 }
     .opspec-named[data-chosen]:has(li) ~ * [aria-selected]:not(:hover)::before { opacity: 0 }

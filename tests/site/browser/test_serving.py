@@ -71,6 +71,7 @@ def page(served, visit):
     """The op's page. A load may fail, since a reload cuts off those that are under way."""
     served.spec.write_text(MIRROR)
     page = visit("reference/ops/mirror/", origin=served.origin, may_fail=True)
+    page.set_default_timeout(300_000)  # some changes take a whole build
     page.get_by_text("Follow the features").first.wait_for()
     return page
 
