@@ -21,7 +21,7 @@ LAYERS = [
     "latent_attention(2, 4, causal=True)",
     "transpose(1, 2); pad((2, 0)); conv1d(8, 3); transpose(1, 2)",
     "lstm(8)",
-    "mamba2(head_dim=4, d_state=4)",
+    "mamba2(head_dim=2, d_state=4)",
     "gated_delta_attention(2)",
     "moe(3, 12)",
 ]
