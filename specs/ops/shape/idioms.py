@@ -166,6 +166,12 @@ def attended(op, made, query, key, value, mask, **args):
     return op(query, key, value, mask, **args)
 
 
+def is_rounded(made, x):
+    """Whether it is a sum of products, whose last bit no exact comparison can rest on."""
+    call = made(x, "matmul", "einsum", "linear", "scale", anywhere=True)
+    return bool(call) and ("factor" not in call.args or is_rounded(made, call.x))
+
+
 def one_value(made, x, result):
     """What is taken from a tensor of one value, or repeats it, has that value throughout."""
     call = made(x, "full")

@@ -145,7 +145,14 @@ class RandomNetwork(Recorder):
                     results = self.run(kind, list(given), depth - 1)
                 given = given[: -len(results)] + results
                 made = made + results if keeps_all else results
+        if keeps_all and plan.random() < 0.5:
+            items = plan.choice([made, pool[-1:] + made])
+            return [self.joined(items[:count]) for count in range(2, len(items) + 1)][-2:] or made
         return made
+
+    def joined(self, items):
+        stacked = self.call("stack", *items, gives=(len(items), B, T, 8), dim=0)
+        return self.call("mean", stacked, dim=0)
 
     def run(self, kind, pool, depth):
         shape, own = random.Random(f"{self.seed}{kind}"), random.Random(f"{self.seed}{self.path}")

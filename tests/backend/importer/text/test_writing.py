@@ -83,6 +83,16 @@ def skips(net, depth):
     return net.program(out=h)
 
 
+def dense(net, depth):
+    features = [net.input("x")]
+    for number in range(depth):
+        with net.scope("DenseLayer", f"layers.{number}"):
+            whole = (B, T, 8 * len(features))
+            h = net.call("concat", *features, gives=whole, axis=-1) if number else features[0]
+            features.append(mlp(net, h))
+    return net.program(out=net.call("concat", *features, gives=(B, T, 8 + 8 * depth), axis=-1))
+
+
 def is_text(program, expected):
     assert write(program).text == textwrap.dedent(expected).lstrip()
 
@@ -119,6 +129,7 @@ def test_classes_become_blocks_and_settings_constants(recorder):
         (stages, "widths = [16, 40, 56]"),
         (one_layer_again, 'tie=None if i == 0 else "layer0"'),
         (skips, "skips = skips + ["),
+        (dense, "concat(features, axis=-1)"),
     ],
 )
 def test_the_text_does_not_grow_with_depth(recorder, make, line):
@@ -127,7 +138,9 @@ def test_the_text_does_not_grow_with_depth(recorder, make, line):
     assert len(shallow.splitlines()) == len(deep.splitlines()) < 40
 
 
-@pytest.mark.parametrize("make", [residuals, alternating, first_makes_bias, one_layer_again, skips])
+@pytest.mark.parametrize(
+    "make", [residuals, alternating, first_makes_bias, one_layer_again, skips, dense]
+)
 def test_another_depth_gives_the_deeper_network(recorder, make):
     text, deeper = (write(make(recorder(), depth)).text for depth in (4, 7))
     name = "num_layers" if "num_layers" in text else "depth"

@@ -62,8 +62,9 @@ def _opened(indent: str, start: str, text: str) -> list[str]:
     first, last = max(pairs, key=lambda pair: pair[1] - pair[0])
     opening = indent + start + text[:first]
     if len(opening) <= WIDTH * 2 // 5 and text[first - 1] == "(":
-        rows = _rows(" " * len(opening), text[first:last])
-        rows = [opening + rows[0].lstrip(), *rows[1:-1], rows[-1] + text[last:]] if rows[1:] else []
+        end = min(last + 1, len(text))
+        rows = _rows(" " * len(opening), text[first:end])
+        rows = [opening + rows[0].lstrip(), *rows[1:-1], rows[-1] + text[end:]] if rows[1:] else []
         if rows and len(rows) <= 3 and max(map(len, rows)) <= WIDTH:
             return rows
     inside = _rows(indent + INDENT, text[first:last])

@@ -14,6 +14,7 @@ from opspec.backend.importer.text.lines.hints import Hints
 from opspec.backend.importer.text.names import identifier, unused_name
 from opspec.backend.importer.text.reading import are_same_graph
 from opspec.backend.importer.text.structure.blocks import find_blocks
+from opspec.backend.importer.text.structure.lists import with_lists
 from opspec.backend.importer.text.structure.outline import Node, outline
 from opspec.backend.importer.text.structure.sharing import share_weights
 from opspec.backend.importer.text.structure.wiring import Wiring, count_readers
@@ -26,18 +27,20 @@ from opspec.frontend.constants import FUNCTIONS
 def write(program: Program) -> Written:
     """The first text that reads back as the program. The flat form always does."""
     flat = write_flat(program)
-    for ties_blocks in (True, False):
-        written = write_blocks(program, ties_blocks)
+    for is_plain in (False, True):
+        written = write_blocks(program, is_plain)
         if are_same_graph(program, written, flat):
             return written
     return flat
 
 
-def write_blocks(program: Program, ties_blocks: bool = True) -> Written:
+def write_blocks(program: Program, is_plain: bool = False) -> Written:
+    """A plain text has no lists but of skips, and ties a module that runs again layer by layer."""
+    program = program if is_plain else with_lists(program)
     root = outline(program)
     root.inputs, root.outputs = list(program.inputs.values()), list(program.outputs.values())
     *blocks, network = find_blocks(root)
-    share_weights(program, root, ties_blocks)
+    share_weights(program, root, ties_blocks=not is_plain)
     roles = Roles(program, root)
     constants = Constants(roles, {*program.sizes, *program.inputs, *program.outputs})
     context = Context(program, roles, constants, Hints(program))

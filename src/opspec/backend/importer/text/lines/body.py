@@ -151,7 +151,8 @@ class Body:
     def _condition(self, statements: list[Statement], runs: frozenset[Node]) -> str:
         alike = [s for s in self.block.statements() if {p.run for p in s.nodes} == runs]
         named = next((each.name for each in alike if each.name), None)
-        if named and named[-1].isdigit():
+        named = named and named.rstrip("0123456789_")
+        if named in ("layer", "layers", "block", "blocks", "net", "model"):
             named = next(snake_case(each.first.kind) for each in alike if each.name)
         name = named or snake_case(statements[-1].first.kind)
         column = {Place(run, 0): run in runs for run in self.block.runs}
@@ -211,7 +212,7 @@ class Body:
             yield f"[{targets[0]}] = {line.text}"
         else:
             yield line.text if targets == ["_"] else f"{', '.join(targets)} = {line.text}"
-        if kept := [self._name(source) for source in sources if source in self.wiring.kept]:
+        if kept := [self._name(source) for source in self.wiring.kept_of(sources)]:
             yield f"{self._list} = {self._list} + [{', '.join(kept)}]"
 
     def _name(self, source: Source) -> str:

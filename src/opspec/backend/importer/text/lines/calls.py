@@ -85,6 +85,8 @@ class Speller:
         op = self.node.call.op
         names = [name for name in op.names if self._is_given(name) or self._has_setting(name)]
         names += [name for name in self.node.args if name not in op.index]
+        if op.unpacked in names and self.node.args.get(op.unpacked) == len(self.node.outputs):
+            names.remove(op.unpacked)
         positional = []
         leading = [op.spec.args[op.names[n]].type for n in op.positional if op.names[n] in names]
         are_axes = len(leading) > 1 and set(leading) == {"axis"}

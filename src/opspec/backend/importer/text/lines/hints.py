@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from opspec.backend.importer.program import Call, Program, Scope
 from opspec.backend.importer.text.names import snake_case, words_of
+from opspec.backend.importer.text.structure.lists import LIST
 
 _ATTENTION_NAMES = ("q", "k", "v", "query", "key", "value")
 TELLING = (*_ATTENTION_NAMES, "gate", "mask")  # these say more than `h` does
@@ -54,6 +55,8 @@ class Hints:
         before = [self._origins[number] for _, number in call.inputs]
         if self._program.tensors[result].dtype == "bool":
             return "mask"
+        if call.path == LIST:
+            return "features"
         if call.weights:
             return _path_name(call.path or next(iter(call.weights.values())).source)
         if not before:

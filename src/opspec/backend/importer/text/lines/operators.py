@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 from opspec.backend.importer.program import Formula, Program
+from opspec.backend.importer.text.structure.lists import LIST
 from opspec.backend.importer.text.structure.outline import ABSENT, Node, input_rank
 from opspec.backend.importer.text.values.arguments import needed_arguments
 from opspec.frontend.calls.operators import INVERT, Spelling, binary_op, indexing
@@ -59,6 +60,9 @@ def common_form(program: Program, nodes: list[Node]) -> Operator | Index | None:
 
 
 def _forms(program: Program, node: Node) -> Iterator[Operator | Index]:
+    if node.kind == LIST:
+        yield Operator(["[]", "[{0}]", "({0}) + [{1}]"][len(node.inputs)])
+        return
     if not (node.call and node.call.op.is_builtin) or node.has_weights:
         return
     count = len(node.call.inputs)

@@ -106,7 +106,7 @@ class Variables:
 
     def _candidates(self, variable: Source) -> Iterator[str]:
         writers = self.writers[variable]
-        by_source = [list(self._tensors(source)) for source in writers]
+        by_source = [self.wiring.tensors_of(source) for source in writers]
         tensors = [tensor for own in by_source for tensor in own]
         wishes = [variable_name(name) for own in by_source for name in self.hints.names_for(own)]
         is_activation = self.hints.is_activation(tensors[0] if tensors else None)
@@ -123,11 +123,6 @@ class Variables:
             yield from (wish for wish in wishes if wish in TELLING or wish in self._given)
         yield from ("h", *wishes, "y", "z")
         yield from variants("h")
-
-    def _tensors(self, source: Source) -> Iterator[int]:
-        nodes = source.statement.nodes.values() if source.statement else self.wiring.block.runs
-        found = [(n.outputs if source.statement else n.inputs)[source.number] for n in nodes]
-        return (tensor for tensor in found if tensor is not None and tensor >= 0)
 
     def _parameter_name(self, variable: Source) -> str:
         """What skips layers is only joined to other tensors, or added to one."""

@@ -216,4 +216,5 @@ def _names_for(statement: Statement, is_loop: bool) -> Iterator[str]:
         yield from (f"{each}_" for each in variants(name))
         return
     yield f"{name}_" if name[-1].isdigit() else name
-    yield from (f"{each}_" for each in variants(module_name(f"{name}_{kind}", "layer")))
+    yield from (f"{name}_{letter}" for letter in "bcdefghijklmnopqrstuvwxyz")
+    yield from (f"{each}_" for each in variants(name))

@@ -9,6 +9,7 @@ from functools import cached_property
 from attrs import define, field
 
 from opspec.backend.importer.program import Call, Program, Scope
+from opspec.backend.importer.text.structure.lists import LIST
 from opspec.backend.importer.text.values.arguments import needed_arguments
 
 ABSENT = -1  # in place of the tensor of an optional input that is not given
@@ -80,6 +81,8 @@ def node_of(item: Call | Scope) -> Node:
             ports.append(port.name)
             inputs.append(number)
     args, outputs = needed_arguments(item), list[int | None](item.outputs)
+    if item.path == LIST:
+        return Node(LIST, (), item, [], {}, inputs, outputs, tuple(ports))
     return Node(item.op.name, _parts(item.path), item, [], args, inputs, outputs, tuple(ports))
 
 

@@ -32,7 +32,7 @@ def likeness(node: Node) -> Hashable:
     collected = tuple([name for name in node.args if name not in op.index])
     spread = None if op.variadic is None else node.args.get(op.names[op.variadic], ())
     count = len(spread) if isinstance(spread, tuple) else None
-    return op, node.ports, len(node.outputs), stem, collected, count
+    return op, node.kind, node.ports, len(node.outputs), stem, collected, count
 
 
 def find_repeats(runs: Sequence[Sequence[Node]]) -> list[list[Repeat]]:
@@ -108,13 +108,24 @@ def _is_worth_it(repeat: Repeat, nodes: Sequence[Node]) -> bool:
     is_large = max(sum(len(node.calls) for node in each) for each in layers) > _SMALL
     is_long = repeat.passes > 2 and repeat.passes * sum(len(n.calls) for n in passes[0]) > _SMALL
     if any(map(_is_listed, layers[0])):
-        return is_large or repeat.passes > 3 or _are_equal(passes)
+        is_module = all(node.children for node in layers[0])
+        if (is_module or repeat.passes > 2) and _are_equal(passes):
+            return True
+        return (is_module or not _has_repeat(layers[0])) if is_large else repeat.passes > 3
     if not _is_chain(passes):
         return False
     if len({tuple([node.label for node in each]) for each in layers}) == 1:
         return is_large or (is_long and (repeat.passes > 4 or _are_equal(passes)))
     # `conv1` and `conv2` keep their names, unless there are many of them.
     return repeat.passes > 4
+
+
+def _has_repeat(layers: list[Node]) -> bool:
+    """Whether layers of a `Sequential` come again within one pass, which may start anywhere."""
+    bare = [
+        likeness(node) for node in layers if all(map(str.isdigit, node.label[-1:])) and node.call
+    ]
+    return len(bare) > len(set(bare)) + 1
 
 
 def _is_chain(passes: list[Sequence[Node]]) -> bool:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from opspec.backend.importer.program import Program
 from opspec.backend.importer.text.structure.blocks import Block, Part, Place, Statement
+from opspec.backend.importer.text.structure.lists import LIST
 from opspec.backend.importer.text.structure.outline import ABSENT, Node
 
 
@@ -48,7 +49,7 @@ class Wiring:
     def __init__(
         self, program: Program, block: Block, readers: Mapping[int, int], is_root: bool
     ) -> None:
-        self.block = block
+        self.block, self._types = block, program.tensors
         self._slots: dict[tuple[Use, Place], int] = {}
         if not is_root:
             self._find_results(readers)
@@ -77,6 +78,14 @@ class Wiring:
     def choices(self, use: Use) -> list[Source | None]:
         found = self.sources[use].values()
         return list(dict.fromkeys([source and self.variables[source] for source in found]))
+
+    def kept_of(self, sources: list[Source]) -> list[Source]:
+        """Those of a statement's results that go in the list, the oldest first."""
+
+        def age(source: Source) -> int:
+            return (source.statement and source.statement.first.outputs[source.number]) or 0
+
+        return sorted([source for source in sources if source in self.kept], key=age)
 
     def carried(self, use: Use, loop: Part) -> tuple[Source, Source] | None:
         """Where a use reads what the pass before left in a variable: that, and the first pass's."""
@@ -180,7 +189,8 @@ class Wiring:
             current = None
             for place, reads, writes in steps:
                 for use, tensor in reads:
-                    is_current = tensor == current and tensor not in (None, ABSENT)
+                    kind = None if tensor is None else self._types.get(tensor)
+                    is_current = tensor == current and kind is not None and kind.dtype != LIST
                     self.may_be_implicit[use] = self.may_be_implicit.get(use, True) and is_current
                     if tensor is None:
                         continue
@@ -208,7 +218,7 @@ class Wiring:
                     if use in self.from_list and self.sources[use].get(place):
                         self.from_list[use][place] = kept.index(tensor)
                         from_end[use][place] = kept.index(tensor) - len(kept)
-                kept += [tensor for source, tensor in writes if source in self.kept]
+                kept += [dict(writes)[source] for source in self.kept_of([s for s, _ in writes])]
         for use, positions in from_end.items():
             if len(set(self.from_list[use].values())) > 1:
                 self.from_list[use] = positions
@@ -216,7 +226,8 @@ class Wiring:
     def _join_variables(self) -> None:
         for use in [use for use in self.sources if use not in self.from_list]:
             for a, b in itertools.combinations(filter(None, self.choices(use)), 2):
-                self._join(a, b)
+                if {self._holds_lists(a), self._holds_lists(b)} != {(True,), (False,)}:
+                    self._join(a, b)
         passed_on = {
             (source, before): None
             for steps in self._steps.values()
@@ -226,6 +237,15 @@ class Wiring:
         }
         for a, b in passed_on:
             self._join(a, b)
+
+    def tensors_of(self, source: Source) -> list[int]:
+        nodes = source.statement.nodes.values() if source.statement else self.block.runs
+        found = [(n.outputs if source.statement else n.inputs)[source.number] for n in nodes]
+        return [tensor for tensor in found if tensor is not None and tensor != ABSENT]
+
+    def _holds_lists(self, source: Source) -> tuple[bool, ...]:
+        """A parameter may hold a list in only some runs."""
+        return tuple({self._types[tensor].dtype == LIST for tensor in self.tensors_of(source)})
 
     def _join(self, a: Source, b: Source) -> None:
         before = self.variables

@@ -28,6 +28,7 @@ class Constants:
         self.definitions: dict[str, str] = {}
         self._names: dict[tuple[str, str], str] = {}
         self._ops = {call.op.name for call in program.root.calls()}
+        self._lists: dict[str, tuple[object, ...]] = {}  # of widths, that the text has named
         counts = Counter(roles.widths)
         names = {n: name for n in counts if (name := self.settings.name_for(n, _ANY_WIDTH))}
         self._widths = names  # the setting, or else the new name, for each
@@ -73,7 +74,7 @@ class Constants:
         if isinstance(value, tuple):
             return f"[{', '.join(self.text_of(item, role) for item in value)}]"
         if type(value) is int and role.sort is Sort.DEPTH and value:
-            return self.setting(value, role) or self._define(role.name, str(value))
+            return self.setting(value, role) or self._depth(value, role)
         if (
             role.sort is Sort.EXTENT
             and role.may_be_heads
@@ -95,6 +96,11 @@ class Constants:
         if name in self._ops:  # which would read as `dropout(dropout)`
             name = f"{name}_{role.name}"
         return name and self._define(name, literal(value))
+
+    def _depth(self, value: int, role: Role) -> str:
+        """Only the first has the plain name, unless a block is given it."""
+        is_first = role.name not in self.taken or (role.name, str(value)) in self._names
+        return self._define(role.name if is_first else f"{role.subject}_depth", str(value))
 
     def _with_heads(self, value: object, role: Role) -> str | None:
         """Where heads are joined to the batch, as in `4 * B`, or taken from it again."""
@@ -132,22 +138,25 @@ class Constants:
         return self._names[name, text]
 
     def _list(self, values: tuple[object, ...], role: Role) -> str:
-        lists = self.settings.lists(role)
         if role.sort is Sort.SIZE and (heads := self.settings.part(values, True)):
             return self._define(heads, literal(values))
-        if name := self.setting(values, role):
-            return name
-        for name, own in lists.items():
-            for cut, part in (("1:", own[1:]), (":-1", own[:-1]), ("::-1", own[::-1])):
-                if part == values:
-                    return f"{self._define(name, literal(own))}[{cut}]"
-        return self._define(role.name, literal(values))
+        name = self.setting(values, role) or self._define(role.name, literal(values))
+        self._lists.update({name: values} if role.is_width else {})
+        return name
 
-    def multiple_of_list(self, values: tuple[object, ...], role: Role) -> tuple[str, str] | None:
-        """A list of the original's, and the format that makes each value of its item."""
-        for name, own in self.settings.lists(role).items() if role.is_width else ():
-            if len(own) == len(values) and own != values and (ratio := ratio_of(values, own)):
-                return self._define(name, literal(own)), ratio
+    def from_list(self, values: tuple[object, ...], role: Role, i: str) -> tuple[str, str] | None:
+        """Each pass's value in terms of a list that has a name, and the number of passes."""
+        lists = self.settings.lists(role) | (self._lists if role.is_width else {})
+        for name, own in lists.items() if values not in lists.values() else ():
+            fewer = len(own) - len(values)
+            for skipped, is_reversed in itertools.product(range(fewer + 1)[:2], (False, True)):
+                part = (own[::-1] if is_reversed else own)[skipped:][: len(values)]
+                ratio = ratio_of(values, part) if role.is_width and not fewer else None
+                if fewer <= 1 and (ratio or part == values):
+                    name = name if name in self._lists else self._define(name, literal(own))
+                    at = f"{-1 - skipped} - {i}" if is_reversed else f"{i} + 1" if skipped else i
+                    count = f"len({name}) - 1" if fewer else f"len({name})"
+                    return (ratio or "{}").format(f"{name}[{at}]"), count
         return None
 
     def _width(self, size: int) -> str:
@@ -176,6 +185,9 @@ class Constants:
             return found
         if role.sort is Sort.SIZE:
             return self.setting(value, role) if value > _SMALL else None
+        if role.sort is Sort.COUNT and value in self._results:
+            self._widths[value] = "vocab_size"  # a table's rows, and a score for each
+            return self._width(value)
         if role.sort is Sort.COUNT:
             return self._define(role.name, str(value))
         self._widths[value] = "out_features" if is_result else f"{role.subject}_width"
@@ -208,6 +220,10 @@ class Constants:
             if value == heads * size:
                 return f"{self._count(heads)} * {self._head_size(size)}"
         named = [size for size, name in self._widths.items() if name in self.settings.values]
+        for name, own in self.settings.lists(role).items():
+            first = own[0] if isinstance(own[0], int) and not self._main else 0
+            if first and value % first == 0 and value // first <= _MOST_TIMES:
+                return f"{value // first} * {self._define(name, literal(own))}[0]"
         for base in [size for size in (self._main, *named) if size > _SMALL]:
             if value % base == 0 and value // base <= _MOST_TIMES:
                 return f"{value // base} * {self._width(base)}"

@@ -18,7 +18,7 @@ from opspec.backend.importer.text.values.roles import Role, Sort
 # A value at each place where it matters.
 Column = Mapping[Place, object]
 _ByRun = Mapping[Node, Any]
-_PASSES = "__passes__"  # stands for a loop's count until its body is written
+_LAST = "_the_last_pass_here_"  # stands for that number until its body is written
 
 
 @define(eq=False)
@@ -40,19 +40,21 @@ class Formulas:
         self._passes: Mapping[Node, int] = {}
         self._lists: list[tuple[str, Role, _ByRun]] = []
         self._reads_index = False
+        self._count = ""  # of the loop's passes, where a list tells it
 
     def start_loop(self, passes: Mapping[Node, int]) -> None:
-        self._passes, self._lists, self._reads_index = passes, [], False
+        self._passes, self._lists, self._reads_index, self._count = passes, [], False, ""
 
     def end_loop(self, body: list[str], role: Role) -> list[str]:
         """The loop's head, and then its body."""
         passes, self._passes = self._passes, {}
-        if self._lists and len(passes) == len(self.runs):
-            count = f"len({self._lists[0][0].removesuffix('[::-1]')})"
+        if self._count and len(passes) == len(self.runs):
+            count = self._count
         else:
             count = self._by_run({run: passes.get(run, 0) for run in self.runs}, role)
         head = f"for {self.index if self._reads_index else '_'} in range({count}):"
-        return [head, *[line.replace(_PASSES, count) for line in body]]
+        last = count.replace(" - 1", " - 2") if count.endswith(" - 1") else f"{count} - 1"
+        return [head, *[line.replace(_LAST, last) for line in body]]
 
     def text_of(self, column: Column, role: Role) -> str:
         rows: defaultdict[Node, dict[int, Any]] = defaultdict(dict)
@@ -96,7 +98,7 @@ class Formulas:
         """Each with its opposite, and a function of the pass and of their number."""
         i, most = self.index, max(self._passes.values())
         yield f"{i} == 0", f"{i} > 0", lambda turn, _: turn == 0
-        yield f"{i} == {_PASSES} - 1", f"{i} < {_PASSES} - 1", lambda turn, n: turn == n - 1
+        yield f"{i} == {_LAST}", f"{i} < {_LAST}", lambda turn, n: turn == n - 1
         yield f"{i} % 2 == 0", f"{i} % 2 == 1", lambda turn, _: turn % 2 == 0
         for k in range(3, min(most, 17)):
             for r in (k - 1, *range(k - 1)) if most >= 2 * k else ():
@@ -159,10 +161,13 @@ class Formulas:
             run: tuple([rows.get(run, {}).get(turn, spare) for turn in range(count)])
             for run, count in self._passes.items()
         }
-        if _is_constant(lists) and (found := self.constants.multiple_of_list(_first(lists), role)):
-            return found[1].format(f"{found[0]}[{self.index}]")
+        is_one = _is_constant(lists)
+        if is_one and (found := self.constants.from_list(_first(lists), role, self.index)):
+            self._count = self._count or found[1]
+            return found[0]
         name = self._by_run(lists, role.as_list())
         self._lists.append((name, role, lists))
+        self._count = self._count or f"len({name})"
         return f"({name})[{self.index}]"
 
     def choose_defaults(self, needs_first: bool) -> None:
