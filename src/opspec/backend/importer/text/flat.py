@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from opspec.backend.importer.program import Call, Program, Weight, Written
+from opspec.backend.importer.program import Program, Weight, Written
 from opspec.backend.importer.spelling import call_text, port_text
 from opspec.backend.importer.text.names import identifier, unused_name
 from opspec.backend.importer.text.values.axes import feature_axis
@@ -20,14 +20,15 @@ def write_flat(program: Program) -> Written:
     taken = {*names.values(), *program.sizes}
     weights: dict[str, Weight] = {}
     owners: dict[str, str] = {}
-    layers: list[tuple[Call, str]] = []
+    layers: dict[object, str] = {}
     for index, call in enumerate(program.root.calls()):
         args = dict(call.args)
-        if same := next((name for other, name in layers if _is_same_layer(call, other)), None):
-            args["tie"] = same
+        layer = call.op, repr(call.args), *call.weights.items()
+        if layer in layers:
+            args["tie"] = layers[layer]
         elif call.weights:
             name = args["name"] = f"w{index}_{identifier(call.path or '', 'layer')}"
-            layers.append((call, name))
+            layers[layer] = name
             ties: dict[str, str] = {}
             if frozen := {k: False for k, w in call.weights.items() if w.frozen and not w.buffer}:
                 args["trainable"] = frozen
@@ -46,10 +47,6 @@ def write_flat(program: Program) -> Written:
         target = f"[{results[0]}]" if is_list else ", ".join(results)
         lines.append(f"{target} = {call_text(call.op, inputs, args)}")
     return Written("\n".join(lines) + "\n", weights)
-
-
-def _is_same_layer(call: Call, other: Call) -> bool:
-    return (call.weights, call.op, call.args) == (other.weights, other.op, other.args)
 
 
 def contract_of(
