@@ -42,6 +42,8 @@ y + conv1d(y, 8, 3, padding=2, {CONV})[:, :-2]""",
 concat([expand(parameter(3, 8), B, -1, -1), cls_token(x)])
 attention(2, causal=True)""",
     "one layer twice": 'attention(2, causal=True, name="a")\nattention(tie="a")',
+    "first state": "gru(x, 4, h0=transpose(constant(relu(x), 1, 4, value=0.5), 0, 1))",
+    "filled": 'x * fallback(full(B, T, 1, value=3)) + require_size(full(8, value=2), T, "<=", 20) + full(T, 8)',
     "codes": "out, _, _ = vector_quantize(x, 5, dim=-1)",
     "scatter": "scatter_add(x, argmax(x, -1, keepdim=True), x, 2)",
     "experts": "mamba2(heads=2, head_dim=8, d_state=4, chunk_size=4)\nmoe(3, 8)\ndropout(0.5)",
@@ -137,3 +139,26 @@ def test_along_chooses_among_sizes(fails):
     torch.testing.assert_close(torch.cat([session(p) for p in x.split(2, 2)], 2), x.cumsum(2))
     fixed = opspec.network("x[B, 5, 8] -> out\nrelu()")
     assert "no run-time size to go along" in fails("E_ARGUMENT", opspec.stream, fixed)
+
+
+class Imported(torch.nn.Module):
+    """As people write it: positions by `arange`, heads by `view`, a convolution that is cut."""
+
+    def __init__(self):
+        super().__init__()
+        self.places, self.qkv = torch.nn.Embedding(32, 8), torch.nn.Linear(8, 24)
+        self.mix = torch.nn.Conv1d(8, 8, 3, padding=2)
+
+    def forward(self, x):
+        batch, length, _ = x.shape
+        x = self.mix((x + self.places(torch.arange(length))).mT)[..., :-2].mT
+        q, k, v = (t.view(batch, length, 2, 4).transpose(1, 2) for t in self.qkv(x).split(8, 2))
+        mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        return x + mixed.transpose(1, 2).reshape(batch, length, 8)
+
+
+@pytest.mark.slow
+def test_an_imported_module_streams(streamed):
+    module, x = Imported().eval(), torch.randn(2, 12, 8)
+    model = opspec.from_torch(module, x, shape="x[B, T, 8]")
+    torch.testing.assert_close(streamed(model, {"x": x}, [1, 3, 1]), module(x))

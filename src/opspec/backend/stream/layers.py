@@ -6,7 +6,7 @@ from torch import nn
 
 from opspec.backend.model.block import Network
 from opspec.backend.weights.changes import changed_layers
-from opspec.base.diagnostics import error
+from opspec.base.diagnostics import Error, error
 from opspec.ir.stream.schedule import Schedule
 
 
@@ -25,14 +25,19 @@ def changed_parts(network: Network, schedule: Schedule) -> dict[str, str]:
     changed = changed_layers(network)
     for path in ("", *(node.path for node in nodes)):
         if path in changed:
-            what, fix = "is not as it was built", "make the change in the network's text"
-        elif _has_hooks(network.get_submodule(path)):
-            what, fix = "has a forward hook", "remove it, or move it to a layer inside"
-        else:
-            continue
-        message = f"{f'`{path}`' if path else 'the model'} {what}, and a step would pass over that"
-        raise error("E_ARGUMENT", message, None, fix)
+            raise _passed_over(
+                path, "is not as it was built", "make the change in the network's text"
+            )
+        if _has_hooks(network.get_submodule(path)):
+            raise _passed_over(
+                path, "has a forward hook", "remove it, or move it to a layer inside"
+            )
     return changed
+
+
+def _passed_over(path: str, words: str, fix: str) -> Error:
+    name = f"`{path}`" if path else "the model"
+    return error("E_ARGUMENT", f"{name} {words}, and a step would pass over that", None, fix)
 
 
 def _has_hooks(layer: nn.Module) -> bool:

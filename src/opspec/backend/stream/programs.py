@@ -194,7 +194,11 @@ def start_program(schedule: Schedule) -> Written:
     writer = _Writer(schedule)
     for stage in schedule.once:
         writer.blocks.append([])
-        writer.call(stage, _variables(stage.inputs))
+        arguments = _variables(stage.inputs)
+        for index, tensor in enumerate(stage.inputs):
+            if tensor is not None and schedule.timing(tensor):  # its values are not read
+                arguments[index] = writer.filled(stage, *schedule.flat.types[tensor])
+        writer.call(stage, arguments)
     writer.blocks.append([])
     for key, name in writer.slots.items():
         if key[0] is not Role.CONTEXT:

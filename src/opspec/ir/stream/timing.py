@@ -159,6 +159,9 @@ class Timings:
 
         if has_time(stream.mixes):
             raise self._looks_ahead(stream)
+        read = [tensor for port, tensor in stage.given if port not in stream.unread]
+        if not self.has_time(tuple(map(self._shape, (*read, *stage.outputs)))):
+            return [Timeless.CONTEXT] * len(stage.outputs)
         if has_time(stream.along):
             return self._stepped(stage, stream, timed, time)
         if stream.order:

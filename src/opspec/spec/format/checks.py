@@ -328,6 +328,7 @@ def _check_stream(spec: Spec, known: Set[str], members: Set[str], visible: Set[s
     inputs = [port.name for port in spec.shape.inputs]
     _check_bound(("stream", "lengths"), stream.lengths, spec.args)
     _check_bound(("stream", "whole"), stream.whole, inputs)
+    _check_bound(("stream", "unread"), stream.unread, inputs)
     dtypes = [*BYTES, WIDE, *inputs, *(port.name for port in spec.shape.outputs)]
     for name, state in stream.state.items():
         if name in {*known, *members, *STEP_NAMES} or not name.isidentifier():

@@ -65,6 +65,9 @@ class Stream:
     lengths: tuple[str, ...] = key(
         ListOf(TEXT), "Arguments that may hold the length of the time axis.", ()
     )
+    unread: tuple[str, ...] = key(
+        ListOf(TEXT), "Inputs whose values it does not read, and which so pass no time on.", ()
+    )
     along: Expression | None = key(
         FORMULA, "The size, or sizes, along which it goes on by `step` or `window`.", None
     )
