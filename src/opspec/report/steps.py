@@ -60,7 +60,7 @@ class _Costs:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
         windows = [form.window for form in schedule.forms.values() if form.window]
-        (self.symbol,) = leaves(next(iter(schedule.clocks)))
+        self.symbol = schedule.symbol
         self.period = math.prod(window.stride for window in windows)
 
     def added(self, formula: Dim) -> Dim:
@@ -69,7 +69,6 @@ class _Costs:
         return formula - earlier
 
     def per_token(self, added: Dim) -> Dim:
-        assert isinstance(self.symbol, Symbol)
         tokens = self.period * self.symbol.step
         return (added + tokens - 1) // tokens
 

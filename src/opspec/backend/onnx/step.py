@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
 from opspec.backend.freeze.draws import generators
 from opspec.backend.model.block import network_in
-from opspec.backend.model.refusal import is_known
-from opspec.backend.model.samples import fix, sample_sizes
 from opspec.backend.onnx.check import (
     WrongExportError,
     first_line,
     opened,
-    random_inputs,
     wrong_type,
     wrong_values,
 )
@@ -31,6 +28,7 @@ from opspec.backend.onnx.export import (
     opset_for,
     traced_program,
 )
+from opspec.backend.onnx.step_samples import Inputs, samples_for, sizes_in
 from opspec.backend.stream.layers import in_eval_mode
 from opspec.backend.stream.splitting import chunks_of, joined
 from opspec.backend.stream.steps import Steps, Variant
@@ -40,21 +38,11 @@ from opspec.ir.nodes import PlainShape
 from opspec.ir.stream.schedule import Role
 from opspec.ir.stream.stages import Stage
 from opspec.symbolic.show import plain
-from opspec.symbolic.size import leaves
 
 if TYPE_CHECKING:
     import onnx_ir
 
-Inputs = Mapping[str, Tensor]
 Port = tuple[str, PlainShape]
-# The least lengths of the chunks in each sequence that is checked. The first one is traced.
-_SPLITS = ((4, 3, 1, 1, 6), (1, 1, 2, 17, 1))
-_FURTHEST = 4096  # how far past such a length to look for one that the network takes
-
-
-class _Sample(NamedTuple):
-    inputs: Inputs
-    cuts: list[int]
 
 
 def export_step(steps: Steps, path: object, examples: Sequence[Tensor], start: object) -> None:
@@ -66,7 +54,7 @@ def export_step(steps: Steps, path: object, examples: Sequence[Tensor], start: o
         raise error("E_ARGUMENT", f"the step and its start cannot both go to {target}")
     device = next(iter(model.state_dict().values()), torch.empty(0)).device
     with torch.no_grad(), torch.autocast(device.type, enabled=False), ExitStack() as files:
-        export = _Export(steps, examples)
+        export = _Export(Steps(model, steps.along), examples)  # a frozen model's are not traceable
         if not (start_target or export.starts_with_zeros):
             message = "this network's first state must be computed, so it needs a second file"
             raise error("E_ARGUMENT", message, None, 'name one: start="start.onnx", or --start')
@@ -90,15 +78,7 @@ class _Export:
         example = {name: tensor for name, tensor in pairs if tensor is not None}
         self.given = frozenset(example or self.plan.input_types)
         self.schedule = schedule = steps.schedule(self.given)
-        self.samples = [self._random(lengths, seed) for seed, lengths in enumerate(_SPLITS)]
-        if example:
-            name, axis = self.plan.size_axes[steps.along]
-            sizes = {
-                n: example[p].shape[a] for n, (p, a) in self.plan.size_axes.items() if p in example
-            }
-            total = example[name].shape[axis]
-            cuts = [cut for cut in self._cuts(sizes, _SPLITS[0]) if cut < total][:-1]
-            self.samples.append(_Sample(example, [*cuts, total]))
+        self.samples = samples_for(steps.network, schedule, example)
 
         inputs, cuts = self.samples[0]
         self.step = steps.step(Variant(self.given, regular=True))
@@ -134,7 +114,7 @@ class _Export:
         )
 
     def _zeros(self, shape: PlainShape, inputs: Inputs) -> list[int]:
-        sizes = {n: inputs[p].shape[a] for n, (p, a) in self.plan.size_axes.items() if p in inputs}
+        sizes = sizes_in(self.plan, inputs)
         return [size if isinstance(size, int) else sizes.get(size, 0) for size in shape]
 
     def _port(self, index: int, values: Sequence[Tensor]) -> Port:
@@ -153,38 +133,6 @@ class _Export:
                 shape[form.time or 0] = f"{slot.name}.length"
         return f"state.{slot.name}", tuple(shape)
 
-    def _cuts(self, sizes: Mapping[str, int], lengths: Sequence[int]) -> list[int]:
-        """Lengths that the whole pass takes, each of which gives every layer more positions."""
-        along, cuts = self.steps.along, [0]
-        unit = max(getattr(leaf, "step", 1) for leaf in leaves(next(iter(self.schedule.clocks))))
-
-        def fits(total: int) -> bool:
-            now, then = {**sizes, along: total}, {**sizes, along: cuts[-1]}
-            needs = [e.condition for e in self.plan.requirements if is_known(e.condition, now)]
-            grow = (fix(n, now) > (fix(n, then) if cuts[-1] else 0) for n in self.schedule.clocks)
-            return all(fix(need, now) is True for need in needs) and all(grow)
-
-        for length in lengths:
-            least = cuts[-1] + length * unit
-            totals = itertools.chain(
-                range(least, least + _FURTHEST * unit, unit), range(least, cuts[-1], -unit)
-            )
-            if (total := next(filter(fits, totals), None)) is None:
-                break
-            cuts.append(total)
-        return cuts[1:]
-
-    def _random(self, lengths: Sequence[int], seed: int) -> _Sample:
-        sizes = sample_sizes(self.plan)
-        if seed and self.plan.batch:
-            single = sizes | {self.plan.batch: 1}
-            is_valid = all(fix(entry.condition, single) is True for entry in self.plan.requirements)
-            sizes = single if is_valid else sizes
-        cuts = self._cuts(sizes, lengths) or [sizes[self.steps.along]]
-        drawn = random_inputs(self.steps.network, sizes | {self.steps.along: cuts[-1]}, seed)
-        pairs = zip(self.plan.input_types, drawn, strict=True)
-        return _Sample({name: tensor for name, tensor in pairs if name in self.given}, cuts)
-
     def step_graph(self) -> onnx_ir.Model:
         shapes, schedule = self.plan.input_shapes, self.schedule
         chunks = []
@@ -194,7 +142,7 @@ class _Export:
                 shape[timing.columns] = f"{self.steps.along}.so_far"
             chunks.append((name, tuple(shape)))
         outputs: list[Port | None] = []
-        length = next(iter(schedule.clocks))
+        length = schedule.length
         for name, (whole, _) in self.plan.output_types.items():
             sizes = [f"{name}.length" if n != length and schedule.has_time(n) else n for n in whole]
             outputs += [] if schedule.flat.outputs[name] is None else [(name, plain(tuple(sizes)))]

@@ -233,7 +233,7 @@ def _begin(writer: _Writer, stage: Stage, form: Form) -> None:
 class _StepWriter(_Writer):
     def __init__(self, schedule: Schedule, variant: Variant) -> None:
         super().__init__(schedule)
-        self.variant, self.chunk_length = variant, next(iter(schedule.clocks))
+        self.variant, self.chunk_length = variant, schedule.length
         self.shortened = _last_positions(schedule) if variant.last and not variant.single else set()
         self.ready: set[object] = set()  # the keys of the slots that have taken the chunk in
         self.shared: dict[str, dict[str, str]] = {}  # for a call, the variable of each result

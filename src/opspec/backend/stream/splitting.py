@@ -12,18 +12,15 @@ from torch import Tensor
 from opspec.backend.model.samples import fix, sample_sizes
 from opspec.ir.stream.schedule import Schedule
 from opspec.plan.plan import Plan
-from opspec.symbolic.size import Symbol, leaves
 
 # A long window may have to fit a whole number of times.
 _MORE_POSITIONS = (*range(10, 0, -1), *range(11, 1025))
 _CHUNK_LENGTHS = (1, 1, 2, 3, 5)
 
 
-def sizes_for_steps(plan: Plan, along: str) -> dict[str, int]:
+def sizes_for_steps(plan: Plan, schedule: Schedule) -> dict[str, int]:
     """Small sizes that the plan takes, with room along time for several chunks."""
-    sizes = sample_sizes(plan)
-    shapes = tuple([shape for shape, _ in plan.input_types.values()])
-    unit = max(s.step for s in leaves(shapes) if isinstance(s, Symbol) and s.name == along)
+    sizes, along, unit = sample_sizes(plan), schedule.along, schedule.symbol.step
     for more in _MORE_POSITIONS:
         longer = sizes | {along: sizes[along] + more * unit}
         if all(fix(entry.condition, longer) is True for entry in plan.requirements):

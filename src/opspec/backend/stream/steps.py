@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import traceback
 from collections.abc import Callable, Mapping
 from functools import lru_cache
@@ -29,6 +30,8 @@ from opspec.plan.plan import Plan
 
 __all__ = ["Stepper", "Steps", "Variant", "schedule_of", "steps_of"]
 Run = Callable[..., tuple[Tensor, ...]]
+# Sessions start in any thread, and the emitter fills tables that all its users share.
+_WRITING = threading.RLock()
 
 
 class Stepper(nn.Module):
@@ -64,7 +67,7 @@ class Steps:
         if any(made.compute is not self.network.compute for made in list(self._made.values())):
             self._layers, self._made = {}, {}  # the model has been cast
         if given not in self._made:
-            self._made[given] = self._module(_written(self.schedule(given), None))
+            self._made[given] = self._module(self.schedule(given), None)
         return self._made[given]
 
     def step(self, variant: Variant) -> Run:
@@ -73,7 +76,7 @@ class Steps:
             schedule = self.schedule(variant.given)
             has_steps = any(form.has_step for form in schedule.forms.values())
             plainest = variant if has_steps else variant._replace(first=False, single=False)
-            self._made[variant] = self._module(_written(schedule, plainest))
+            self._made[variant] = self._module(schedule, plainest)
         return self._made[variant]
 
     def failing_call(self, caught: BaseException) -> Span | None:
@@ -89,7 +92,7 @@ class Steps:
     @torch.no_grad()
     def _try_out(self, schedule: Schedule, changed: Mapping[str, str]) -> None:
         """No spec tells of layers that the user put in, so two steps are held to the whole pass."""
-        given, sizes = frozenset(self.plan.input_types), sizes_for_steps(self.plan, self.along)
+        given, sizes = frozenset(self.plan.input_types), sizes_for_steps(self.plan, schedule)
         inputs = dict(zip(self.plan.input_types, random_inputs(self.network, sizes), strict=True))
         cuts = sorted({sample_sizes(self.plan)[self.along], sizes[self.along]})
         state, count = self.start(given)(*inputs.values()), len(self.plan.output_types)
@@ -105,8 +108,10 @@ class Steps:
             fix = f"a layer that is put in must treat each position along {self.along} by itself"
             raise error("E_ARGUMENT", message, None, fix)
 
-    def _module(self, written: Written) -> Stepper:
-        module = loaded(written.program, _hosts).main()
+    def _module(self, schedule: Schedule, variant: Variant | None) -> Stepper:
+        with _WRITING:
+            written = _written(schedule, variant)
+            module = loaded(written.program, _hosts).main()
         assert isinstance(module, Stepper)
         for path, key in written.keys.items():
             if path not in self._layers:
@@ -127,7 +132,8 @@ def steps_of(model: object, along: str | None) -> Steps:
 
 
 def schedule_of(plan: Plan, along: str, given: frozenset[str], lenient: bool = False) -> Schedule:
-    return _schedule(plan.graph, plan, along, given, lenient)
+    with _WRITING:
+        return _schedule(plan.graph, plan, along, given, lenient)
 
 
 @lru_cache(maxsize=32)  # by the graph too, since equal plans may have been made from other specs

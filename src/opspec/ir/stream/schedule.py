@@ -79,6 +79,10 @@ class Schedule(Timings):
         self.network, inputs = network, self.flat.inputs
         self.chunks = {name: t for name, t in inputs.items() if isinstance(self.kinds[t], Timing)}
         self._check_inputs()
+        self.length = next(iter(self.clocks))  # that of the chunks together
+        (symbol,) = leaves(self.length)
+        assert isinstance(symbol, Symbol)
+        self.symbol = symbol
         for name, output in self.flat.outputs.items():
             if output is not None and (refusal := self._output_refusal(name, output, lenient)):
                 if not lenient:
@@ -198,9 +202,7 @@ class Schedule(Timings):
             own = [timing.length for t in stage.outputs if (timing := self.timing(t))]
             self.may_be_empty.update(own)
         if form.has_step and POSITIONS in self.reads(stage):
-            name = (
-                "position" if form.length == next(iter(self.clocks)) else f"{stage.path}.position"
-            )
+            name = "position" if form.length == self.length else f"{stage.path}.position"
             self.slots.setdefault((Role.POSITION, form.length), Slot(name, (), "int64"))
         keep = self.keep(stage)
         for tensor in form.histories:

@@ -106,7 +106,7 @@ def check_network(spec: Spec, plan: Plan, along: str, chance: random.Random) -> 
     with blaming("stream", spec, ("stream",), f"it cannot go step by step along {along}"):
         try:
             schedule = schedule_of(plan, along, frozenset(plan.input_types), lenient=True)
-            sizes = sizes_for_steps(plan, along)
+            sizes = sizes_for_steps(plan, schedule)
         except Error as caught:
             if caught.code == "E_SPEC":
                 raise
