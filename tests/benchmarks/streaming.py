@@ -40,4 +40,6 @@ def growth():
         peer = f"after {SHORT}" + ("" if window else ", and reading the cache")
         within(work, found["late"], peer, found["early"] + found.get("reading", 0), 1.2)
         if window:
-            within(f"State after {LONG:,}, the same", held(late), peer, held(early), 1.2, show_memory)
+            within(
+                f"State after {LONG:,}, the same", held(late), peer, held(early), 1.2, show_memory
+            )

@@ -43,7 +43,9 @@ concat([expand(parameter(3, 8), B, -1, -1), cls_token(x)])
 attention(2, causal=True)""",
     "one layer twice": 'attention(2, causal=True, name="a")\nattention(tie="a")',
     "first state": "gru(x, 4, h0=transpose(constant(relu(x), 1, 4, value=0.5), 0, 1))",
-    "filled": 'x * fallback(full(B, T, 1, value=3)) + require_size(full(8, value=2), T, "<=", 20) + full(T, 8)',
+    "filled": """
+y = x * fallback(full(B, T, 1, value=3)) + full(T, 8)
+y + require_size(full(8, value=2), T, "<=", 20)""",
     "codes": "out, _, _ = vector_quantize(x, 5, dim=-1)",
     "scatter": "scatter_add(x, argmax(x, -1, keepdim=True), x, 2)",
     "experts": "mamba2(heads=2, head_dim=8, d_state=4, chunk_size=4)\nmoe(3, 8)\ndropout(0.5)",
