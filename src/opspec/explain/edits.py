@@ -138,7 +138,7 @@ class EditChecker:
 
     def _place(self, found: Diagnostic, text: Text) -> Span | None:
         """A mistake in a spec's body is reported at the call, with a label in the spec."""
-        labels = [label.span for label in found.labels] if text is not self.text else []
+        labels = [label.span for label in found.labels] if text.file.endswith(".toml") else []
         return next(filter(text.holds, [found.span, *labels]), None)
 
     def statement_with(self, node: ast.AST) -> ast.stmt | None:
