@@ -2,6 +2,7 @@
 
 import runpy
 
+import onnxruntime
 import pytest
 import torch
 
@@ -55,8 +56,23 @@ def test_it_may_be_left_out_in_every_form(models, tmp_path):
             form(x, padding[:, :3])
     with pytest.raises(opspec.Error, match="axis 2 of the input `x`"):
         model(x[..., :4])
-    with pytest.raises(opspec.Error, match="needs every input"):
-        opspec.export_onnx(model, tmp_path / "net.onnx", x)
+
+
+@pytest.mark.slow
+def test_an_onnx_file_has_the_inputs_of_its_examples(models, tmp_path):
+    model, _, never = models
+    opspec.export_onnx(model, tmp_path / "net.onnx", inputs()[0])
+    x, _ = inputs(7)
+    (found,) = onnxruntime.InferenceSession(tmp_path / "net.onnx").run(None, {"x": x.numpy()})
+    torch.testing.assert_close(torch.from_numpy(found), never(x), atol=1e-5, rtol=1e-4)
+    assert model.plan.optional_inputs == ["padding"]
+
+
+def test_an_onnx_file_cannot_skip_an_input_before_another(tmp_path):
+    text = "x[B, 2], a?[B, 2], b?[B, 2] -> out\nfallback(x, given=a) + fallback(x, given=b)"
+    x = torch.ones(2, 2)
+    with pytest.raises(opspec.Error, match="lack `a`"):
+        opspec.export_onnx(opspec.network(text), tmp_path / "net.onnx", x, None, x)
 
 
 def test_a_size_that_only_it_has_is_checked_only_when_it_is_there():

@@ -66,6 +66,13 @@ class Plan(ResolvedNetwork):
         """The same network with some run-time sizes fixed, as in `plan.at(T=128)`."""
         return resolved(fix_sizes(self.request, sizes), self.registry, self._backend)
 
+    def without(self, *optional: str) -> Plan:
+        """The same network for callers that never give these optional inputs."""
+        shape = self.request.shape
+        inputs = tuple(port for port in shape.inputs if port.name not in optional)
+        request = evolve(self.request, shape=evolve(shape, inputs=inputs))
+        return resolved(request, self.registry, self._backend)
+
     def explain(self) -> list[Inference]:
         """Each inferred argument, with the lines that determined it."""
         from opspec.explain.inferred import inferences

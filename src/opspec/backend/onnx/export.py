@@ -7,6 +7,7 @@ import secrets
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
 from functools import partial
 from glob import escape
 from pathlib import Path
@@ -48,10 +49,8 @@ def export_onnx(
 ) -> None:
     model, target = network_in(wrapped, "export_onnx"), tensor_file.as_path(path)
     check_exportable(model)
-    given = [tensor for tensor in example_inputs if tensor is not None]
-    if given and model.plan.optional_inputs and len(given) < len(model.plan.input_types):
-        message = "an ONNX file needs every input, the optional ones too, and so do its examples"
-        raise error("E_ARGUMENT", message, None, "to export without one, take it out of the text")
+    if example_inputs:
+        model, example_inputs = _taking_only(model, example_inputs)
     samples = [random_inputs(model, sizes) for sizes in sizes_to_check(model.plan)]
     samples += [tuple(example_inputs)] if example_inputs else []
     device = samples[0][0].device
@@ -77,6 +76,21 @@ def export_onnx(
                 check.refuses_wrong_sizes(samples[0])
         except WrongExportError as caught:
             raise failed(model.plan, str(caught)) from caught.__cause__
+
+
+def _taking_only(model: Network, examples: Sequence[Tensor]) -> tuple[Network, Sequence[Tensor]]:
+    """A file needs each input that it has, so it has no optional one that the examples lack."""
+    names = list(model.plan.input_types)
+    given = dict(zip(names, examples, strict=False))
+    absent = [name for name in model.plan.optional_inputs if given.get(name) is None]
+    if not absent or len(examples) > len(names):
+        return model, examples
+    if absent != names[-len(absent) :]:
+        message = f"the examples lack `{absent[0]}`, and only the last inputs can be left out"
+        raise error("E_ARGUMENT", message, None, "to export without it, take it out of the text")
+    view = copy(model)  # over the same layers
+    view.plan = model.plan.without(*absent)
+    return view, examples[: len(names) - len(absent)]
 
 
 def opset_for(is_random: bool) -> int:

@@ -20,10 +20,28 @@ def require_values(ev: Evaluation, op: Op, ports: Sequence[str], shapes: Sequenc
         return
     allowed = [ev.env.get(name) for name in op.spec.may_be_zero]
     for port, shape in zip(ports, shapes, strict=True):
+        # torch takes an empty batch, but mostly not a second empty axis that it must work along.
+        zeros = shape.count(0)
+        is_worked = zeros > 1 and (
+            bool(op.spec.weights) or any(output.count(0) < zeros for output in ev.outputs)
+        )
         for axis, size in enumerate(shape):
-            if may_be_zero(size) and size not in allowed and not _empties(size, ev.outputs):
-                template = f"axis {axis} of `{port}` is {{0}}, but it must not be empty"
-                ev.scope.require(at_least(size, 1), template, size)
+            if not may_be_zero(size) or size in allowed:
+                continue
+            if not _empties(size, ev.outputs) or (is_worked and axis > shape.index(0)):
+                _require_value(ev, port, axis, size)
+
+
+def refuse_empty(ev: Evaluation, ports: Sequence[str], shapes: Sequence[Shape]) -> None:
+    """A formula divided by zero. Where an axis is empty, the caller is to blame."""
+    for port, shape in zip(ports, shapes, strict=True):
+        if 0 in shape:
+            _require_value(ev, port, shape.index(0), 0)
+
+
+def _require_value(ev: Evaluation, port: str, axis: int, size: Dim) -> None:
+    template = f"axis {axis} of `{port}` is {{0}}, but it must not be empty"
+    ev.scope.require(at_least(size, 1), template, size)
 
 
 def _empties(size: Dim, outputs: Sequence[Shape]) -> bool:

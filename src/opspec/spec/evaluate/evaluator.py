@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from opspec.base.diagnostics import Error, error
 from opspec.spec.evaluate.actions import compile_action, rule_for
-from opspec.spec.evaluate.empty import require_values
+from opspec.spec.evaluate.empty import refuse_empty, require_values
 from opspec.spec.evaluate.evaluation import NOTHING_GIVEN, Evaluation
 from opspec.spec.evaluate.stretching import stretched
 from opspec.spec.op import Op
@@ -90,6 +90,8 @@ class OpEvaluator:
         except RankError as caught:
             ev.rank_error = str(caught)
         except FORMULA_ERRORS as caught:
+            if isinstance(caught, ZeroDivisionError) and not ev.broken:
+                refuse_empty(ev, ports, shapes)
             if not ev.broken:  # after a broken guard, the formulas behind it may fail
                 raise _spec_error(self.op, ev.scope.rule.text, caught) from None
         return ev

@@ -61,7 +61,7 @@ def scramble(model: nn.Module) -> None:
     """Move the weights off their first values, whose zeros and ones would hide mistakes."""
     generator = torch.Generator().manual_seed(1)
     for weight in model.parameters():
-        fan_in = weight[0].numel() if weight.ndim > 1 else 1
+        fan_in = max(weight.shape[1:].numel(), 1)
         kind = torch.complex64 if weight.is_complex() else torch.float32
         noise = torch.randn(weight.shape, generator=generator, dtype=kind)
         noise = noise * _NOISE / fan_in**0.5
