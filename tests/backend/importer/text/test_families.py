@@ -14,6 +14,7 @@ GROUPED = SIZES | {"num_key_value_heads": 2, "head_dim": 12}
 FAMILIES = {
     "llama": (GROUPED, "num_hidden_layers", {"intermediate_size": 56, "num_key_value_heads": 1}),
     "gemma2": (GROUPED | {"sliding_window": 3}, "num_hidden_layers", {"vocab_size": 70}),
+    "qwen2": (SIZES | {"num_key_value_heads": 2}, "num_hidden_layers", {"hidden_size": 64}),
     "bert": (SIZES, "num_hidden_layers", {"hidden_size": 60, "num_attention_heads": 5}),
     "t5": (
         {"vocab_size": 99, "d_model": 48, "d_kv": 10, "d_ff": 80, "num_heads": 4},

@@ -89,12 +89,12 @@ class Speller:
             names.remove(op.unpacked)
         positional = []
         leading = [op.spec.args[op.names[n]].type for n in op.positional if op.names[n] in names]
-        are_axes = len(leading) > 1 and set(leading) == {"axis"}
+        are_alike = len(leading) > 1 and set(leading) == ({"axis"} if self.node.inputs else {"int"})
         for rank, index in enumerate(op.positional):
             name = op.names[index]
             argument = op.spec.args[name]
             is_clear = rank == 0 and argument.type not in ("axis", "axes", "bool")
-            is_clear = are_axes or (is_clear and len(set(self.node.ports)) < 3)
+            is_clear = are_alike or (is_clear and len(set(self.node.ports)) < 3)
             if name not in names or not (index in op.required or argument.binds or is_clear):
                 break
             positional.append(self._argument(name))
@@ -217,7 +217,7 @@ class Speller:
         if len(given) != len(made) or not (given and isinstance(at, int)) or is_count:
             return 0
         (size, kind, _), part = given[at], made[at].size
-        is_cut = isinstance(size, int) and isinstance(part, int) and part < size
+        is_cut = isinstance(size, int) and isinstance(part, int) and part < size > _MOST_PARTS
         return size if isinstance(size, int) and is_cut and kind is not Kind.POSITIONS else 0
 
     def _options(self) -> list[str]:

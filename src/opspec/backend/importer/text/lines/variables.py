@@ -64,7 +64,7 @@ class Variables:
     def length(self, variable: Source) -> int:
         """That of the name that it is likely to get."""
         first, second = itertools.islice(self._candidates(variable), 2)
-        return len(self.names.get(variable) or max(first, second, key=len))
+        return len(self.names.get(variable) or (second if first == "h" else first))
 
     def named(self, lines: list[str]) -> list[str]:
         """A tensor that goes round a loop picks first, and then those that are soon used."""

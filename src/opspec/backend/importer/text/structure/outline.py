@@ -94,6 +94,14 @@ def _is_one_layer(run: Node) -> bool:
     return bool(first.call) and not (others or is_module)
 
 
+def _is_layer_with_constants(run: Node) -> bool:
+    """Whether it is named as its last op is, as `Linear` is, and its others read no input."""
+    *before, last = run.children
+    made = {number for node in before for call in node.calls for number in call.outputs}
+    is_closed = all(n in made for node in before for call in node.calls for _, n in call.inputs)
+    return is_closed and bool(last.call) and run.kind.lower() == last.kind
+
+
 def _tidy(node: Node) -> None:
     """Dissolve the runs that say nothing, and make one of each inner list of a list of lists."""
     children: list[Node] = []
@@ -103,6 +111,9 @@ def _tidy(node: Node) -> None:
             children.append(child)
         elif _is_one_layer(child):
             child.children[0].origin = child.origin
+            children += child.children
+        elif _is_layer_with_constants(child):
+            child.children[-1].origin = child.origin
             children += child.children
         elif child.kind not in _CONTAINERS:
             children.append(child)

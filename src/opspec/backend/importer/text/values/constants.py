@@ -8,13 +8,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from opspec.backend.importer.text.layout import literal
+from opspec.backend.importer.text.layout import literal, tidy
 from opspec.backend.importer.text.names import unused_name, variable_name
 from opspec.backend.importer.text.values.axes import Kind
 from opspec.backend.importer.text.values.roles import Role, Roles, Sort
 from opspec.backend.importer.text.values.settings import Settings
 
 _SMALL = 4  # a size up to this is too likely to be a multiple of another by chance
+_LEAST_BASE = 1000
 _MOST_TIMES = 8
 _ANY_WIDTH = Role("width", Sort.WIDTH)
 
@@ -54,7 +55,7 @@ class Constants:
         # The count for keys may be 1, or lie in a fused layer, and so be in no split of its own.
         for value in self.settings.values.values():
             if type(value) is int and value > 1 and (name := self.settings.part(value, True)):
-                is_seen = any(count % value == 0 or count > value for count, _ in splits)
+                is_seen = any(count >= value for count, _ in splits) or roles.has_attention
                 self._heads.update({value: name} if is_seen else {})
         counts, sizes = ({split[side] for split in splits} for side in (0, 1))
         if len(counts) == 1 and not self._heads and min(counts) > 1 and roles.has_attention:
@@ -65,8 +66,9 @@ class Constants:
             if size > 1 and size not in self._heads and (name or (is_known and len(sizes) == 1)):
                 self._head_sizes[size] = name or "head_dim"
         for heads in self._heads if self._main and not self._head_sizes else ():
-            if self._main / heads in sizes and self._main // heads not in self._heads:
-                self._head_sizes[self._main // heads] = "head_dim"
+            name = self.settings.part(self._main / heads, False)
+            if (name or self._main / heads in sizes) and self._main // heads not in self._heads:
+                self._head_sizes[self._main // heads] = name or "head_dim"
 
     def text_of(self, value: object, role: Role) -> str:
         if isinstance(value, tuple) and role.is_list:
@@ -83,6 +85,8 @@ class Constants:
             return found
         if not isinstance(value, int | float) or value in (0, 1, -1):
             return literal(value)
+        if role.sort is Sort.ROTARY:
+            return self._of_frequencies(value, role) or literal(value)
         if isinstance(value, int) and role.is_width:
             return (value > 0 and self._size(value, role)) or str(value)
         if isinstance(value, float) and role.sort is Sort.REAL:
@@ -101,6 +105,17 @@ class Constants:
         """Only the first has the plain name, unless a block is given it."""
         is_first = role.name not in self.taken or (role.name, str(value)) in self._names
         return self._define(role.name if is_first else f"{role.subject}_depth", str(value))
+
+    def _of_frequencies(self, value: float, role: Role) -> str | None:
+        """Their base, or the number of features that turn, which is a head's or a part of that."""
+        if value >= _LEAST_BASE:
+            return self._define("rope_theta", literal(value))
+        size = 1 / value if 0 < value < 1 else value
+        for head in self._head_sizes if size == int(size) > 2 and role.name != "step" else ():
+            if ratio := ratio_of([int(size)], [head]):
+                text = ratio.format(self._head_size(head))
+                return text if size == value else f"1 / ({text})"
+        return None
 
     def _with_heads(self, value: object, role: Role) -> str | None:
         """Where heads are joined to the batch, as in `4 * B`, or taken from it again."""
@@ -122,7 +137,10 @@ class Constants:
         def rank(name: str) -> tuple[bool, int]:
             return self.definitions[name][0].isalpha(), order.get(name, len(order))
 
-        return [f"{name} = {self.definitions[name]}" for name in sorted(self.definitions, key=rank)]
+        return [
+            f"{name} = {tidy(self.definitions[name])}"
+            for name in sorted(self.definitions, key=rank)
+        ]
 
     def name_of(self, size: object) -> str | None:
         """That of a width which the text already has, for an input's features."""
@@ -176,15 +194,18 @@ class Constants:
             return self._define(name, str(value))
         if role.sort is Sort.SIZE and (found := self._part(value, role)):
             return found
-        if value in self._widths and (role.sort is Sort.WIDTH or value > _SMALL):
+        is_sure = role.sort is Sort.WIDTH or value > _SMALL
+        if value in self._widths and (is_sure or "expert" in self._widths[value]):
             return self._width(value)
+        if role.sort is Sort.SIZE and is_sure and (name := self.setting(value, role)):
+            return name
         is_result = role.sort is Sort.WIDTH and value in self._results
         if (not is_result or self._is_listed(value)) and (
             found := self._derived(value, role) or self._part(value, role)
         ):
             return found
         if role.sort is Sort.SIZE:
-            return self.setting(value, role) if value > _SMALL else None
+            return None
         if role.sort is Sort.COUNT and value in self._results:
             self._widths[value] = "vocab_size"  # a table's rows, and a score for each
             return self._width(value)
@@ -227,7 +248,11 @@ class Constants:
         for base in [size for size in (self._main, *named) if size > _SMALL]:
             if value % base == 0 and value // base <= _MOST_TIMES:
                 return f"{value // base} * {self._width(base)}"
-        for size in self._head_sizes if self._main and role.sort is not Sort.COUNT else ():
+        for size in (
+            self._head_sizes
+            if self._main and role.may_be_heads and role.sort is not Sort.COUNT
+            else ()
+        ):
             if ratio := ratio_of([value], [size]):
                 return ratio.format(self._head_size(size))
         return None

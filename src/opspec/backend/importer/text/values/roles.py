@@ -15,6 +15,8 @@ from opspec.backend.importer.text.values.axes import Axis, Kind, input_axes, res
 
 _ATTENTION = re.compile("atten|attn", re.IGNORECASE)
 
+_ROTARY = re.compile("rotary|rope", re.IGNORECASE)
+
 
 class Sort(Enum):
     WIDTH = auto()  # the features that a layer gives
@@ -23,6 +25,7 @@ class Sort(Enum):
     EXTENT = auto()  # a number of positions
     WINDOW = auto()  # a number for each spatial axis, as a stride is
     DEPTH = auto()
+    ROTARY = auto()  # a number that gives the frequencies of rotary positions
     REAL = auto()
     FLAG = auto()
     OTHER = auto()
@@ -120,7 +123,11 @@ class Roles:
         return moved if tuple([axis.size for axis in moved]) == shape else axes
 
     def _may_have_heads(self, node: Node) -> bool:
-        return node.has_weights or not self.has_attention or self._around[node] in self._attending
+        run = self._around[node]
+        is_inside = run in self._attending or (
+            node.has_weights and self._around.get(run) in self._attending
+        )
+        return is_inside or not self.has_attention
 
     def of(self, node: Node, name: str, subject: str, item: int | None = None) -> Role:
         """That of an argument, or of one `item` of it."""
@@ -156,6 +163,8 @@ class Roles:
         items = value if isinstance(value, tuple) else (value,)
         if any(isinstance(each, Formula) for each in items):
             return Sort.EXTENT
+        if self._is_of_frequencies(node) and kind in ("int", "float", "number"):
+            return Sort.ROTARY
         if kind == "bool":
             return Sort.FLAG
         if kind in ("float", "floats", "number"):
@@ -176,6 +185,12 @@ class Roles:
             return Sort.EXTENT
         is_shape = node.has_weights or bool(argument and argument.binds) or kind == "int"
         return Sort.SIZE if kinds and (is_shape or any(a.is_new for a in found)) else Sort.OTHER
+
+    def _is_of_frequencies(self, node: Node) -> bool:
+        assert node.call
+        shapes = [self.program.tensors[number].shape for number in node.call.outputs]
+        is_vector = all(s and len(s) == 1 and isinstance(s[0], int) for s in shapes)
+        return is_vector and not node.has_weights and bool(_ROTARY.search(self._around[node].kind))
 
     def _is_order(self, node: Node, value: object) -> bool:
         """Whether it lists the first input's axes."""
