@@ -27,7 +27,7 @@ def chosen(op, condition, first, second, result):
     if first is None:
         return condition.nonzero().unbind(1)
     if is_number(first) and is_number(second):
-        return torch.full_like(condition, second, dtype=result.dtype).masked_fill(condition, first)
+        first = torch.full((), first, dtype=result.dtype)
     if is_number(first):
         return second.to(result.dtype).masked_fill(condition, first)
     if is_number(second) and isinstance(second, int | float) and abs(second) != float("inf"):

@@ -52,6 +52,7 @@ FOLDED = {
     "back again": (lambda x, _: x.transpose(1, 2).permute(0, 2, 1).relu(), "relu"),
     "changed between": (changed_between, "shift scale add"),
     "minus": (lambda x, _: -x / 4, "scale scale"),
+    "two numbers": (lambda x, _: torch.where(x > 0, 2.0, -3.0), "gt full where"),
     "division": (lambda x, _: x / 49, "rdiv"),
     "product": (lambda x, weight: x @ weight.T, "linear"),
     "every value": (

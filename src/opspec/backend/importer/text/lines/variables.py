@@ -12,6 +12,7 @@ from opspec.backend.importer.text.names import variable_name, variants
 from opspec.backend.importer.text.structure.wiring import Source, Use, Wiring
 
 _Life = tuple[float, float]
+_SHORT = 12
 _WHOLE_BLOCK = (0.0, float("inf"))
 # Stands for a variable until all are known. No name of the original's keeps such a letter.
 _MARK = "\N{GREEK SMALL LETTER LAMDA}"
@@ -121,7 +122,7 @@ class Variables:
             yield from variants(wishes[0]) if wishes else ()
         if len(writers) == 1:
             yield from (wish for wish in wishes if wish in TELLING or wish in self._given)
-        yield from ("h", *wishes, "y", "z")
+        yield from ("h", *[wish for wish in wishes if len(wish) <= _SHORT], "y", "z", *wishes)
         yield from variants("h")
 
     def _parameter_name(self, variable: Source) -> str:

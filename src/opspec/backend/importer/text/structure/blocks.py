@@ -5,8 +5,8 @@ from __future__ import annotations
 import difflib
 import graphlib
 import re
-from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Container, Hashable, Iterator
 from typing import NamedTuple
 
 from attrs import define, field
@@ -115,10 +115,24 @@ def _runs_by_class(root: Node) -> list[list[Node]]:
     return [*ordered.values(), [root]]
 
 
+def _landmarks(run: Node, repeated: Container[Hashable]) -> dict[Node, tuple[str, ...]]:
+    """A layer's label. A call that a run makes several times goes by the layer that it follows."""
+    marks, behind = dict[Node, tuple[str, ...]](), dict[int, tuple[str, ...]]()
+    for node in run.children:
+        before = behind.get(node.calls[0].inputs[0][1], ()) if node.calls[0].inputs else ()
+        own = node.label if _is_named(node) else before
+        behind.update({number: own for call in node.calls for number in call.outputs})
+        is_unclear = len(node.calls[0].inputs) == 1 and likeness(node) in repeated
+        marks[node] = own if _is_named(node) or is_unclear else ()
+    return marks
+
+
 def _stretches(runs: list[Node]) -> Iterator[list[_Stretch]]:
+    counts = [Counter(map(likeness, run.children)) for run in runs]
+    repeated = {key for own in counts for key, count in own.items() if count > 2}
     for run, repeats in zip(runs, find_repeats([run.children for run in runs]), strict=True):
         nodes, starts, at = run.children, {repeat.start: repeat for repeat in repeats}, 0
-        stretches = []
+        stretches, marks = [], _landmarks(run, repeated)
         while at < len(nodes):
             if repeat := starts.get(at):
                 passes = [
@@ -127,8 +141,7 @@ def _stretches(runs: list[Node]) -> Iterator[list[_Stretch]]:
                 stretches.append(_Stretch(tuple(map(likeness, passes[0])), passes, True))
             else:
                 node = nodes[at]
-                label = node.label if _is_named(node) else ()
-                stretches.append(_Stretch((likeness(node), label), [[node]], False))
+                stretches.append(_Stretch((likeness(node), marks[node]), [[node]], False))
             at = repeat.stop if repeat else at + 1
         yield stretches
 

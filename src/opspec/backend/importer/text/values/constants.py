@@ -215,7 +215,8 @@ class Constants:
         return self._width(value)
 
     def _is_listed(self, size: int) -> bool:
-        return any(size in sizes for sizes in self.settings.lists(_ANY_WIDTH).values())
+        lists = self.settings.lists(_ANY_WIDTH).values()
+        return size > _SMALL and any(size in sizes for sizes in lists)
 
     def _part(self, value: int, role: Role) -> str | None:
         """Heads or their size, or what follows from those: the heads to a key, half a head."""
@@ -268,9 +269,9 @@ class Constants:
 
 def _fraction(value: float) -> str | None:
     if isinstance(value, float) and math.isfinite(inverse := 1 / value):
-        inverse = round(inverse, 4)
-        if inverse and 1 / inverse == value and len(repr(inverse)) + 6 < len(repr(value)):
-            return f"1 / {int(inverse) if inverse.is_integer() else inverse}"
+        text = f"{round(inverse, 4):.15g}"
+        if float(text) and 1 / float(text) == value and len(text) + 3 < len(repr(value)):
+            return f"1 / {text}"
     return None
 
 

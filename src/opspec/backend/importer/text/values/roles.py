@@ -13,7 +13,7 @@ from opspec.backend.importer.text.names import words_of
 from opspec.backend.importer.text.structure.outline import Node
 from opspec.backend.importer.text.values.axes import Axis, Kind, input_axes, result_axes
 
-_ATTENTION = re.compile("atten|attn", re.IGNORECASE)
+_ATTENTION = re.compile("attention|attend|attn", re.IGNORECASE)
 
 _ROTARY = re.compile("rotary|rope", re.IGNORECASE)
 

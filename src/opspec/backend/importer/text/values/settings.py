@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from opspec.backend.importer.text.names import words_of
@@ -26,13 +28,22 @@ _NOT_WIDTHS = frozenset(
 )
 _VAGUE = frozenset(_words("num n size rate prob p"))
 # A setting with one of these is only for a layer that has it too.
-_EXCLUSIVE = frozenset(_words("path decoder encoder adapter summary layerdrop init mask final"))
+_EXCLUSIVE = frozenset(
+    _words("path decoder encoder text vision adapter summary layerdrop init mask final")
+)
+_SIDE = re.compile("^(encoder|decoder|text|vision)_")
 _NARROW = frozenset(_words("attention attn activation classifier pooler embd feat"))
 
 
 class Settings:
     def __init__(self, values: Mapping[str, object]) -> None:
-        self.values = {name: value for name, value in values.items() if type(value) is not bool}
+        self.values: dict[str, object] = {}
+        sides = Counter((_SIDE.sub("", name), repr(value)) for name, value in values.items())
+        for name, value in values.items():
+            # What an encoder and a decoder have alike may become one constant, so it names neither.
+            if sides[_SIDE.sub("", name), repr(value)] > 1:
+                self.values.setdefault(_SIDE.sub("", name), value)
+            self.values[name] = value
         self._words = {name: words_of(name) for name in self.values}
 
     def name_for(self, value: object, role: Role) -> str | None:
