@@ -18,6 +18,8 @@ from opspec.backend.freeze.tuning import tune
 from opspec.backend.model.samples import sample_inputs
 
 needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+needs_native = pytest.mark.skipif(processor() is None, reason="needs AVX2")
+CONVOLUTIONS = kernels.packed_convolution, kernels.native_convolution
 
 
 class Code(nn.Module):
@@ -67,7 +69,8 @@ KERNELS = [
     kernels.transposed,
     pytest.param(kernels.packed_product, marks=needs_onednn),
     pytest.param(kernels.packed_convolution, marks=needs_onednn),
-    pytest.param(kernels.native_product, marks=pytest.mark.skipif(not processor(), reason="AVX2")),
+    pytest.param(kernels.native_product, marks=needs_native),
+    pytest.param(kernels.native_convolution, marks=needs_native),
 ]
 NOT_FINITE = torch.tensor([torch.nan, torch.inf, -torch.inf])
 ACTIVATIONS = [
@@ -80,7 +83,7 @@ ACTIVATIONS = [
 @pytest.mark.parametrize("adds", [False, True])
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_a_layer_its_norm_sum_and_activation_are_one_call(checked, kernel, adds, activation):
-    if kernel is kernels.packed_convolution:
+    if kernel in CONVOLUTIONS:
         layers = nn.Conv2d(4, 4, 3, padding="same"), nn.BatchNorm2d(4)
         shapes = (1, 4, 5, 6), (3, 4, 7, 2)
     else:
@@ -100,7 +103,7 @@ def test_a_layer_its_norm_sum_and_activation_are_one_call(checked, kernel, adds,
 @torch.no_grad()
 def test_nan_and_infinity_come_out_as_in_torch(monkeypatch, kernel, adds, activation):
     monkeypatch.setattr(kernels, "KERNELS", (kernel,))
-    convolves = kernel is kernels.packed_convolution
+    convolves = kernel in CONVOLUTIONS
     layers = [nn.Conv2d(4, 32, 1) if convolves else nn.Linear(4, 32) for _ in "fg"]
     model = Code(lambda x, f, g: activation(f(x[0]) + g(x[1]) if adds else f(x[0])), *layers)
     graph = tuned_graph(model, [torch.randn((2, 1, 4, 5, 6) if convolves else (2, 1, 4))])
@@ -166,6 +169,9 @@ def test_sums_are_right_whatever_their_operands(checked, function):
     checked(Code(function, *linears), *shapes)
     checked(Code(function, *linears), *shapes, kernel=kernels.packed_product)
     checked(Code(function, *convs), *shapes, kernel=kernels.packed_convolution)
+    if processor():
+        checked(Code(function, *linears), *shapes, kernel=kernels.native_product)
+        checked(Code(function, *convs), *shapes, kernel=kernels.native_convolution)
 
 
 def test_a_norm_is_folded_only_by_stored_statistics_on_the_layers_own_axis(checked):

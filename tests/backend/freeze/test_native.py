@@ -10,12 +10,13 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from opspec.backend.freeze import kernels
 from opspec.backend.freeze.functions import as_function, rewritten_graph, with_programs
+from opspec.backend.freeze.native.attention import native_attention
 from opspec.backend.freeze.native.machine import processor
-from opspec.backend.freeze.native.product import Product
-from opspec.backend.freeze.native.program import MismatchError
-from opspec.backend.freeze.native.replay import replayed
+from opspec.backend.freeze.native.packing import Packed
+from opspec.backend.freeze.native.product import Convolution, Product
+from opspec.backend.freeze.native.programs.program import MismatchError
+from opspec.backend.freeze.native.programs.replay import replayed
 from opspec.backend.freeze.tuning import tune
 
 pytestmark = pytest.mark.skipif(processor() is None, reason="needs AVX2")
@@ -35,8 +36,8 @@ def seeded_on_three_threads():
 def test_a_product_is_right_at_every_edge_of_its_tiles(stored):
     for width, depth in [(1, 1), (15, 7), (64, 33), (97, 130), (333, 64), (5, 22000)]:
         weight, bias = torch.randn(width, depth).to(stored).float(), torch.randn(width)
-        product = Product(weight, bias, processor())
-        assert product.panels.dtype is stored or width == 1
+        product = Product(Packed(weight, bias, processor()))
+        assert product.weights.panels.dtype is stored or width == 1
         for rows in [(), (0,), *[(n,) for n in range(1, 8)], (2, 13)]:
             x = torch.randn(*rows, 2 * depth)[..., ::2] / depth**0.5
             expected = F.linear(x.double(), weight.double(), bias.double()).float()
@@ -48,19 +49,62 @@ def test_a_product_is_right_at_every_edge_of_its_tiles(stored):
 def test_one_value_that_needs_32_bits_keeps_them_for_all(stored, odd_one):
     weight = torch.randn(9, 5).to(stored).float()
     weight[7, 3] = odd_one
-    assert Product(weight, None, processor()).panels.dtype is torch.float32
+    assert Packed(weight, None, processor()).panels.dtype is torch.float32
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("stored", [torch.bfloat16, torch.float32])
 def test_what_a_kernel_cannot_read_goes_to_torch(stored):
     weight, (x, y) = torch.randn(70, 5).to(stored).float(), torch.randn(2, 3, 5)
-    product = Product(weight, None, processor())
+    product = Product(Packed(weight, None, processor()))
     torch.testing.assert_close(torch.jit.trace(lambda x: product(x), x)(y), y @ weight.T)
     torch.testing.assert_close(torch.vmap(product)(y), y @ weight.T)
     for wrong in (x.double(), x[:, :4]):
         with pytest.raises(RuntimeError):
             product(wrong)
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        ((1, 1), (1, 1), (0, 0), (1, 1)),
+        ((3, 2), (2, 1), (1, 3), (1, 2)),
+        ((5, 5), (3, 3), (2, 0), (1, 1)),
+    ],
+)
+def test_a_convolution_is_right_at_every_edge_of_its_image(window):
+    weight, bias = torch.randn(70, 3, *window[0]), torch.randn(70)
+    convolution = Convolution(Packed(weight, bias, processor()), None, False, *window)
+    for x in map(torch.randn, [(1, 3, 1, 5), (2, 3, 13, 9), (0, 3, 8, 8), (3, 6, 7)]):
+        expected = F.conv2d(x, weight, bias, *window[1:])
+        for residual in (expected, bias[:, None, None]):
+            torch.testing.assert_close(
+                convolution(x, residual), expected + residual, atol=2e-5, rtol=1e-5
+            )
+
+
+@pytest.mark.parametrize("kind", ["none", "causal", "keys", "pairs", "scores"])
+def test_attention_of_many_queries_is_torchs(kind, monkeypatch):
+    for queries, keys, heads in [(16, 1, 4), (33, 70, 2), (130, 130, 1), (50, 20, 4)]:
+        query = 3 * torch.randn(2, queries, 4, 10).transpose(1, 2)
+        key, value = torch.randn(2, heads, keys, 10), torch.randn(2, heads, keys, 48)[..., :24]
+        seen = torch.rand(2, 1, queries, keys) > 0.4
+        seen[0, 0, 0], seen[1, 0, 1, :65] = False, False
+        scores = torch.randn(queries, keys).masked_fill(~seen[1, 0], -torch.inf)
+        options = {
+            "attn_mask": {"keys": seen[:, :, 1:2], "pairs": seen, "scores": scores}.get(kind),
+            "is_causal": kind == "causal",
+            "enable_gqa": heads < 4,
+            "scale": 0.2 if heads == 2 else None,
+        }
+        expected = F.scaled_dot_product_attention(query, key, value, **options)
+        with monkeypatch.context() as patch:
+            patch.delattr(F, "scaled_dot_product_attention")
+            found = native_attention(query, key, value, **options)
+            query[1, 2, 9, 0] = torch.nan
+            spoilt = native_attention(query, key, value, **options).isnan()
+        torch.testing.assert_close(found, expected, atol=2e-5, rtol=1e-5)
+        assert spoilt[1, 2, 9].all() and spoilt.sum() == 24
 
 
 class Code(nn.Module):
@@ -78,7 +122,7 @@ class Code(nn.Module):
 def tuned(function, *inputs):
     model = Code(function)
     graph = rewritten_graph(model, inputs)
-    assert tune(graph, inputs, prefers_native=True).keys() == {kernels.native_product.__name__}
+    assert tune(graph, inputs, prefers_native=True).keys() <= {"native_product", "native_attention"}
     return model, graph
 
 
@@ -124,7 +168,7 @@ def test_a_program_computes_what_torch_does(function):
 def test_an_activation_is_right_over_all_floats(activation):
     powers = torch.logspace(-30, 30, 999)
     x = torch.cat([torch.linspace(-100, 100, 4001), powers, -powers, torch.tensor([torch.nan])])
-    inputs = torch.zeros(1, 20), x.view(-1, 20)
+    inputs = torch.zeros(300, 20), x.view(300, 20)
     _, graph = tuned(lambda f, g, w, zeros, x: activation(g(zeros) + x), *inputs)
     special = replayed(graph, inputs)
     assert torch_calls(special) == ["run"]
@@ -143,6 +187,17 @@ def test_other_calls_go_before_between_and_after_programs():
     names = [name for name in torch_calls(special) if name in ("cos", "cumsum", "run")]
     assert names == ["cos", "run", "cumsum", "run"]
     torch.testing.assert_close(as_function(special)(2 * x), model(2 * x))
+
+
+def test_a_layer_outside_a_program_does_not_overwrite_what_the_program_reads():
+    def function(f, g, w, x):
+        h = f(x).tanh()  # no program has this activation
+        return g(h), (f(x * 2) + h).tanh()
+
+    x = torch.randn(2, 20)
+    model, graph = tuned(function, x)
+    assert any(node.meta.get("overwrites") for node in graph.nodes)
+    torch.testing.assert_close(with_programs(graph, [x])(x), model(x))
 
 
 def test_inputs_that_a_program_was_not_written_for_go_to_torch():

@@ -72,7 +72,8 @@ def with_programs(
     notes = {key for node in graph.nodes for key in node.meta}
     if "product" not in notes or "hooked" in notes:
         return None
-    from opspec.backend.freeze.native import machine, program, replay
+    from opspec.backend.freeze.native import machine
+    from opspec.backend.freeze.native.programs import program, replay
 
     with same_draws(inputs[0].device):
         special = as_function(replay.replayed(graph, inputs))

@@ -65,13 +65,10 @@ def packed_convolution(layer: Layer, example: Tensor) -> Run | None:
         return None
     pack, kernel, in_place = found
     width, _, *extent = layer.weight.shape
-    stride, dilation = (_each(layer.window[key], len(extent)) for key in ("stride", "dilation"))
-    reach = [step * (size - 1) for step, size in zip(dilation, extent, strict=True)]
-    padding = layer.window["padding"]
-    if padding == "same" and any(length % 2 for length in reach):
+    if not (even := _even_window(layer)):
         return None
-    named: dict[str, int | list[int]] = {"same": [length // 2 for length in reach], "valid": 0}
-    padding = _each(named[padding] if isinstance(padding, str) else padding, len(extent))
+    padding, stride, dilation = even
+    reach = [step * (size - 1) for step, size in zip(dilation, extent, strict=True)]
     window = padding, stride, dilation, layer.window["groups"]
     weights = pack(layer.weight.contiguous(), *window, example.shape), layer.bias, *window
     product, after, plain = kernel.default, _post_op(layer.activation), _post_op(None)
@@ -98,14 +95,31 @@ def packed_convolution(layer: Layer, example: Tensor) -> Run | None:
 
 def native_product(layer: Layer, example: Tensor) -> Run | None:
     """Our own product, which reads a weight from 16 bits where that loses nothing."""
-    product = native_part(layer)
-    return product and _completed(lambda x: product(x), layer)
+    from opspec.backend.freeze.native import packing, product  # LLVM loads only when it is tried
+
+    weights = packing.packed(layer) if layer.function is F.linear else None
+    return product.Product(weights, layer.activation, layer.overwrites) if weights else None
 
 
-def native_part(layer: Layer) -> Run | None:
-    from opspec.backend.freeze.native.product import product_of  # LLVM loads only when it is tried
+def native_convolution(layer: Layer, example: Tensor) -> Run | None:
+    """The same product, of each window of an image."""
+    from opspec.backend.freeze.native import packing, product
 
-    return product_of(layer)
+    window = layer.function is F.conv2d and layer.window["groups"] == 1 and _even_window(layer)
+    if not window or not (weights := packing.packed(layer)):
+        return None
+    padding, stride, dilation = map(tuple, window)
+    extent = tuple(layer.weight.shape[2:])
+    return product.Convolution(
+        weights, layer.activation, layer.overwrites, extent, stride, padding, dilation
+    )
+
+
+def native_attention() -> Run | None:
+    """What may take the place of torch's attention."""
+    from opspec.backend.freeze.native import attention, machine
+
+    return attention.native_attention if machine.processor() else None
 
 
 KERNELS: tuple[Kernel, ...] = (
@@ -114,6 +128,7 @@ KERNELS: tuple[Kernel, ...] = (
     packed_product,
     packed_convolution,
     native_product,
+    native_convolution,
 )
 _SUM = "add"  # oneDNN's word
 
@@ -158,6 +173,21 @@ def _post_op(activation: Activation | None) -> tuple[str, list[float], str]:
     values = [value for _, value in activation.options]
     numbers = [value for value in values if not isinstance(value, str)]
     return name, numbers, next((value for value in values if isinstance(value, str)), "")
+
+
+def _even_window(layer: Layer) -> tuple[list[int], list[int], list[int]] | None:
+    """The padding, the stride and the dilation of each axis, unless an axis's two pads differ."""
+    extent, padding = layer.weight.shape[2:], layer.window["padding"]
+    stride, dilation = (_each(layer.window[key], len(extent)) for key in ("stride", "dilation"))
+    reach = [step * (size - 1) for step, size in zip(dilation, extent, strict=True)]
+    if padding == "same" and any(length % 2 for length in reach):
+        return None
+    named: dict[str, int | list[int]] = {"same": [length // 2 for length in reach], "valid": 0}
+    return (
+        _each(named[padding] if isinstance(padding, str) else padding, len(extent)),
+        stride,
+        dilation,
+    )
 
 
 def _each(value: int | Sequence[int], axes: int) -> list[int]:

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
+from torch.fx.node import map_aggregate
+from torch.nn import functional as F
 from torch.utils._pytree import tree_flatten
 
 from opspec.backend.freeze import kernels
@@ -92,6 +94,7 @@ class _Tuner(fx.Interpreter):
     def __init__(self, graph: fx.Graph, prefers_native: bool) -> None:
         super().__init__(torch.nn.Module(), graph=graph)
         self.extra_traceback, self._prefers_native = False, prefers_native
+        self._attentions: dict[str, kernels.Run | None] = {}
         self._winners: dict[object, _Entry] = {}
 
     def run_node(self, n: fx.Node) -> object:
@@ -105,9 +108,31 @@ class _Tuner(fx.Interpreter):
             else:
                 self._winners[form], run = _fastest(layer, inputs, self._prefers_native)
             n.target, n.meta["kernel"] = run, self._winners[form].name
+            n.meta["overwrites"] = layer.overwrites
             if n.meta["kernel"] == kernels.native_product.__name__:
-                n.meta["product"] = kernels.native_part(layer), layer.activation
+                # With its own activation: torch's GELU of infinity is NaN or infinity, by layout.
+                n.meta["product"] = kernels.native_product(layer, inputs[0])
+        elif n.target is F.scaled_dot_product_attention:
+            args, kwargs = self.fetch_args_kwargs_from_env(n)
+            sizes = repr(map_aggregate((args, kwargs), lambda item: getattr(item, "shape", item)))
+            if sizes not in self._attentions:
+                self._attentions[sizes] = _faster_attention(args, kwargs, self._prefers_native)
+            if native := self._attentions[sizes]:
+                n.target, n.meta["kernel"] = native, kernels.native_attention.__name__
         return super().run_node(n)
+
+
+def _faster_attention(args: Any, kwargs: Any, prefers_native: bool) -> kernels.Run | None:
+    """The native kernel, if it is right and wins."""
+    with suppress(Exception):
+        if native := kernels.native_attention():
+            calls = [partial(f, *args, **kwargs) for f in (F.scaled_dot_product_attention, native)]
+            (first, expected), (second, found) = map(timed, calls)
+            if agrees(found, expected) and prefers_native:
+                return native
+            first, second = best_times(calls, [first, second], _LAYER_BUDGET)
+            return native if agrees(found, expected) and second < first else None
+    return None
 
 
 class _Entry(NamedTuple):

@@ -1,150 +1,244 @@
-"""Scaled dot-product attention of a few queries, over keys whose number changes with each call."""
+"""Scaled dot-product attention of many queries, a block of queries and of keys at a time.
+
+Each query has a lane of its own. Keys and values are then read as they lie, and the softmax needs
+no sum across lanes.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
-from attrs import frozen
 from llvmlite import ir
 from torch import Tensor
+from torch.nn import functional as F
 
-from opspec.backend.freeze.native.code import FLOAT, INTEGER, Code, Span, Value, Variable
+from opspec.backend.freeze.native.code import FLOAT, INTEGER, WORD, Code, Value, Variable
 from opspec.backend.freeze.native.formulas import exponential
-from opspec.backend.freeze.native.machine import compiled, share_out
-from opspec.backend.freeze.native.program import THREADS, MismatchError, Program
+from opspec.backend.freeze.native.machine import compiled, is_plain, share_out
 
-_MOST_QUERIES, _MOST_FEATURES = 16, 256  # past these, torch's kernel is the faster
-_KEYS_AT_ONCE = 64
-_OWN, _GIVEN = 7, 14  # arguments: those that the program knows, and those that its caller gives
+_LEAST_QUERIES, _MOST_FEATURES, _KEYS_AT_ONCE = 16, 256, 64
+_FEATURE_STEP = 8  # a multiple of a tile's rows
 
 
-@frozen
-class Form:
-    """All that stays the same from call to call. `rows` is the batch, the heads and the queries."""
-
-    rows: tuple[int, ...]
-    key_heads: int
-    features: tuple[int, int]  # of a key, and of a value
-    mask_dtype: torch.dtype | None
-
-    def add_to(self, program: Program, out: Tensor, query: Tensor, scale: float | None) -> None:
-        """The query and the result are contiguous."""
-        scale = query.shape[3] ** -0.5 if scale is None else scale
-        factor = program.constant(torch.tensor(scale, dtype=torch.float32, device="cpu"))
-        sizes = *self.rows, self.rows[1] // self.key_heads
-        kernel = compiled(_write, *self.features, self.mask_dtype)
-        program.append(kernel, out, factor, query, *sizes, *program.registers(_GIVEN), THREADS)
-
-    def registers(self, key: Tensor, value: Tensor, mask: Tensor | None) -> list[int]:
-        """The number of keys, and then each tensor's address and strides."""
-        numbers = [length := key.shape[-2]]
-        for tensor, features in zip((key, value), self.features, strict=True):
-            *strides, step = tensor.stride()
-            fits = tensor.shape == (self.rows[0], self.key_heads, length, features) and step == 1
-            if not (fits and tensor.dtype is torch.float32 and tensor.is_cpu):
-                raise MismatchError
-            numbers += tensor.data_ptr(), *strides
-        if mask is None:
-            return [*numbers, 0, 0, 0, 0, 0]
-        if mask.dtype is not self.mask_dtype or not mask.is_cpu:
-            raise MismatchError
-        return [*numbers, mask.data_ptr(), *mask.expand(*self.rows, length).stride()]
-
-
-def form_of(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Form | None:
-    """`None` for a call that this kernel does not suit."""
-    if {query.ndim, key.ndim, value.ndim} != {4} or query.shape[1] % key.shape[1]:
-        return None
-    features, mask_dtype = (query.shape[3], value.shape[3]), None if mask is None else mask.dtype
-    if query.shape[2] > _MOST_QUERIES or max(features) > _MOST_FEATURES:
-        return None
-    form = Form(tuple(query.shape[:3]), key.shape[1], features, mask_dtype)
-    try:
-        form.registers(key, value, mask)
-    except MismatchError:
-        return None
-    return form if mask_dtype in (None, torch.bool, torch.float32) else None
+def native_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """torch's function, which also takes every case that the kernel does not suit."""
+    mask = attn_mask
+    if (
+        dropout_p
+        or (is_causal and mask is not None)
+        or not _suits(query, key, value, mask, enable_gqa)
+    ):
+        options: dict[str, Any] = {"scale": scale, "enable_gqa": enable_gqa}
+        return F.scaled_dot_product_attention(
+            query, key, value, mask, dropout_p, is_causal, **options
+        )
+    (batch, heads, queries, features), (_, key_heads, keys, width) = query.shape, value.shape
+    out = query.new_empty(batch, queries, heads, width).transpose(1, 2)  # as torch lays it out
+    factor = query.new_full((), features**-0.5 if scale is None else scale)
+    numbers = [batch, heads, queries, keys, heads // key_heads, is_causal, factor.data_ptr()]
+    for tensor in (out, query, key, value):
+        numbers += tensor.data_ptr(), *tensor.stride()[:3]
+    if mask is not None:
+        numbers += mask.data_ptr(), *mask.expand(batch, heads, queries, keys).stride()
+    kernel = compiled(_write, features, width, None if mask is None else mask.dtype)
+    kernel(torch.get_num_threads(), *numbers)
+    return out
 
 
-def _write(code: Code, features: int, value_features: int, mask_dtype: torch.dtype | None) -> None:
+def _suits(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, shares: bool) -> bool:
+    for t in (query, key, value):
+        is_float = t.dtype is torch.float32 and t.is_cpu and is_plain(t)
+        if not (is_float and t.ndim == 4 and t.numel() and t.stride(3) == 1):
+            return False
+    if mask is not None:
+        is_known = mask.dtype in (torch.bool, torch.float32) and 2 <= mask.ndim <= 4
+        if not (is_known and mask.is_cpu and is_plain(mask)):
+            return False
+    (batch, heads, queries, features), (_, key_heads, keys, width) = query.shape, value.shape
+    return (
+        key.shape == (batch, key_heads, keys, features)
+        and len(value) == batch
+        and (heads % key_heads == 0 if shares else heads == key_heads)
+        and queries >= _LEAST_QUERIES
+        and max(features, width) <= _MOST_FEATURES
+        and width % _FEATURE_STEP == 0
+    )
+
+
+def mask_score(entry: Value, dtype: torch.dtype) -> Value:
+    """What the mask's entry at an address adds to a score."""
+    code = entry.code
+    if dtype is not torch.bool:
+        return code.load(entry, FLOAT)
+    is_hidden = code.load(entry, ir.IntType(8)).equals(0)
+    return code.choose(is_hidden, code.constant(-math.inf, FLOAT), 0.0)
+
+
+def _write(code: Code, features: int, width: int, mask_dtype: torch.dtype | None) -> None:
     def write_share(code: Code, thread: Value, threads: Value) -> None:
-        out, factor, query, batch, heads, queries, group, length = code.arguments(_OWN + 1)
-        keys, values, mask = (code.arguments(n, _OWN + at) for at, n in ((1, 4), (5, 4), (9, 5)))
-        rows = batch * heads * queries
-        with code.loop(rows * thread // threads, rows * (thread + 1) // threads) as row:
-            place = row // (heads * queries), row // queries % heads, row % queries
-            shared = place[0], place[1] // group
-            own, scale = query + row * (4 * features), code.load(factor, FLOAT)
-            asked = [span.load(own) for span in _spans(code, features)]
+        batch, heads, queries, keys, group, is_causal, factor = code.arguments(7, 1)
+        out, query, key, value = (code.arguments(4, 8 + 4 * n) for n in range(4))
+        block = _Block(code, features, width)
+        blocks = (queries + (block.size - 1)) // block.size
+        with code.loop(thread, batch * heads * blocks, threads) as index:
+            head, first = (
+                (index // (heads * blocks), index // blocks % heads),
+                index % blocks * block.size,
+            )
+            count, shared = code.least(queries - first, block.size), (head[0], head[1] // group)
+            block.begin(query[0].element([*head, first], query[1:]), query[3], count, factor)
+            seen = code.choose(is_causal > 0, code.least(keys, first + count), keys)
+            with code.loop(0, seen, _KEYS_AT_ONCE) as start:
+                length = code.least(seen - start, _KEYS_AT_ONCE)
+                block.score(key[0].element([*shared, start], key[1:]), key[3], length)
+                with code.when((is_causal > 0) & (start + length > first + 1)):
+                    block.hide_later(start - first, length)
+                if mask_dtype is not None:
+                    mask, *strides = code.arguments(5, 24)
+                    corner = mask.element([*head, first, start], strides, mask_dtype.itemsize)
+                    block.add_mask(corner, strides[2:], mask_dtype, count, length)
+                block.mix(value[0].element([*shared, start], value[1:]), value[3], length)
+            block.store(out[0].element([*head, first], out[1:]), out[3], count)
 
-            def score(index: Value) -> Value:
-                key, total = keys[0].element([*shared, index], keys[1:]), code.floats(0)
-                for span, part in zip(_spans(code, features), asked, strict=True):
-                    total = code.multiply_add(span.load(key), part, total)
-                found = code.total(total) * scale
-                if mask_dtype is None:
-                    return found
-                entry = mask[0].element([*place, index], mask[1:], mask_dtype.itemsize)
-                if mask_dtype is not torch.bool:
-                    return found + code.load(entry, FLOAT)
-                is_hidden = code.load(entry, ir.IntType(8)).equals(0)
-                return found + code.choose(is_hidden, code.constant(-math.inf, FLOAT), 0.0)
-
-            mix = _Mix(code, value_features)
-            with code.loop(0, length, _KEYS_AT_ONCE) as first:
-                count = code.least(length - first, _KEYS_AT_ONCE)
-                with code.loop(0, count) as index:
-                    mix.take_score(index, score(first + index))
-                mix.take_values(count, values[0].element([*shared, first], values[1:]), values[3])
-            mix.store(out + row * (4 * value_features))
-
-    share_out(code, _OWN + _GIVEN + 1, write_share)
+    share_out(code, write_share)
 
 
-class _Mix:
-    """A softmax's mix of values, a block at a time. What came before shrinks when the top rises."""
+class _Block:
+    """`size` queries. Each of its tables has a row of that many floats for a feature or a key."""
 
-    def __init__(self, code: Code, features: int) -> None:
-        self._code, self._spans = code, _spans(code, features)
-        self._scores = code.reserve(FLOAT, _KEYS_AT_ONCE).cast("ptrtoint", INTEGER)
-        lowest = torch.finfo(torch.float32).min  # finite, so that a hidden key's weight is 0
-        self._top, self._earlier_top = (Variable(code.constant(lowest, FLOAT)) for _ in range(2))
-        self._weight, *self._sums = (Variable(code.floats(0)) for _ in range(len(self._spans) + 1))
+    def __init__(self, code: Code, features: int, width: int) -> None:
+        self._code, self._features, self._width = code, features, width
+        self._rows, vectors = (8, 2) if code.registers >= 32 else (4, 3)  # a tile of sums
+        self.size, self._lanes = vectors * code.lanes, range(0, vectors * code.lanes, code.lanes)
+        self._queries, self._scores, self._sums = (
+            code.reserve(code.vector, vectors * rows).cast("ptrtoint", INTEGER)
+            for rows in (features, _KEYS_AT_ONCE, width)
+        )
+        self._tops, self._weights = ([Variable(code.floats(0)) for _ in self._lanes] for _ in "tw")
 
-    def take_score(self, index: Value, score: Value) -> None:
-        self._code.store(self._scores + index * 4, score)
-        self._top.value = self._code.choose(score > self._top.value, score, self._top.value)
+    def begin(self, first: Value, stride: Value, count: Value, factor: Value) -> None:
+        code, scale = self._code, self._code.load(factor, FLOAT)
+        with code.loop(0, self.size) as lane, code.loop(0, self._features) as feature:
+            address = first + (code.least(lane, count - 1) * stride + feature) * 4
+            code.store(self._at(self._queries, feature, lane), code.load(address, FLOAT) * scale)
+        with code.loop(0, self._width) as feature:
+            self._set(self._sums, feature, [code.floats(0) for _ in self._lanes])
+        for top, weight in zip(self._tops, self._weights, strict=True):
+            # The top is finite, so that a hidden key's weight is 0.
+            top.value, weight.value = code.floats(torch.finfo(torch.float32).min), code.floats(0)
 
-    def take_values(self, count: Value, first: Value, stride: Value) -> None:
-        code, top = self._code, self._code.spread(self._top.value)
-        shrink = exponential(code.spread(self._earlier_top.value) - top)
-        self._earlier_top.value = self._top.value
-        for total in (self._weight, *self._sums):
-            total.value *= shrink
+    def score(self, first: Value, stride: Value, length: Value) -> None:
+        code = self._code
+        with code.loop(0, length, self._rows) as row:
+            keys = [first + code.least(row + n, length - 1) * stride * 4 for n in range(self._rows)]
+            zeros = [[code.floats(0) for _ in self._lanes] for _ in keys]
+            sums = self._tile(zeros, self._queries, self._features, lambda n, k: keys[n] + k * 4)
+            for n, own in enumerate(sums):
+                self._set(self._scores, row + n, own)
 
-        def weigh(span: Span) -> None:
-            weights = span.inside(exponential(span.load(self._scores) - top))
-            span.store(self._scores, weights)
-            self._weight.increase(weights)
+    def hide_later(self, first_key: Value, length: Value) -> None:
+        """`first_key` counts from the block's first query."""
+        code, hidden = self._code, self._code.floats(-math.inf)
+        places = [Value(code, code.words(list(range(n, n + code.lanes)))) for n in self._lanes]
+        with code.loop(0, length) as row:
+            key = code.spread((first_key + row).cast("trunc", WORD))
+            pairs = zip(places, self._get(self._scores, row), strict=True)
+            self._set(self._scores, row, [code.choose(at < key, hidden, own) for at, own in pairs])
 
-        code.along(count, weigh)
-        with code.loop(0, count) as index:
-            weight = code.spread(code.load(self._scores + index * 4, FLOAT))
-            value = first.element([index], [stride])
-            for span, total in zip(self._spans, self._sums, strict=True):
-                total.value = code.multiply_add(span.load(value), weight, total.value)
+    def add_mask(
+        self,
+        corner: Value,
+        strides: Sequence[Value],
+        dtype: torch.dtype,
+        count: Value,
+        length: Value,
+    ) -> None:
+        code = self._code
+        with code.loop(0, count) as lane, code.loop(0, length) as row:
+            entry, score = (
+                corner.element([lane, row], strides, dtype.itemsize),
+                self._at(self._scores, row, lane),
+            )
+            code.store(score, code.load(score, FLOAT) + mask_score(entry, dtype))
 
-    def store(self, out: Value) -> None:
-        code, weight = self._code, self._code.total(self._weight.value)
+    def mix(self, first: Value, stride: Value, length: Value) -> None:
+        """Add the values by their weights. What came before shrinks where the top score rises."""
+        code, earlier = self._code, [top.value for top in self._tops]
+        with code.loop(0, length) as row:
+            for top, score in zip(self._tops, self._get(self._scores, row), strict=True):
+                top.value = code.choose(score > top.value, score, top.value)
+        tops = [top.value for top in self._tops]
+        shrinks = [exponential(old - new) for old, new in zip(earlier, tops, strict=True)]
+        for weight, shrink in zip(self._weights, shrinks, strict=True):
+            weight.value *= shrink
+        with code.loop(0, length) as row:
+            pairs = zip(self._get(self._scores, row), tops, strict=True)
+            weights = [exponential(score - top) for score, top in pairs]
+            self._set(self._scores, row, weights)
+            for total, more in zip(self._weights, weights, strict=True):
+                total.increase(more)
+        with code.loop(0, self._width, self._rows) as row:
+            sums = [
+                [a * b for a, b in zip(self._get(self._sums, row + n), shrinks, strict=True)]
+                for n in range(self._rows)
+            ]
+            sums = self._tile(
+                sums, self._scores, length, lambda n, k: first + (k * stride + row + n) * 4
+            )
+            for n, own in enumerate(sums):
+                self._set(self._sums, row + n, own)
+
+    def store(self, first: Value, stride: Value, count: Value) -> None:
+        code = self._code
         # As in torch, a query that sees no key gets zeros.
-        divisor = code.spread(code.choose(weight.equals(0), code.constant(1, FLOAT), weight))
-        for span, total in zip(self._spans, self._sums, strict=True):
-            span.store(out, total.value / divisor)
+        shares = [code.choose(w.value.equals(0), w.value, 1 / w.value) for w in self._weights]
+        with code.loop(0, self._width) as row:
+            self._set(
+                self._sums,
+                row,
+                [a * b for a, b in zip(self._get(self._sums, row), shares, strict=True)],
+            )
+        with code.loop(0, count) as lane, code.loop(0, self._width) as row:
+            code.store(
+                first + (lane * stride + row) * 4, code.load(self._at(self._sums, row, lane), FLOAT)
+            )
 
+    def _tile(
+        self,
+        start: list[list[Value]],
+        table: Value,
+        depth: Value | int,
+        address: Callable[[int, Value], Value],
+    ) -> list[list[Value]]:
+        """Row `n` of `start`, plus each row `k` of the table times the float at `address(n, k)`."""
+        code, sums = self._code, [[Variable(value) for value in own] for own in start]
+        with code.loop(0, depth) as k:
+            vectors = self._get(table, k)
+            for n, own in enumerate(sums):
+                factor = code.spread(code.load(address(n, k), FLOAT))
+                for total, vector in zip(own, vectors, strict=True):
+                    total.value = code.multiply_add(factor, vector, total.value)
+        return [[total.value for total in own] for own in sums]
 
-def _spans(code: Code, length: int) -> list[Span]:
-    return [
-        Span(code.constant(at), code.constant(length - at) if length - at < code.lanes else None)
-        for at in range(0, length, code.lanes)
-    ]
+    def _at(self, table: Value, row: Value, lane: Value | int) -> Value:
+        return table + (row * self.size + lane) * 4
+
+    def _get(self, table: Value, row: Value) -> list[Value]:
+        return [self._code.load(self._at(table, row, n), self._code.vector) for n in self._lanes]
+
+    def _set(self, table: Value, row: Value, vectors: Sequence[Value]) -> None:
+        for lane, vector in zip(self._lanes, vectors, strict=True):
+            self._code.store(self._at(table, row, lane), vector)

@@ -79,12 +79,13 @@ class Variable:
 class Code:
     """The body of `void name(int64 *arguments)`. A vector holds `lanes` floats."""
 
-    def __init__(self, module: Any, name: str, lanes: int) -> None:
+    def __init__(self, module: Any, name: str, lanes: int, registers: int) -> None:
         self.function = ir.Function(module, PROCEDURE, name)
         self._entry = ir.IRBuilder(self.function.append_basic_block())
         self.builder = ir.IRBuilder(self.function.append_basic_block())
         self._entry.position_before(self._entry.branch(self.builder.block))
         self.lanes, self.vector = lanes, ir.VectorType(FLOAT, lanes)
+        self.registers = registers
         self.words = ir.VectorType(WORD, lanes)
         self.record = Value(self, self.function.args[0]).cast("ptrtoint", INTEGER)
 

@@ -52,7 +52,7 @@ class Kernel:
         assert cpu is not None
         module = ir.Module()
         module.triple = llvm.get_process_triple()
-        code = Code(module, "kernel", cpu.lanes)
+        code = Code(module, "kernel", cpu.lanes, cpu.registers)
         write(code, *options)
         code.builder.ret_void()
         with _COMPILING:
@@ -77,11 +77,15 @@ compiled = cache(Kernel)
 def is_plain(tensor: torch.Tensor) -> bool:
     """Whether a kernel may read the tensor. A tracer, which sees only torch's calls, forbids it."""
     is_traced = torch._C._get_tracing_state() or torch._C._are_functorch_transforms_active()
-    return type(tensor) is torch.Tensor and tensor.layout is torch.strided and not is_traced
+    return (
+        type(tensor) is torch.Tensor
+        and tensor.layout is torch.strided
+        and not (is_traced or tensor.is_neg())
+    )
 
 
-def share_out(code: Code, count: int, write: Callable[[Code, Value, Value], None]) -> None:
-    """`write(code, thread, threads)` on each thread. The last of `count` arguments counts them.
+def share_out(code: Code, write: Callable[[Code, Value, Value], None]) -> None:
+    """`write(code, thread, threads)` on each thread. The kernel's first argument counts them.
 
     The threads are those of torch's OpenMP library: a second pool would fight it for the cores.
     """
@@ -90,10 +94,10 @@ def share_out(code: Code, count: int, write: Callable[[Code, Value, Value], None
         write(code, code.constant(0), code.constant(1))
         return
     start, *questions = openmp
-    part = Code(code.function.module, "part", code.lanes)
+    part = Code(code.function.module, "part", code.lanes, code.registers)
     write(part, *[part.call(ask, gives=WORD).cast("sext", INTEGER) for ask in questions])
     part.builder.ret_void()
-    (threads,) = code.arguments(1, count - 1)
+    (threads,) = code.arguments(1)
     body = Value(code, part.function).cast("ptrtoint", INTEGER)
     code.call(start, body, code.record, threads.cast("trunc", WORD), code.constant(0, WORD))
 

@@ -26,7 +26,7 @@ class _Regions:
 
     def take(self, size: int) -> tuple[mmap.mmap, int]:
         with self._lock:
-            region = self._latest and self._latest()
+            region = None if self._latest is None else self._latest()
             if region is None or self._used + size > len(region):
                 region, self._used = mmap.mmap(-1, max(size, _REGION), mmap.MAP_PRIVATE), 0
                 self._latest = weakref.ref(region)

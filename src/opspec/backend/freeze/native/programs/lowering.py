@@ -13,14 +13,16 @@ from torch.fx.node import map_aggregate, map_arg
 from torch.nn import functional as F
 
 from opspec.backend.freeze.layers import activation_of
-from opspec.backend.freeze.native import attention, rows
-from opspec.backend.freeze.native.caches import Growth
+from opspec.backend.freeze.native.attention import native_attention
 from opspec.backend.freeze.native.formulas import ACTIVATIONS, ARITHMETIC, Formula, either, same
-from opspec.backend.freeze.native.program import MismatchError, Program
+from opspec.backend.freeze.native.programs import few_queries, rows
+from opspec.backend.freeze.native.programs.caches import Growth
+from opspec.backend.freeze.native.programs.program import THREADS, MismatchError, Program
 from opspec.backend.freeze.tracing import arguments, function_of
 from opspec.backend.stream import cache
 
 _MOST_ELEMENTS = 1 << 17  # one thread goes through a tensor here, and torch's all share a larger
+_ATTENTIONS = F.scaled_dot_product_attention, native_attention
 _RESHAPES = Tensor.reshape, torch.reshape, Tensor.flatten, torch.flatten, Tensor.contiguous
 _VIEWS = (
     *(operator.getitem, Tensor.expand, Tensor.to, Tensor.float, Tensor.type_as),
@@ -53,10 +55,7 @@ class Lowering:
         """Compute the node in this program, if it should and can be."""
         function, example = function_of(node), self._examples[node]
         operands = node.all_input_nodes
-        if (
-            not self.unfilled.isdisjoint(operands)
-            and function is not F.scaled_dot_product_attention
-        ):
+        if not self.unfilled.isdisjoint(operands) and function not in _ATTENTIONS:
             return False
         if "product" in node.meta:
             found = self._product(node)
@@ -86,7 +85,7 @@ class Lowering:
         return node
 
     def _computed(self, node: fx.Node, function: Callable[..., object]) -> Tensor | None:
-        if function is F.scaled_dot_product_attention:
+        if function in _ATTENTIONS:
             return self._attention(node)
         if function is torch.where:
             return self._chosen(node)
@@ -106,16 +105,23 @@ class Lowering:
         return None
 
     def _product(self, node: fx.Node) -> Tensor | None:
-        product, activation = node.meta["product"]
-        is_known = activation is None or activation in ACTIVATIONS
-        if not (is_known and all(_fits(self._examples[n]) for n in (node, *node.all_input_nodes))):
+        product, shape = node.meta["product"], self._examples[node].shape
+        tensors = [self._examples[each] for each in (node, *node.all_input_nodes)]
+        is_whole = (
+            *tensors[1].shape[:-1],
+            product.weights.width,
+        ) == shape  # the sum stretches nothing
+        if not (product.fuses and is_whole and all(map(_fits, tensors))):
             return None
         x, *residual = map(self._tensor, node.args)
-        out = self._program.new((*x.shape[:-1], product.width))
-        product.add_to(self._program, out, self._contiguous(x))
-        if residual:
-            out = self._elementwise(operator.add, out, *residual)
-        return self._elementwise(ACTIVATIONS[activation], out) if activation else out
+        x, out = self._contiguous(x), self._program.new(shape)
+        added = self._contiguous(residual[0].expand(shape)) if residual else 0
+        count = x.numel() // x.shape[-1]
+        self._program.hold(product)
+        self._program.append(
+            product.kernel, *product.weights.arguments(THREADS, x, out, added, count)
+        )
+        return out
 
     def _view(self, node: fx.Node, function: Any) -> Any:
         source, *settings = node.all_input_nodes
@@ -184,7 +190,7 @@ class Lowering:
         if not all(operand is None or operand in self._copies for operand in outside):
             return None
         query, others = self.values[given["query"]], map_arg(outside, self._examples.__getitem__)
-        if not (form := attention.form_of(query, *others)):
+        if not (form := few_queries.form_of(query, *others)):
             return None
         out = self._program.new(self._examples[node].shape)
         form.add_to(self._program, out, self._contiguous(query), self._value(given["scale"]))

@@ -13,7 +13,7 @@ from typing import Any
 from torch import Tensor, fx, nn
 from torch.fx.node import map_aggregate
 
-from opspec.backend.freeze.native.lowering import Lowering
+from opspec.backend.freeze.native.programs.lowering import Lowering
 
 
 def replayed(graph: fx.Graph, inputs: Sequence[Tensor]) -> fx.Graph:
@@ -49,6 +49,8 @@ class _Rewriter:
         if node.op == "output" or ("product" in node.meta and self._is_pending(operands)):
             self._close()
         if any(n in self._waiting for n in operands) or not self._open.take(node):
+            if node.meta.get("overwrites"):  # all that reads its residual must come first
+                self._close()
             # A cache has its size before the program fills it.
             asks_size = node.target is getattr and node.args[1] == "shape"
             is_known = asks_size and node.args[0] in self._open.unfilled

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from opspec.backend.freeze.native import rows
-from opspec.backend.freeze.native.program import MismatchError
+from opspec.backend.freeze.native.programs import rows
+from opspec.backend.freeze.native.programs.program import MismatchError
 from opspec.backend.stream.cache import extended, room_behind
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from opspec.backend.freeze.native.code import FLOAT, Code, Span, Value, Variable
 from opspec.backend.freeze.native.formulas import Formula, same
 from opspec.backend.freeze.native.machine import compiled
-from opspec.backend.freeze.native.program import Argument, Program
+from opspec.backend.freeze.native.programs.program import Argument, Program
 
 MOST_AXES = 5
 

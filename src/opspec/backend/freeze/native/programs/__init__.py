@@ -1,0 +1,1 @@
+"""Runs many small calls of a graph as one, without Python between them."""
