@@ -88,8 +88,9 @@ def test_no_op_is_named_in_the_engine():
         "frontend/calls/options.py": {"mean", "std", "leaky_relu"},  # torch.nn.init's arguments
         "backend/freeze/kernels.py": {"add"},
         "backend/freeze/native/code.py": {"add", "sub", "mul"},  # LLVM's instructions
-        "backend/freeze/native/programs/lowering.py": {"scale"},  # an argument of torch's attention
-        "backend/freeze/native/formulas.py": {"tanh"},  # and one of its GELU
+        # An argument of torch's attention, and one of its GELU.
+        **{f"backend/freeze/native/{n}.py": {"scale"} for n in ("attention", "programs/lowering")},
+        "backend/freeze/native/formulas.py": {"tanh"},
         "backend/freeze/tracing.py": {"chunk"},  # a tensor's method
         "infer/dtypes.py": {"any"},  # a family of dtypes
         "base/dtypes.py": {"any", "complex", "real"},
