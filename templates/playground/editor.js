@@ -9,6 +9,7 @@ import { Decoration, EditorView, WidgetType, keymap, lineNumbers } from "@codemi
 import { tags } from "@lezer/highlight";
 import { element, withCode } from "./dom.js";
 
+const NARROW = 600; // px
 const COLOURS = syntaxHighlighting(
   HighlightStyle.define([
     { tag: [tags.keyword, tags.atom, tags.bool], class: "pg-keyword" },
@@ -47,15 +48,15 @@ const hints = StateField.define({
 // Left to put several lines in the place of a selection, Chrome would copy a hint into the text.
 const insertion = EditorView.domEventHandlers({
   beforeinput(event, view) {
-    const [range] = event.getTargetRanges();
-    if (event.inputType !== "insertText" || !range || (range.collapsed && !event.data?.includes("\n"))) return;
+    if (event.inputType !== "insertText" || !event.data?.includes("\n")) return false;
+    const range = getSelection().getRangeAt(0);
     const from = view.posAtDOM(range.startContainer, range.startOffset);
     const to = view.posAtDOM(range.endContainer, range.endOffset);
     // The page holds only the lines that are in sight, and the selection may reach past them.
     const { main } = view.state.selection;
     const whole = main.from <= from && to <= main.to ? main : { from, to };
     view.dispatch({ selection: { anchor: whole.from, head: whole.to } });
-    view.dispatch(view.state.replaceSelection(event.data ?? ""), { userEvent: "input.type", scrollIntoView: true });
+    view.dispatch(view.state.replaceSelection(event.data), { userEvent: "input.type", scrollIntoView: true });
     return true;
   },
 });
@@ -82,6 +83,8 @@ export function editor(text, language, onChange, extra) {
       history(),
       hints,
       insertion,
+      // Prose, and the shapes on a phone, would otherwise be out of sight.
+      language === "spec" || innerWidth < NARROW ? EditorView.lineWrapping : [],
       bracketMatching(),
       indentUnit.of("    "),
       extra,

@@ -49,14 +49,15 @@
       const block = code.closest(".highlight") ?? code.parentElement;
       const title = block.querySelector(".filename")?.textContent ?? "";
       const text = code.textContent.replace(/\n$/, "");
+      const isFragment = /(^|\/)_[\w.]+\.toml$/.test(title);
       const isSpec = marked
         ? marked.classList.contains("opspec-spec")
-        : title.endsWith(".toml") && /^(summary|extends) *=/m.test(text);
+        : isFragment || (title.endsWith(".toml") && /^(summary|extends) *=/m.test(text));
       const isHelper = title.endsWith(".py");
       if (!marked && !isSpec && !isHelper && !title.endsWith(".opnet")) continue;
       const name = marked?.dataset.name ?? title.match(/(\w+)\.toml$/)?.[1];
       const language = isSpec ? "spec" : isHelper ? "python" : "network";
-      const isOffered = !isHelper && !name?.startsWith("_");
+      const isOffered = !isHelper && !isFragment;
       const file = language === "network" ? title : title.split("/").at(-1);
       found.push({ block, text, language, name, file, isOffered, dtype: marked?.dataset.dtype });
     }
@@ -72,9 +73,10 @@
     for (const text of texts) {
       const imports = text.match(/(^\s*import|\bfrom) .*/gm)?.join(" ") ?? "";
       for (const other of others) {
-        const stem = other.file.match(/(\w*)\.\w+$/)[1];
+        const stem = other.file.replace(/^.*\/|(\.args)?\.\w+$/g, "");
         const words = (other.language === "spec" ? text : imports).split(/\W+/);
-        if (words.includes(stem) && !(other.file in files) && other.file !== example.file) {
+        const isNamed = words.includes(stem) || (other.file.includes(".args.") && words.includes(stem.slice(1)));
+        if (isNamed && !(other.file in files) && other.file !== example.file) {
           texts.push((files[other.file] = other.text));
         }
       }

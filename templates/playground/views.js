@@ -75,8 +75,8 @@ export function mistakes(view, diagnostics) {
       element("strong", {}, code),
       line && button(`line ${line}`, goThere, { className: "pg-place" }),
       element("p", {}, ...withCode(message)),
-      ...details.map(note),
       ...fixes.map(fixButton),
+      ...details.map(note),
     );
   });
 }

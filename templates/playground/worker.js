@@ -1,42 +1,7 @@
 // Runs opspec under Pyodide. The first message says where the packages are; the rest are questions.
+import { fetched, install, start } from "./runtime.js";
 
-const HOME = "/site";
 let places, started, viz;
-
-async function fetched(address) {
-  const reply = await fetch(address, { cache: "no-cache" });
-  if (!reply.ok) throw new Error(`${address} answered ${reply.status}`);
-  return reply;
-}
-
-const wheel = async (name) => (await fetched(places.wheels[name])).arrayBuffer();
-
-function install(pyodide, archive) {
-  pyodide.unpackArchive(archive, "zip", { extractDir: HOME });
-  pyodide.runPython("import importlib; importlib.invalidate_caches()");
-}
-
-async function start() {
-  const folder = places.imports["pyodide/"];
-  const [pyodide, bundle, attrs] = await Promise.all([
-    import(`${folder}pyodide.mjs`).then(({ loadPyodide }) =>
-      loadPyodide({ indexURL: folder, env: { PYTHONPATH: HOME } }),
-    ),
-    fetched("opspec.json").then((reply) => reply.json()),
-    wheel("attrs"),
-  ]);
-  for (const [name, text] of Object.entries(bundle.files)) {
-    const path = `${HOME}/${name}`;
-    pyodide.FS.mkdirTree(path.slice(0, path.lastIndexOf("/")));
-    pyodide.FS.writeFile(path, text);
-  }
-  install(pyodide, attrs);
-  const inHome = (names) => pyodide.toPy(names.map((name) => `${HOME}/${name}`));
-  const graphviz = (dot) => viz.renderString(dot, { format: "json0" });
-  const { Session } = pyodide.pyimport("opspec.editor.playground.session");
-  const session = Session("/playground", inHome(bundle.specs), inHome(bundle.templates), graphviz);
-  return { pyodide, session };
-}
 
 async function answer(question) {
   const { pyodide, session } = await started;
@@ -50,7 +15,7 @@ async function answer(question) {
     if (!missing) return answer;
     if (!places.wheels[missing]) throw new Error(`the browser's Python has no ${missing}`);
     postMessage({ state: "loading" });
-    install(pyodide, await wheel(missing));
+    install(pyodide, await fetched(places.wheels[missing]));
     delete places.wheels[missing];
   }
 }
@@ -64,7 +29,7 @@ function described(problem) {
 onmessage = ({ data }) => {
   if (!places) {
     places = data;
-    started = start();
+    started = start(places, (dot) => viz.renderString(dot, { format: "json0" }));
     started.catch(() => {}); // the first question reports it
     return;
   }

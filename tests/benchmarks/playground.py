@@ -25,7 +25,7 @@ ANSWERED = """async (act) => {
   const start = performance.now();
   await new Promise((done) => {
     const watcher = new MutationObserver(() => {
-      if (!document.querySelector("[data-state=right]")) return;
+      if (!document.querySelector("[data-state=right], [data-state=wrong]")) return;
       watcher.disconnect();
       requestAnimationFrame(() => setTimeout(done));
     });
@@ -51,7 +51,7 @@ class Quiet(SimpleHTTPRequestHandler):
 
 def measure(playwright, address):
     program = shutil.which("chromium") or shutil.which("chromium-browser")
-    clicks, edits, widths = [], [], range(780, 960, 12)
+    clicks, later, edits, widths = [], [], [], range(780, 960, 12)
     for _ in range(3):
         # A new browser has nothing in its caches.
         browser = playwright.chromium.launch(executable_path=program)
@@ -62,11 +62,15 @@ def measure(playwright, address):
             page.wait_for_selector(".pg-panel[aria-busy=false]")
             edits.append(page.evaluate(EDIT, width))
         assert f"{widths[-1]}]" in page.inner_text(".cm-content")
+        page.reload(wait_until="networkidle")
+        later.append(page.evaluate(CLICK))
+        assert page.locator("[data-state=right]").count() == 1
         browser.close()
     text = opspec.zoo("vit_base").read_text(encoding="utf-8")
     native = [seconds(partial(opspec.resolve, text, constants={"width": w})) for w in widths]
     print(HEAD)
     under("Playground: from a first click to ViT-Base's shapes", statistics.median(clicks), 3)
+    under("The same on a later page", statistics.median(later), 3)
     under("Playground: an edit of ViT-Base, until it is drawn", statistics.median(edits), 0.1)
     ahead("The same edit", statistics.median(edits), "`opspec.resolve`", statistics.median(native))
 

@@ -1,5 +1,6 @@
 """The checkout's site, built strictly once, and Chromium to use it over the loopback interface."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -35,10 +36,15 @@ class Host(SimpleHTTPRequestHandler):
 
 
 @pytest.fixture(scope="session")
-def site(tmp_path_factory):
+def with_playground():
+    return os.environ | {"OPSPEC_PLAYGROUND": "on"}
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory, with_playground):
     folder = tmp_path_factory.mktemp("site")
     command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", folder]
-    subprocess.run(command, cwd=ROOT, check=True)
+    subprocess.run(command, cwd=ROOT, check=True, env=with_playground)
     return folder
 
 

@@ -14,13 +14,17 @@ ROOT = Path(__file__).parents[3]
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def site(tmp_path_factory, with_playground):
     folder = tmp_path_factory.mktemp("zensical")
     shutil.copytree(ROOT / "docs", folder / "docs", ignore=shutil.ignore_patterns("reference"))
     shutil.copytree(ROOT / "templates/project", folder / "templates/project")
     shutil.copy(ROOT / "mkdocs.yml", folder)
-    for command in ("opspec docs --zensical --no-plots", "zensical build --strict -f zensical.yml"):
-        subprocess.run([sys.executable, "-m", *command.split()], cwd=folder, check=True)
+    (folder / "ops").mkdir()
+    shutil.copy(ROOT / "templates/playground/start.toml", folder / "ops/mirror.toml")
+    write = "opspec docs --zensical --no-plots --specs ops"
+    for command in (write, "zensical build --strict -f zensical.yml"):
+        arguments = [sys.executable, "-m", *command.split()]
+        subprocess.run(arguments, cwd=folder, check=True, env=with_playground)
     return folder / "site"
 
 
@@ -59,3 +63,14 @@ def test_a_name_comes_first_in_the_search_and_the_filter(visit, origin):
     page.locator(".opspec-named h1", has_text="concat").wait_for()
     page.keyboard.press("Enter")
     page.wait_for_url(f"{origin}reference/ops/concat/")
+
+
+def test_the_playground_has_the_sites_own_ops(visit):
+    page = visit("reference/ops/mirror/", scheme="dark")
+    page.get_by_role("button", name="Edit here").first.click()
+    assert page.locator(".pg-shape").inner_text() == "[B, 10]"
+    assert page.locator(".pg").evaluate("node => node.style.colorScheme") == "dark"
+    page.get_by_role("tab", name="PyTorch").click()
+    page.locator(".pg-source", has_text="x.flip(1)").wait_for()
+    page.get_by_role("button", name="Restore the example").click()
+    assert page.locator(".opspec-network").first.is_visible()

@@ -14,7 +14,7 @@ from opspec.editor.open_files import Unsaved, known_as
 from opspec.spec.registry import Registry
 
 Answer = dict[str, object]
-_FILE = re.compile(r"(\w{1,80}/){0,8}\w{1,80}\.opnet|\w{1,80}\.(toml|py)")
+_FILE = re.compile(r"(\w{1,80}/){0,8}\w{1,80}\.opnet|\w{1,80}\.(toml|args\.toml|py)")
 
 
 @frozen

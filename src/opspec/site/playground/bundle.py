@@ -11,6 +11,7 @@ from attrs import frozen
 
 from opspec.base import resources
 from opspec.base.diagnostics import Error, read_text
+from opspec.site.playground.packages import PINS
 from opspec.spec.folders import ENTRY_POINTS, installed_packages
 from opspec.spec.format.model.spec import Spec
 from opspec.spec.registry import Registry
@@ -29,7 +30,7 @@ class Bundle:
 
 def bundle(registry: Registry, specs: Iterable[Spec], templates: Sequence[Path]) -> Bundle:
     """`templates` are the site's overrides. No path of the building machine goes in."""
-    files = _texts("opspec", _PACKAGE, "*.py")
+    files = _texts("opspec", _PACKAGE, "*.py", PINS.name)
     files |= _texts("opspec/data/specs", resources.OPS.parent, "*.toml", "*.py", "*.opnet")
     files |= _texts("opspec/data/templates", resources.TEMPLATES, "*.jinja")
     overrides = []
