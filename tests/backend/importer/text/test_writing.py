@@ -176,6 +176,17 @@ def test_a_call_takes_its_shortest_form(recorder, op, args, expected):
     assert write(program).text.splitlines()[-1] == f"y = {expected}"
 
 
+def test_a_number_that_follows_a_flag_is_no_parameter(recorder):
+    net = recorder()
+
+    def layer(h, number):
+        h = net.linear(h, "first") if number == 0 else h
+        return mlp(net, net.call("scale", h, factor=1 / 16 if number else 1 / 8))
+
+    text = write(net.program(out=stack(net, 4, layer))).text
+    assert "x * (1 / 8 if has_first else 1 / 16)" in text
+
+
 @pytest.mark.parametrize("name", ["linear", "range", "class", "forward", "n0", "0", 'a"\n#', "名"])
 def test_odd_names_change_nothing(recorder, name):
     net = recorder()

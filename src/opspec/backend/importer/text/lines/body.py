@@ -72,6 +72,7 @@ class Body:
         )
         self._width -= len(INDENT)
         self._choose_main_width()
+        self._choose_flags()
         lines = self._lines(self._returned)
         self.formulas.choose_defaults(needs_first=not tensors)
         parameters = sorted(self.formulas.parameters, key=lambda each: each.default is not None)
@@ -106,6 +107,14 @@ class Body:
             if found := speller.main_width(self.context.signatures.get(statement.first)):
                 self.formulas.offer(*found)
                 return
+
+    def _choose_flags(self) -> None:
+        """They become parameters before the numbers that may follow from them."""
+        everyone, seen = frozenset(self.block.runs), set[frozenset[Node]]()
+        for (runs, loop), parts in itertools.groupby(self.block.parts, self._section_of):
+            if not loop and runs != everyone and everyone - runs not in seen:
+                self._condition([part.statements[0] for part in parts], runs)
+                seen.add(runs)
 
     def _parameter_name(self, role: Role) -> str:
         wishes = [role.name, f"{role.subject}_{role.name}"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -66,7 +67,7 @@ class Speller:
         template, number = form.template, ""
         if form.argument:
             number = tidy(self._argument(form.argument, form.negated))
-            if template.endswith(" * ({n})") and number.startswith("1 / "):
+            if template.endswith(" * ({n})") and _is_inverse(number):
                 template, number = template.replace("*", "/"), number.removeprefix("1 / ")
         return lambda tensors: template.format(*tensors, n=number)
 
@@ -239,6 +240,13 @@ class Speller:
                 role = Role(f"train_{name}", Sort.OTHER)
                 found.append(f"trainable={self._text(_trainable, role)}")
         return [*found, f"name={literal(name)}"] if name else found
+
+
+def _is_inverse(expression: str) -> bool:
+    match ast.parse(expression, mode="eval").body:
+        case ast.BinOp(ast.Constant(1), ast.Div()):
+            return True
+    return False
 
 
 def _trainable(node: Node) -> object:

@@ -61,7 +61,7 @@ class Hints:
             return _path_name(call.path or next(iter(call.weights.values())).source)
         if not before:
             return "" if self.is_activation(result) else "positions"
-        if before[0] in self._program.inputs or call.outputs[1:]:
+        if before[0] in (*self._program.inputs, "mask") or call.outputs[1:]:
             return ""
         if before[1:]:
             is_kept = before[0] in _ATTENTION_NAMES and len(before) == 2 and _is_elementwise(call)

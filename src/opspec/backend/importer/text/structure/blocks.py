@@ -6,7 +6,7 @@ import difflib
 import graphlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from attrs import define, field
@@ -14,6 +14,8 @@ from attrs import define, field
 from opspec.backend.importer.text.names import module_name, snake_case, variants, words_of
 from opspec.backend.importer.text.structure.outline import Node
 from opspec.backend.importer.text.structure.repeats import find_repeats, likeness
+
+_Change = tuple[str, int, int, int, int]  # as `difflib` gives it
 
 
 class Place(NamedTuple):
@@ -169,7 +171,7 @@ def _align(keys: list[Hashable], parts: list[Part], stretches: list[_Stretch]) -
     own = [stretch.key for stretch in stretches]
     found: list[Part] = []
     matcher = difflib.SequenceMatcher(None, list(keys), own, autojunk=False)
-    for change, start, stop, first, last in reversed(matcher.get_opcodes()):
+    for change, start, stop, first, last in _without_strays(matcher.get_opcodes(), stretches)[::-1]:
         if change == "equal":
             found[:0] = parts[start:stop]
             continue
@@ -179,6 +181,20 @@ def _align(keys: list[Hashable], parts: list[Part], stretches: list[_Stretch]) -
         ]
         keys[stop:stop], parts[stop:stop], found[:0] = own[first:last], new, new
     return found
+
+
+def _without_strays(changes: Sequence[_Change], stretches: list[_Stretch]) -> list[_Change]:
+    """One plain call that two runs share in the midst of what they do not is alike by chance."""
+    kept: list[_Change] = []
+    for number, (change, start, stop, first, last) in enumerate(changes):
+        is_lone = change == "equal" and last - first == 1 and 0 < number < len(changes) - 1
+        if is_lone and len(calls := stretches[first].passes[0][0].calls) == 1:
+            is_plain = len(calls[0].inputs) == 1 and not calls[0].weights
+            change = "replace" if is_plain and changes[number - 1][0] == "replace" else change
+        if change != "equal" and kept and kept[-1][0] != "equal":
+            _, start, _, first, _ = kept.pop()
+        kept.append((change, start, stop, first, last))
+    return kept
 
 
 def _is_named(node: Node) -> bool:

@@ -88,11 +88,25 @@ class Formulas:
             if _extends(parameter, values, role):
                 parameter.values.update(values)
                 return parameter.name
+        if role.is_detail and (found := self._by_flag(values, role)):
+            return found
         items = None if role.is_list else _items(values)
         if items and any(map(_is_constant, items)):
             return f"[{', '.join(self._by_run(item, role) for item in items)}]"
         self.parameters.append(Parameter(self.new_name(role), role, dict(values)))
         return self.parameters[-1].name
+
+    def _by_flag(self, values: _ByRun, role: Role) -> str | None:
+        for flag in self.parameters:
+            if flag.role.sort is Sort.FLAG and values.keys() <= flag.values.keys():
+                yes, no = (
+                    {r: v for r, v in values.items() if flag.values[r] is on}
+                    for on in (True, False)
+                )
+                if _is_constant(yes) and _is_constant(no) and len(yes) + len(no) == len(values):
+                    first, second = self._by_run(yes, role), self._by_run(no, role)
+                    return f"({first}) if {flag.name} else ({second})"
+        return None
 
     def _tests(self) -> Iterator[tuple[str, str, Callable[[int, int], bool]]]:
         """Each with its opposite, and a function of the pass and of their number."""
@@ -252,5 +266,9 @@ def for_layer(parameter: Parameter, subject: str, words: frozenset[str]) -> Role
     """A parameter's role, as the block that gives it a value sees it."""
     role = parameter.role
     return evolve(
-        role, name=parameter.name, subject=subject or role.subject, words=role.words | words
+        role,
+        name=parameter.name,
+        is_detail=False,
+        subject=subject or role.subject,
+        words=role.words | words,
     )

@@ -15,6 +15,7 @@ from opspec.backend.importer.text.values.axes import Axis, Kind, input_axes, res
 
 _ATTENTION = re.compile("attention|attend|attn", re.IGNORECASE)
 
+_DETAILS = ("other", "length")
 _ROTARY = re.compile("rotary|rope", re.IGNORECASE)
 
 
@@ -45,6 +46,7 @@ class Role:
     is_list: bool = False
     beside: frozenset[object] = frozenset()
     may_be_heads: bool = True
+    is_detail: bool = False  # a number in a formula, which no one would look for as a parameter
 
     @property
     def is_width(self) -> bool:
@@ -135,7 +137,7 @@ class Roles:
         value = node.args.get(name)
         value = value[item] if item is not None and isinstance(value, tuple) else value
         sort, words = self._sort(node, name, value), words_of(name, node.kind, *node.origin[-2:])
-        sizes = node.args.get(name)
+        sizes, declared = node.args.get(name), node.call.op.spec.args
         if (
             not node.inputs
             and item is not None
@@ -150,9 +152,15 @@ class Roles:
             name = "grid" if isinstance(value, tuple) else "length"
         if item is not None and sort is not Sort.EXTENT:
             name = "size" if sort is Sort.SIZE else f"{node.kind}_size"
-        beside = frozenset(axis.size for axis in self.given_axes(node))
+        is_number = name in declared and declared[name].type == "number"
         return Role(
-            name, sort, subject or node.kind, words, False, beside, self._may_have_heads(node)
+            name,
+            sort,
+            subject or node.kind,
+            words,
+            beside=frozenset(axis.size for axis in self.given_axes(node)),
+            may_be_heads=self._may_have_heads(node),
+            is_detail=is_number or (name in _DETAILS and not node.has_weights),
         )
 
     def _sort(self, node: Node, name: str, value: object) -> Sort:
