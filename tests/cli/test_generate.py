@@ -22,7 +22,7 @@ def theirs(command):
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
     torch.manual_seed(0)
-    sizes = {"n_embd": 8, "n_layer": 1, "n_head": 2, "vocab_size": 256, "n_positions": 90}
+    sizes = {"n_embd": 8, "n_layer": 1, "n_head": 2, "vocab_size": 256, "n_positions": 140}
     config = transformers.GPT2Config(**sizes, initializer_range=1.0, bos_token_id=0, eos_token_id=0)
     model = transformers.GPT2LMHeadModel(config).eval()
     model.save_pretrained("tiny")
@@ -36,7 +36,7 @@ def theirs(command):
     return continued
 
 
-@pytest.mark.parametrize("count", [9, 70])
+@pytest.mark.parametrize("count", [9, 130])
 def test_it_prints_the_prompt_and_what_transformers_would_add(command, theirs, capsys, count):
     _, text = theirs("größe", count)
     capsys.readouterr()
@@ -65,7 +65,7 @@ def test_what_is_wrong_is_told(command, theirs, monkeypatch):
     assert "`top_p` must be" in refusal("tiny a --temperature 1 --top-p 2")
     assert "need a --temperature" in refusal("tiny a --top-k 2")
     assert "no folder named absent" in refusal("absent a")
-    assert "T <= 90" in refusal(f"tiny {'a' * 91}")
+    assert "T <= 140" in refusal(f"tiny {'a' * 141}")
     Path("tiny/tokenizer.json").write_text("{}")
     assert "tokenizer.json of tiny cannot be read" in refusal("tiny a")
     Path("tiny/tokenizer.json").unlink()

@@ -64,6 +64,14 @@ def test_what_a_kernel_cannot_read_goes_to_torch(stored):
             product(wrong)
 
 
+@pytest.mark.slow
+def test_torchs_compiler_is_given_torchs_own_calls():
+    weight, x = torch.randn(70, 5), torch.randn(3, 5)
+    product = Product(Packed(weight, None, processor()))
+    compiled = torch.compile(lambda x: product(x), backend="eager", fullgraph=True)
+    torch.testing.assert_close(compiled(x), x @ weight.T)
+
+
 @pytest.mark.parametrize(
     "window",
     [

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import opspec
-from opspec.backend.freeze import steps
+from opspec.backend.freeze import merging, steps
 from opspec.backend.freeze.native import formulas, machine
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -78,6 +78,21 @@ def test_a_token_of_a_transformer_is_one_native_call(llama, ids, padding, kernel
     kernel_calls.clear()
     assert torch.stack([*found, *tokens], 1).equal(expected[:, 40:])
     assert len(kernel_calls) == 48
+
+
+@needs_native
+def test_steps_keep_merged_weights_only_as_they_are_packed(llama, ids, monkeypatch):
+    merged, constant = [], merging._constant
+
+    def watched(graph, tensor):
+        merged.append(weakref.ref(tensor))
+        return constant(graph, tensor)
+
+    monkeypatch.setattr(merging, "_constant", watched)
+    stepping = steps.Stepping(llama)
+    opspec.generate(stepping, ids, 3)
+    gc.collect()
+    assert merged and not any(tensor() is not None for tensor in merged)
 
 
 def test_sessions_in_threads_and_in_any_mode_are_independent(llama, ids):

@@ -170,6 +170,11 @@ def test_a_bad_argument_is_refused(model, arguments, words):
         opspec.generate(model, **{"ids": IDS, "max_new_tokens": 2, **arguments})
 
 
+def test_a_model_without_weights_is_refused(model):
+    with pytest.raises(opspec.Error, match="real weights"):
+        opspec.generate(model.plan.build("meta"), IDS)
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [

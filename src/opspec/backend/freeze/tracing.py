@@ -197,7 +197,11 @@ def call_apart(function: Callable[..., object], layer: nn.Module, *args: object)
 
 def prune(graph: fx.Graph) -> None:
     """Drop what no output needs. A module with hooks stays, since they may record what they see."""
+    constants = graph.find_nodes(op="get_attr")
     graph.eliminate_dead_code(lambda n: n.op in ("placeholder", "output") or "hooked" in n.meta)
+    for node in constants:
+        if not node.users:  # the graph may still refer to a node that it has erased
+            node.meta.clear()
 
 
 def function_of(node: object) -> Callable[..., object] | None:

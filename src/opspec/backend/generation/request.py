@@ -36,6 +36,8 @@ def roles_of(model: object) -> Roles:
         plan = network_in(model, "generate").plan
     output, shape = _scores(plan)
     steps = steps_of(model, show(shape[1]))
+    if any(weight.is_meta for weight in steps.network.parameters()):
+        raise error("E_ARGUMENT", "generate needs real weights, not the meta device's")
     types = steps.plan.input_types
     sequences = [name for name, (own, _) in types.items() if own == shape[:2]]
     ids = [name for name in sequences if types[name][1] in ("int64", "int32")]

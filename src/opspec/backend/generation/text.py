@@ -19,7 +19,7 @@ from opspec.backend.pretrained.location import Location
 from opspec.base.diagnostics import Error, error, read_text
 
 _TOKENIZER, _SETTINGS = "tokenizer.json", "generation_config.json"
-_WORTH_TUNING = 64  # new tokens; fewer are done before tuned steps would have paid for themselves
+_WORTH_TUNING = 128  # new tokens; fewer are done before tuned steps would have paid for themselves
 
 
 class Writer:

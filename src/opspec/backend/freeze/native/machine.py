@@ -76,6 +76,8 @@ compiled = cache(Kernel)
 
 def is_plain(tensor: torch.Tensor) -> bool:
     """Whether a kernel may read the tensor. A tracer, which sees only torch's calls, forbids it."""
+    if torch.compiler.is_compiling():
+        return False
     is_traced = torch._C._get_tracing_state() or torch._C._are_functorch_transforms_active()
     return (
         type(tensor) is torch.Tensor
