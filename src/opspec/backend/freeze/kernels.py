@@ -115,11 +115,12 @@ def native_convolution(layer: Layer, example: Tensor) -> Run | None:
     )
 
 
-def native_attention() -> Run | None:
-    """What may take the place of torch's attention."""
+def native_attention(args: Any, kwargs: Any, is_needed_now: bool) -> Run | None:
+    """What may take the place of torch's attention, which has been called with these."""
     from opspec.backend.freeze.native import attention, machine
 
-    return attention.native_attention if machine.processor() else None
+    applies = attention.suits(*args, **kwargs) if is_needed_now else args[0].is_cpu
+    return attention.native_attention if applies and machine.processor() else None
 
 
 KERNELS: tuple[Kernel, ...] = (

@@ -125,7 +125,8 @@ class _Tuner(fx.Interpreter):
 def _faster_attention(args: Any, kwargs: Any, prefers_native: bool) -> kernels.Run | None:
     """The native kernel, if it is right and wins."""
     with suppress(Exception):
-        if native := kernels.native_attention():
+        # A step's later chunks may be longer than its first, which the kernel might not suit.
+        if native := kernels.native_attention(args, kwargs, is_needed_now=not prefers_native):
             calls = [partial(f, *args, **kwargs) for f in (F.scaled_dot_product_attention, native)]
             (first, expected), (second, found) = map(timed, calls)
             if agrees(found, expected) and prefers_native:

@@ -36,15 +36,10 @@ def native_attention(
 ) -> Tensor:
     """torch's function, which also takes every case that the kernel does not suit."""
     mask = attn_mask
-    if (
-        dropout_p
-        or (is_causal and mask is not None)
-        or not _suits(query, key, value, mask, enable_gqa)
-    ):
-        options: dict[str, Any] = {"scale": scale, "enable_gqa": enable_gqa}
-        return F.scaled_dot_product_attention(
-            query, key, value, mask, dropout_p, is_causal, **options
-        )
+    options: dict[str, Any] = {"scale": scale, "enable_gqa": enable_gqa}
+    given = query, key, value, mask, dropout_p, is_causal
+    if not suits(*given, **options):
+        return F.scaled_dot_product_attention(*given, **options)
     (batch, heads, queries, features), (_, key_heads, keys, width) = query.shape, value.shape
     out = query.new_empty(batch, queries, heads, width).transpose(1, 2)  # as torch lays it out
     factor = query.new_full((), features**-0.5 if scale is None else scale)
@@ -58,7 +53,20 @@ def native_attention(
     return out
 
 
-def _suits(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, shares: bool) -> bool:
+def suits(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> bool:
+    mask = attn_mask
+    if dropout_p or (is_causal and mask is not None):
+        return False
     for t in (query, key, value):
         is_float = t.dtype is torch.float32 and t.is_cpu and is_plain(t)
         if not (is_float and t.ndim == 4 and t.numel() and t.stride(3) == 1):
@@ -71,7 +79,7 @@ def _suits(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, share
     return (
         key.shape == (batch, key_heads, keys, features)
         and len(value) == batch
-        and (heads % key_heads == 0 if shares else heads == key_heads)
+        and (heads % key_heads == 0 if enable_gqa else heads == key_heads)
         and queries >= _LEAST_QUERIES
         and max(features, width) <= _MOST_FEATURES
         and width % _FEATURE_STEP == 0
