@@ -100,3 +100,29 @@ def test_a_run_of_calls_is_folded(name):
 def test_attention_takes_its_plainest_form(name):
     function, word, is_there = ATTENTION[name]
     assert (word in imported(function).source) == is_there
+
+
+class Attending(nn.Module):
+    def __init__(self, need_weights, batch_first):
+        super().__init__()
+        self.attention = nn.MultiheadAttention(12, 4, dropout=0.2, batch_first=batch_first)
+        self.need_weights = need_weights
+
+    def forward(self, x, memory, padding):
+        if not self.attention.batch_first:
+            x, memory = x.transpose(0, 1), memory.transpose(0, 1)
+        return self.attention(x, memory, memory, padding, need_weights=self.need_weights)[0]
+
+
+@pytest.mark.parametrize("need_weights, batch_first", [(True, False), (False, True)])
+def test_torchs_own_attention_keeps_its_heads_apart_from_the_batch(need_weights, batch_first):
+    def inputs(batch, length):
+        padding = torch.arange(length) > torch.arange(batch)[:, None] + 1
+        return torch.randn(batch, 3, 12), torch.randn(batch, length, 12), padding
+
+    module = Attending(need_weights, batch_first).eval()
+    shape = "x[B, 3, 12], memory[B, S, 12], padding[B, S]"
+    model = opspec.from_torch(module, *inputs(2, 7), shape=shape)
+    assert model.plan.source.count('"b t (h d) -> b h t d"') == 3
+    given = inputs(4, 5)
+    torch.testing.assert_close(model(*given), module(*given))

@@ -2,6 +2,7 @@ import tomllib
 
 import pytest
 
+import opspec
 from opspec.backend.checkpoints.keymap import read_keymap
 from opspec.backend.importer.keymap import keymap_text
 from opspec.backend.importer.program import Weight
@@ -48,6 +49,11 @@ def test_names_that_no_pattern_fits_are_listed(names):
 
 def test_a_weight_with_another_key_has_its_own_rule():
     assert rules_of({"token.weight": Weight("cls_token")}) == {"token.weight": "cls_token"}
+
+
+def test_a_name_that_would_read_as_a_placeholder_is_refused():
+    with pytest.raises(opspec.Error, match="braces"):
+        keymap_text(layers({"a": "{i}"}))
 
 
 def test_what_the_network_has_no_use_for_is_ignored():

@@ -10,6 +10,7 @@ import tomlkit
 
 from opspec.backend.checkpoints.keymap import KeyMap, Rule
 from opspec.backend.importer.program import Weight
+from opspec.base.diagnostics import error
 
 _PLACEHOLDERS = "ijkl"
 _Rule = tuple[str, str, bool]  # the network's name, the original's, and whether it is transposed
@@ -19,6 +20,9 @@ def keymap_text(weights: Mapping[str, Weight], stored_keys: Iterable[str] = ()) 
     """As a TOML file. Of the original's `stored_keys`, those that no weight is from are ignored."""
     stored = {key: weight for key, weight in weights.items() if weight.stored}
     unused = dict.fromkeys(stored_keys).keys() - {weight.source for weight in stored.values()}
+    if odd := [weight.source for weight in stored.values() if re.search("[{}]", weight.source)]:
+        message = f"a key map cannot name `{odd[0]}`, since braces mark its placeholders"
+        raise error("E_WEIGHTS", message, None, "rename that module, or save the model itself")
     document = tomlkit.document()
     if unused:
         document["ignore"] = tomlkit.item(sorted(unused)).multiline(len(unused) > 1)
