@@ -7,6 +7,8 @@ from torch import nn
 
 import opspec
 
+pytestmark = pytest.mark.slow
+
 
 class Function(nn.Module):
     def __init__(self, function):

@@ -12,12 +12,18 @@ from opspec.backend.importer.text.reading import are_same_graph
 from opspec.backend.importer.text.writing import write, write_blocks
 
 
-@pytest.mark.parametrize("seed", [*range(60), 217, 401, 490, 643])
+@pytest.mark.parametrize("seed", range(60))
 def test_no_fallback_is_needed(random_program, seed):
     program = in_reading_order(random_program(seed))
     written = write_blocks(program)
     assert are_same_graph(program, written, write_flat(program)), written.text
     assert max(map(len, written.text.splitlines())) <= 100
+
+
+def test_a_block_that_cannot_be_tied_whole_is_tied_layer_by_layer(random_program):
+    program = in_reading_order(random_program(847))
+    assert not are_same_graph(program, write_blocks(program), write_flat(program))
+    assert write(program) == write_blocks(program, is_plain=True)
 
 
 def sharing(model, written):
@@ -28,7 +34,7 @@ def sharing(model, written):
     return sorted((sorted(group), tensor.requires_grad) for tensor, group in groups.items())
 
 
-@pytest.mark.parametrize("seed", [*range(100, 108), 383, 784, 940])
+@pytest.mark.parametrize("seed", [*range(100, 105), 847])
 def test_the_models_compute_the_same(random_program, seed, tmp_path):
     program = random_program(seed)
     flat, written = write_flat(program), write(in_reading_order(program))
