@@ -34,12 +34,13 @@ from opspec.verify.failure import Failure, blaming, shown_with
 from opspec.verify.remarks import Remarks
 
 _SIZE_NAMES = "BNMKJIHGFEDCA"
+_MOST_DRAWS = 200
 _SHRINKS = 150
 
 
 @frozen
 class Profile:
-    """An op gets `cases`, and `per_argument` more for each argument that it has."""
+    """An op gets `cases`, and `per_argument` more for each argument that it has, up to a limit."""
 
     cases: int
     per_argument: int
@@ -66,7 +67,8 @@ def check_op(op: Op, thorough: bool, seed: int, counts: dict[str, int], remarks:
     search = _Search(profile, counts, remarks)
     chance = random.Random(f"{op.name} {seed}")
     with laboratory(), blaming("cases", spec, ("relations",), "cannot generate calls"):
-        search.explore(_draws(op, {}), profile.cases + profile.per_argument * len(op.names), chance)
+        count = min(profile.cases + profile.per_argument * len(op.names), _MOST_DRAWS)
+        search.explore(_draws(op, {}), count, chance)
         for name, value in options_of(op):
             if not (search.failures or (name, value) in search.tried):
                 search.explore(_draws(op, {name: value}), 2, chance)

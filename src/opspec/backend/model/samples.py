@@ -54,10 +54,16 @@ def _choose(conditions: list[Any], symbols: list[Symbol], taken: set[int]) -> di
 
     holds = predicate(conditions, symbols)
     small = itertools.product(range(2, 4 + len(taken) + len(symbols)), repeat=len(symbols))
-    best = next((v for v in itertools.islice(small, 4096) if holds(*v) and not any(flaws(v))), None)
+    best = None
+    for values in (values for values in itertools.islice(small, 4096) if holds(*values)):
+        best = min(best or values, values, key=flaws)
+        if not any(flaws(best)):
+            break
+    # Small sizes that must be equal are so at any scale, and asking z3 for others takes seconds.
+    is_settled = best is not None and (not any(flaws(best)) or len(set(best)) < len(best))
     try:
         for values in itertools.islice(
-            solutions(conditions, symbols), 0 if best else _SOLUTIONS_TRIED
+            solutions(conditions, symbols), 0 if is_settled else _SOLUTIONS_TRIED
         ):
             best = min(best or values, values, key=flaws)
             if not any(flaws(best)):
