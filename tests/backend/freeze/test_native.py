@@ -248,6 +248,16 @@ def test_attention_takes_any_number_of_keys(kind, heads, width):
         run(*given)
 
 
+def test_attention_to_many_like_keys_keeps_its_digits():
+    keys, values = torch.zeros(2, 2, 5000, 10), torch.rand(2, 2, 1, 16).expand(2, 2, 5000, 16)
+    inputs = torch.randn(2, 3, 20), keys, values
+    _, graph = tuned(attended, *inputs)
+    few = as_function(replayed(graph, inputs))(*inputs)
+    many = native_attention(torch.randn(2, 2, 20, 10), keys, values)
+    for found in (few, many):
+        torch.testing.assert_close(found, values[:, :, : found.shape[2]], atol=0, rtol=5e-6)
+
+
 def test_one_program_runs_in_several_threads():
     inputs = torch.randn(40, 2, 300, 20)
     model, graph = tuned(WHOLLY_NATIVE["a gate"], inputs[0])

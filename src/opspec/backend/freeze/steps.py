@@ -28,6 +28,8 @@ from opspec.ir.stream.schedule import Schedule, time_size
 from opspec.plan.plan import Plan
 
 _MOST_PROGRAMS = 16  # for each step; each serves chunks of one shape
+# Rounding alone moves Whisper's keys by a third of what outputs may differ by, and its logits not.
+_STATE_SLACK = 8
 _Shapes = tuple[torch.Size, ...]
 
 
@@ -72,12 +74,12 @@ class TunedSteps(Steps):
 
     def start(self, given: frozenset[str]) -> Run:
         if given not in self._tuned:
-            self._tuned.setdefault(given, _Tuned(super().start(given), slice(None)))
+            self._tuned.setdefault(given, _Tuned(super().start(given), 0))
         return self._tuned[given]
 
     def step(self, variant: Variant) -> Run:
         if variant not in self._tuned:
-            outputs = slice(len(self.plan.output_types))
+            outputs = len(self.plan.output_types)
             chunks = 0 if variant.first else len(self.schedule(variant.given).chunks)
             tuned = _Tuned(super().step(variant), outputs, chunks, variant.single)
             self._tuned.setdefault(variant, tuned)
@@ -85,13 +87,13 @@ class TunedSteps(Steps):
 
 
 class _Tuned:
-    """A start or a step, whose results at `outputs` must be contiguous.
+    """A start or a step, whose first results are the model's `outputs`, and the rest its state.
 
     If its first inputs are `chunks`, it gets native programs for their shapes: at once where those
     are `steady`, and otherwise when they come twice running.
     """
 
-    def __init__(self, plain: Any, outputs: slice, chunks: int = 0, steady: bool = False) -> None:
+    def __init__(self, plain: Any, outputs: int, chunks: int = 0, steady: bool = False) -> None:
         self._plain, self._outputs, self._chunks, self._steady = plain, outputs, chunks, steady
         self._lock = threading.Lock()
         self._general: Callable[..., Any] | None = None
@@ -119,7 +121,8 @@ class _Tuned:
             return self._programs.get(shapes, self._general)
 
     def _tune(self, inputs: list[Tensor]) -> Callable[..., object]:
-        graph = rewritten_graph(_in_parts(self._plain), inputs, self._outputs)
+        # A step's state stays as it lies, since a cache has room behind it.
+        graph = rewritten_graph(_in_parts(self._plain), inputs, slice(self._outputs or None))
         tune(graph, inputs, prefers_native=True)  # a race in the cache says little of a step
         self._graph = graph
         return as_function(graph)
@@ -135,13 +138,16 @@ class _Tuned:
 
         with freezing_modes(device):
             with same_draws(device):
-                expected = known(*copies())  # an error here is the caller's, and ends the attempt
+                expected = tuple(known(*copies()))  # an error here is the caller's own
             with or_warning("takes a step more slowly"):
                 with same_draws(device):
                     run: Callable[..., Any] = make(copies()) or known
                 with same_draws(device):
-                    if agrees(tuple(run(*copies())), tuple(expected)):
-                        return run
+                    found, count = tuple(run(*copies())), self._outputs
+                if agrees(found[:count], expected[:count]) and agrees(
+                    found, expected, _STATE_SLACK
+                ):
+                    return run
                 raise RuntimeError("the rewritten step's outputs differ")
         self._graph = None
         return known

@@ -56,24 +56,24 @@ def best_times(
     return times
 
 
-def agrees(found: object, expected: object) -> bool:
+def agrees(found: object, expected: object, slack: float = 1) -> bool:
     """Whether two results are equal but for rounding, which for float32 is 7e-5 of the largest."""
     (ours, layout), (theirs, wanted) = tree_flatten(found), tree_flatten(expected)
-    return layout == wanted and all(map(_close, ours, theirs))
+    return layout == wanted and all(map(partial(_close, slack), ours, theirs))
 
 
-def _close(found: object, expected: object) -> bool:
+def _close(slack: float, found: object, expected: object) -> bool:
     if not (isinstance(found, Tensor) and isinstance(expected, Tensor)):
         return type(found) is type(expected) and found == expected
     if (found.shape, found.dtype) != (expected.shape, expected.dtype):
         return False
     if expected.is_complex():
-        return _close(*[torch.stack([z.real, z.imag]) for z in (found, expected)])
+        return _close(slack, *[torch.stack([z.real, z.imag]) for z in (found, expected)])
     if not (expected.is_floating_point() and expected.numel()):
         return found.equal(expected)
     # cuDNN convolves float32 in TF32 by default, which has the digits of float16.
     coarse = expected.is_cuda and expected.dtype is torch.float32
-    share = torch.finfo(torch.float16 if coarse else expected.dtype).eps ** 0.6
+    share = slack * torch.finfo(torch.float16 if coarse else expected.dtype).eps ** 0.6
     largest = float(torch.linalg.vector_norm(expected, torch.inf))
     if float(torch.dist(found, expected, torch.inf)) <= share * largest < torch.inf:
         return True

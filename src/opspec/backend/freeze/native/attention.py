@@ -152,8 +152,7 @@ class _Block:
         code = self._code
         with code.loop(0, length, self._rows) as row:
             keys = [first + code.least(row + n, length - 1) * stride * 4 for n in range(self._rows)]
-            zeros = [[code.floats(0) for _ in self._lanes] for _ in keys]
-            sums = self._tile(zeros, self._queries, self._features, lambda n, k: keys[n] + k * 4)
+            sums = self._tile(self._queries, self._features, lambda n, k: keys[n] + k * 4)
             for n, own in enumerate(sums):
                 self._set(self._scores, row + n, own)
 
@@ -190,24 +189,21 @@ class _Block:
                 top.value = code.choose(score > top.value, score, top.value)
         tops = [top.value for top in self._tops]
         shrinks = [exponential(old - new) for old, new in zip(earlier, tops, strict=True)]
-        for weight, shrink in zip(self._weights, shrinks, strict=True):
-            weight.value *= shrink
+        # A block is summed by itself: one long sum of small terms would lose their last digits.
+        totals = [Variable(code.floats(0)) for _ in self._lanes]
         with code.loop(0, length) as row:
             pairs = zip(self._get(self._scores, row), tops, strict=True)
             weights = [exponential(score - top) for score, top in pairs]
             self._set(self._scores, row, weights)
-            for total, more in zip(self._weights, weights, strict=True):
+            for total, more in zip(totals, weights, strict=True):
                 total.increase(more)
+        for weight, shrink, total in zip(self._weights, shrinks, totals, strict=True):
+            weight.value = code.multiply_add(weight.value, shrink, total.value)
         with code.loop(0, self._width, self._rows) as row:
-            sums = [
-                [a * b for a, b in zip(self._get(self._sums, row + n), shrinks, strict=True)]
-                for n in range(self._rows)
-            ]
-            sums = self._tile(
-                sums, self._scores, length, lambda n, k: first + (k * stride + row + n) * 4
-            )
+            sums = self._tile(self._scores, length, lambda n, k: first + (k * stride + row + n) * 4)
             for n, own in enumerate(sums):
-                self._set(self._sums, row + n, own)
+                before = self._get(self._sums, row + n)
+                self._set(self._sums, row + n, list(map(code.multiply_add, before, shrinks, own)))
 
     def store(self, first: Value, stride: Value, count: Value) -> None:
         code = self._code
@@ -225,14 +221,11 @@ class _Block:
             )
 
     def _tile(
-        self,
-        start: list[list[Value]],
-        table: Value,
-        depth: Value | int,
-        address: Callable[[int, Value], Value],
+        self, table: Value, depth: Value | int, address: Callable[[int, Value], Value]
     ) -> list[list[Value]]:
-        """Row `n` of `start`, plus each row `k` of the table times the float at `address(n, k)`."""
-        code, sums = self._code, [[Variable(value) for value in own] for own in start]
+        """For each `n`, the sum of each row `k` of the table times the float at `address(n, k)`."""
+        code = self._code
+        sums = [[Variable(code.floats(0)) for _ in self._lanes] for _ in range(self._rows)]
         with code.loop(0, depth) as k:
             vectors = self._get(table, k)
             for n, own in enumerate(sums):

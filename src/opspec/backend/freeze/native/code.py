@@ -125,10 +125,10 @@ class Code:
         return Value(self, self._entry.alloca(kind, count))
 
     def load(self, address: Value, kind: Any = INTEGER) -> Value:
-        return Value(self, self.builder.load(self._pointer(address), typ=kind, align=1))
+        return Value(self, self.builder.load(self.pointer(address).raw, typ=kind, align=1))
 
     def store(self, address: Value, value: Value) -> None:
-        self.builder.store(value.raw, self._pointer(address), align=1)
+        self.builder.store(value.raw, self.pointer(address).raw, align=1)
 
     def call(self, target: Value | int, *arguments: Value, gives: Any = None) -> Value:
         """Call the C function at an address."""
@@ -175,8 +175,16 @@ class Code:
         with self.when(whole < length):
             body(Span(whole, length - whole))
 
-    def _pointer(self, address: Value) -> Any:
-        return address.cast("inttoptr", POINTER).raw
+    def pointer(self, address: Value) -> Value:
+        """An address is a start plus offsets, in that order.
+
+        Told which is which, LLVM shares registers between addresses. Otherwise it runs out of them.
+        """
+        if getattr(address.raw, "opname", None) != "add":
+            return address.cast("inttoptr", POINTER)
+        start, offset = address.raw.operands
+        base = self.pointer(Value(self, start)).raw
+        return Value(self, self.builder.gep(base, [offset], source_etype=ir.IntType(8)))
 
 
 class Span:
@@ -193,7 +201,7 @@ class Span:
         code, address = self._code, row + self.start * 4
         if self._mask is None:
             return code.load(address, code.vector)
-        operands = address.cast("inttoptr", POINTER), code.constant(4, WORD), self._mask
+        operands = code.pointer(address), code.constant(4, WORD), self._mask
         return code.intrinsic("masked.load.{v}.p0", code.vector, *operands, code.floats(0))
 
     def store(self, row: Value, value: Value) -> None:
@@ -201,7 +209,7 @@ class Span:
         if self._mask is None:
             code.store(address, value)
         else:
-            operands = address.cast("inttoptr", POINTER), code.constant(4, WORD), self._mask
+            operands = code.pointer(address), code.constant(4, WORD), self._mask
             code.intrinsic("masked.store.{v}.p0", None, value, *operands)
 
     def inside(self, value: Value) -> Value:

@@ -60,7 +60,9 @@ class Kernel:
             machine = target.create_target_machine(cpu.name, cpu.features, opt=2, jit=True)
             parsed = llvm.parse_assembly(str(module))
             parsed.verify()
-            passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1))
+            tuning = llvm.create_pipeline_tuning_options(1)
+            tuning.loop_unrolling = False  # the loops are unrolled as they are written
+            passes = llvm.create_pass_builder(machine, tuning)
             passes.getModulePassManager().run(parsed, passes)
             self._engine = llvm.create_mcjit_compiler(parsed, machine)  # it owns the memory
             self._engine.finalize_object()

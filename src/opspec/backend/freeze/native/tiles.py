@@ -6,7 +6,7 @@ of a few places with a panel or two, which stay in registers until they are fini
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -15,7 +15,6 @@ from llvmlite import ir
 from opspec.backend.freeze.native.code import (
     FLOAT,
     INTEGER,
-    POINTER,
     WORD,
     Code,
     Span,
@@ -26,6 +25,7 @@ from opspec.backend.freeze.native.formulas import Formula
 from opspec.backend.freeze.native.machine import share_out
 
 ROWS = 6  # of a tile; with two vectors each, they fill the 16 registers of AVX2
+_RUN = 128  # terms that are summed by themselves: one long sum would lose their last digits
 _AHEAD = 2048  # bytes between a panel's prefetch and its use
 _FIRST_CACHE, _SECOND_CACHE = 3, 2  # as LLVM numbers them
 
@@ -89,7 +89,7 @@ class _Tiles:
         self._activation, self._convolves = activation, convolves
         self._length = given.depth * given.taps  # of a panel, in rows
         self._row_bytes = 2 * code.lanes * stored.itemsize
-        self._finished = code.reserve(code.vector, 4 * ROWS).cast("ptrtoint", INTEGER)
+        self._totals = code.reserve(code.vector, 4 * ROWS).cast("ptrtoint", INTEGER)
 
     def fetch_next(self, column: Value, exists: Value, row: Value, rows: Value) -> None:
         """Give the coming tile its share of the next pair of panels, to fetch while it sums.
@@ -122,16 +122,24 @@ class _Tiles:
     def _sum(self, row: Value, count: int, column: Value, panels: list[Value]) -> None:
         code, given = self._code, self._given
         columns = [start + lane for start in panels for lane in (0, code.lanes)]
-        sums = [[Variable(code.floats(0)) for _ in columns] for _ in range(count)]
+        places = [
+            [self._totals + (4 * code.lanes * n + at) * 4 for at in columns] for n in range(count)
+        ]
         starts = [self._panel(column + own) for own in panels]
-        with ExitStack() as loops:
-            tap = (
-                loops.enter_context(code.loop(0, given.taps))
-                if self._convolves
-                else code.constant(0)
-            )
+        sums = [[Variable(code.floats(0)) for _ in columns] for _ in range(count)]
+        pairs = [pair for own in zip(places, sums, strict=True) for pair in zip(*own, strict=True)]
+        for place, _ in pairs:
+            code.store(place, code.floats(0))
+
+        def put_by() -> None:
+            for place, total in pairs:
+                code.store(place, code.load(place, code.vector) + total.value)
+                total.value = code.floats(0)
+
+        taps = code.loop(0, given.taps) if self._convolves else nullcontext(code.constant(0))
+        with taps as tap, code.loop(0, given.depth, _RUN) as first:
             inputs = [self._input(row + n, tap) for n in range(count)]
-            with code.loop(0, given.depth) as k:
+            with code.loop(first, code.least(first + _RUN, given.depth)) as k:
                 step = tap * given.depth + k
                 weights = [w for at in starts for w in self._widened(at + step * self._row_bytes)]
                 for line in range(0, self._row_bytes, 64):
@@ -140,9 +148,9 @@ class _Tiles:
                     feature = code.spread(code.load(address + k * 4, FLOAT))
                     for total, weight in zip(own, weights, strict=True):
                         total.value = code.multiply_add(feature, weight, total.value)
-        for n, own in enumerate(sums):
-            for at, total in zip(columns, own, strict=True):
-                code.store(self._finished + (4 * code.lanes * n + at) * 4, total.value)
+            with code.when(given.depth >= _RUN):
+                put_by()
+        put_by()
 
     def _finish(self, row: Value, count: Value, column: Value) -> None:
         code, given, pair = self._code, self._given, 4 * self._code.lanes
@@ -150,7 +158,7 @@ class _Tiles:
             offset = ((row + n) * given.width + column) * 4
 
             def write_vector(span: Span) -> None:
-                value = Variable(span.load(self._finished + n * (4 * pair)))
+                value = Variable(span.load(self._totals + n * (4 * pair)))
                 value.increase(span.load(given.bias + column * 4))
                 with code.when(given.residual > 0):
                     value.increase(span.load(given.residual + offset))
@@ -186,4 +194,4 @@ class _Tiles:
 
     def _prefetch(self, address: Value, cache: int) -> None:
         hints = [self._code.constant(n, WORD) for n in (0, cache, 1)]  # to read it, as data
-        self._code.intrinsic("prefetch.p0", None, address.cast("inttoptr", POINTER), *hints)
+        self._code.intrinsic("prefetch.p0", None, self._code.pointer(address), *hints)

@@ -115,8 +115,10 @@ class _Mix:
         code, top = self._code, self._code.spread(self._top.value)
         shrink = exponential(code.spread(self._earlier_top.value) - top)
         self._earlier_top.value = self._top.value
+        # A block is summed by itself: one long sum of small terms would lose their last digits.
+        earlier = [total.value for total in (self._weight, *self._sums)]
         for total in (self._weight, *self._sums):
-            total.value *= shrink
+            total.value = code.floats(0)
 
         def weigh(span: Span) -> None:
             weights = span.inside(exponential(span.load(self._scores) - top))
@@ -129,6 +131,8 @@ class _Mix:
             value = first.element([index], [stride])
             for span, total in zip(self._spans, self._sums, strict=True):
                 total.value = code.multiply_add(span.load(value), weight, total.value)
+        for total, before in zip((self._weight, *self._sums), earlier, strict=True):
+            total.value = code.multiply_add(before, shrink, total.value)
 
     def store(self, out: Value) -> None:
         code, weight = self._code, self._code.total(self._weight.value)
