@@ -10,7 +10,7 @@ import hndl
 import hndl.torch
 import networks
 import torch
-from results import TIMES, ahead, line, within
+from results import ahead, line, within
 from safetensors.torch import load_file, save_file
 from timing import medians, race, seconds, show_time
 
@@ -133,14 +133,12 @@ def frozen(name, device):
         if session and macs > SQUARE**3:
             calls[floor] = large_product()
         found, work = race(calls, 5, 5, clock), f"Frozen {name}, batch {batch}"
-        least = 1.7 if name == "ResNet-50" else 2 if batch == 1 else 1.8
-        ahead(work, found["opspec"], "hndl eager", found["hndl eager"], least)
+        ahead(work, found["opspec"], "hndl eager", found["hndl eager"])
         if session:
             within(work, found["opspec"], "onnxruntime", found["onnxruntime"], 1)
         if floor in found:
             at_best = found[floor] * batch * macs / SQUARE**3
-            share = f"{at_best / found['opspec']:.2f}{TIMES}"
-            line(work, show_time(found["opspec"]), floor, show_time(at_best), share)
+            within(work, found["opspec"], floor, at_best, 1.1)
         line(f"{work}: time to freeze", show_time(took))
 
 
