@@ -433,7 +433,7 @@ diffusion(
     "UNet1DModel",
     lambda b, n: {"sample": torch.randn(b, 2, 128), "timestep": steps(b)},
     block_out_channels=(32, 32, 32),
-    extra_in_channels=16,
+    extra_in_channels=64,
 )
 diffusion(
     "sd3",
@@ -489,4 +489,243 @@ diffusion(
     num_attention_heads=2,
     cross_attention_dim=16,
     caption_channels=12,
+)
+
+for family in words(
+    """
+    bert-generation roberta-prelayernorm xlm-roberta-xl markuplm mra yoso ibert roc_bert
+    """
+):
+    text(family, pad_token_id=1)
+text("canine", num_hash_buckets=64)
+text("luke", entity_vocab_size=10, entity_emb_size=8)
+text("tapas")
+text("lilt", hidden_size=48, channel_shrink_ratio=4)
+for family in words(
+    """
+    arcee apertus cohere2 diffllama ernie4_5 exaone4 glm4 olmo3 seed_oss vaultgemma granitemoe
+    phimoe glm4_moe gpt_oss jetmoe gpt_neox_japanese rwkv lfm2 qwen3_next falcon_mamba doge
+    """
+):
+    causal(family)
+causal(
+    "deepseek_v3",
+    num_key_value_heads=4,
+    q_lora_rank=8,
+    kv_lora_rank=8,
+    qk_rope_head_dim=8,
+    qk_nope_head_dim=4,
+    v_head_dim=8,
+    n_group=2,
+    topk_group=1,
+    first_k_dense_replace=1,
+)
+causal(
+    "deepseek_v2",
+    num_key_value_heads=4,
+    q_lora_rank=8,
+    kv_lora_rank=8,
+    qk_rope_head_dim=8,
+    qk_nope_head_dim=4,
+    v_head_dim=8,
+    first_k_dense_replace=1,
+)
+causal("llama4_text", intermediate_size_mlp=48)
+causal("mamba2", num_heads=8, n_groups=1, state_size=4, chunk_size=4)
+causal("recurrent_gemma", lru_width=32, num_hidden_layers=3)
+for family in ["blenderbot-small", "pegasus_x", "bigbird_pegasus"]:
+    seq2seq(family)
+seq2seq("switch_transformers", num_sparse_encoder_layers=1, num_sparse_decoder_layers=1)
+vision("vit_mae", "AutoModel", mask_ratio=0.0)
+vision("dinov2_with_registers")
+vision("vitdet", "AutoModel", pretrain_image_size=32, use_relative_position_embeddings=True)
+vision(
+    "donut-swin",
+    "AutoModel",
+    small=False,
+    image_size=32,
+    patch_size=2,
+    embed_dim=8,
+    depths=[2, 2],
+    num_heads=[2, 2],
+    window_size=3,
+)
+vision("textnet", "AutoModel", 64, small=False)
+vision(
+    "upernet",
+    "AutoModelForSemanticSegmentation",
+    64,
+    small=False,
+    hidden_size=8,
+    use_auxiliary_head=False,
+    backbone_config={
+        "model_type": "convnext",
+        "out_features": ["stage1", "stage2", "stage3", "stage4"],
+        **STAGES,
+    },
+)
+RESNET = {
+    "model_type": "resnet",
+    "embedding_size": 8,
+    "out_features": ["stage3", "stage4"],
+    **STAGES,
+}
+vision("conditional_detr", "AutoModelForObjectDetection", 64, num_queries=5, backbone_config=RESNET)
+vision(
+    "deformable_detr",
+    "AutoModelForObjectDetection",
+    64,
+    num_queries=5,
+    backbone_config=RESNET,
+    num_feature_levels=2,
+)
+vision(
+    "depth_anything",
+    "AutoModelForDepthEstimation",
+    28,
+    small=False,
+    reassemble_hidden_size=32,
+    neck_hidden_sizes=[8, 8, 16, 16],
+    fusion_hidden_size=8,
+    backbone_config={
+        "model_type": "dinov2",
+        **TOWER,
+        "num_hidden_layers": 4,
+        "out_indices": [1, 2, 3, 4],
+        "reshape_hidden_states": False,
+    },
+)
+own(
+    "timesformer",
+    lambda: transformer("timesformer", num_frames=2),
+    lambda b, n: {"pixel_values": torch.randn(b, 2, 3, 32, 32)},
+)
+own(
+    "vivit",
+    lambda: transformer("vivit", num_frames=4),
+    lambda b, n: {"pixel_values": torch.randn(b, 4, 3, 32, 32)},
+)
+own(
+    "wav2vec2-bert",
+    lambda: transformer("wav2vec2-bert", feature_projection_input_dim=8),
+    lambda b, n: {"input_features": torch.randn(b, 9 + n, 8)},
+    "input_features[B, T, 8]",
+)
+own(
+    "encodec",
+    lambda: transformer(
+        "encodec",
+        small=False,
+        hidden_size=8,
+        num_filters=2,
+        codebook_size=16,
+        upsampling_ratios=[2, 2],
+        target_bandwidths=[48.0],
+    ),
+    lambda b, n: {"input_values": torch.randn(b, 1, 40)},
+)
+own(
+    "patchtst",
+    lambda: transformer(
+        "patchtst", num_input_channels=2, context_length=16, patch_length=4, patch_stride=2
+    ),
+    lambda b, n: {"past_values": torch.randn(b, 16, 2)},
+)
+own(
+    "patchtsmixer",
+    lambda: transformer(
+        "patchtsmixer", num_input_channels=2, context_length=16, patch_length=4, patch_stride=2
+    ),
+    lambda b, n: {"past_values": torch.randn(b, 16, 2)},
+)
+own(
+    "speech_to_text",
+    lambda: transformer("speech_to_text", conv_channels=8, input_feat_per_channel=8),
+    lambda b, n: {
+        "input_features": torch.randn(b, 20 + 3 * n, 8),
+        "decoder_input_ids": torch.randint(3, 90, (b, 4 + n)),
+    },
+    "input_features[B, S, 8], decoder_input_ids[B, T]",
+)
+own(
+    "siglip",
+    lambda: transformer(
+        "siglip",
+        text_config=TOWER | {"vocab_size": 99},
+        vision_config=TOWER | {"image_size": 32, "patch_size": 8},
+    ),
+    lambda b, n: tokens(n, False) | {"pixel_values": torch.randn(b, 3, 32, 32)},
+    "input_ids[B, T], pixel_values[B, 3, 32, 32]",
+)
+own(
+    "blip",
+    lambda: transformer(
+        "blip",
+        text_config=TOWER | {"vocab_size": 99},
+        vision_config=TOWER | {"image_size": 32, "patch_size": 8},
+    ),
+    lambda b, n: tokens(n, False) | {"pixel_values": torch.randn(b, 3, 32, 32)},
+    "input_ids[B, T], pixel_values[B, 3, 32, 32]",
+)
+diffusion(
+    "unet_3d",
+    "UNet3DConditionModel",
+    lambda b, n: {
+        "sample": torch.randn(b, 4, 2, 8, 8),
+        "timestep": steps(b),
+        "encoder_hidden_states": torch.randn(b, 5, 12),
+    },
+    down_block_types=("CrossAttnDownBlock3D", "DownBlock3D"),
+    up_block_types=("UpBlock3D", "CrossAttnUpBlock3D"),
+    cross_attention_dim=12,
+    attention_head_dim=4,
+    **UNET,
+)
+diffusion(
+    "unet_2d_skip",
+    "UNet2DModel",
+    lambda b, n: {"sample": torch.randn(b, 3, 8, 8), "timestep": steps(b)},
+    down_block_types=("SkipDownBlock2D", "AttnSkipDownBlock2D"),
+    up_block_types=("AttnSkipUpBlock2D", "SkipUpBlock2D"),
+    time_embedding_type="fourier",
+    block_out_channels=(32, 32),
+    layers_per_block=1,
+    norm_num_groups=None,
+)
+diffusion(
+    "sana",
+    "SanaTransformer2DModel",
+    lambda b, n: {
+        "hidden_states": torch.randn(b, 4, 4, 4),
+        "encoder_hidden_states": torch.randn(b, 5, 12),
+        "timestep": steps(b),
+    },
+    in_channels=4,
+    out_channels=4,
+    num_attention_heads=2,
+    attention_head_dim=4,
+    num_layers=2,
+    num_cross_attention_heads=2,
+    cross_attention_head_dim=4,
+    cross_attention_dim=8,
+    caption_channels=12,
+    sample_size=4,
+)
+diffusion(
+    "wan",
+    "WanTransformer3DModel",
+    lambda b, n: {
+        "hidden_states": torch.randn(b, 4, 2, 4, 4),
+        "timestep": steps(b),
+        "encoder_hidden_states": torch.randn(b, 5, 12),
+    },
+    num_attention_heads=2,
+    attention_head_dim=12,
+    in_channels=4,
+    out_channels=4,
+    text_dim=12,
+    freq_dim=8,
+    ffn_dim=16,
+    num_layers=2,
+    rope_max_seq_len=32,
 )

@@ -68,7 +68,10 @@ def samples_of(info, training, most=SAMPLES_OF_A_LAYER):
         made, given = sample.constructor_input, sample.forward_input
         module = info.module_cls(*made.args, **made.kwargs).train(training)
         args, kwargs = tree_map_only(torch.Tensor, torch.clone, (given.args, given.kwargs))
-        module(*args, **kwargs)
+        try:
+            module(*args, **kwargs)
+        except RuntimeError:  # a few samples run only in float64
+            continue
         yield module, given.args, given.kwargs
 
 

@@ -73,6 +73,18 @@ def test_what_does_nothing_leaves_no_call():
     assert ops_of(opspec.from_torch(Net(forward), torch.randn(2, 6))) == ["sin"]
 
 
+class Careful(nn.Module):
+    def forward(self, x):
+        assert x.isfinite().all() and not x.abs().max().item() > 100
+        if (x > 50).any():
+            raise ValueError
+        return x.sin()
+
+
+def test_a_check_of_values_is_left_out():
+    assert ops_of(opspec.from_torch(Careful(), torch.randn(2, 6))) == ["sin"]
+
+
 def test_the_original_is_left_as_it_was():
     def forward(self, x):
         self.seen.append(x.shape)

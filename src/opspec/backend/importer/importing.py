@@ -63,7 +63,6 @@ def imported(
             mininterval=0,
             miniters=0,
         ) as progress,
-        torch.random.fork_rng(devices=()),
         torch.inference_mode(False),
         collector_paused(),
         borrowed(module) as loan,
@@ -194,7 +193,8 @@ class _Import:
         ]
         for module in self._unlike:
             module.training = False
-        captured = exported(loan.module, self._example, sizes)
+        answers = self._training.answers | self._evaluating.answers
+        captured = exported(loan.module, self._example, sizes, answers)
         self._report("converting")
         in_training = loan.paths.keys() - self._unlike if follows_training else ()
         return Graph(

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import random
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor, nn
 
@@ -88,8 +90,12 @@ def borrowed(module: nn.Module) -> Iterator[Loan]:
     loan, had_fast_path = Loan(module), torch.backends.mha.get_fastpath_enabled()
     # On its fast path a TransformerEncoder gives zeros for padding, which its own code does not.
     torch.backends.mha.set_fastpath_enabled(False)
+    draws = random.getstate(), numpy.random.get_state()
     try:
-        yield loan
+        with torch.random.fork_rng(devices=()):
+            yield loan
     finally:
+        random.setstate(draws[0])
+        numpy.random.set_state(draws[1])
         torch.backends.mha.set_fastpath_enabled(had_fast_path)
         loan.give_back()

@@ -5,13 +5,14 @@ from __future__ import annotations
 import io
 import logging
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, redirect_stderr
 
 import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
+from opspec.backend.importer.capture.checks import PassedChecks, Place
 from opspec.backend.importer.capture.examples import Example, Sizes, named_tensors
 from opspec.backend.importer.places import failure
 
@@ -21,23 +22,29 @@ ROOT = "original"  # every path in the graph starts with it
 class _Flat(nn.Module):
     """Takes and gives nothing but tensors."""
 
-    def __init__(self, module: nn.Module, example: Example) -> None:
+    def __init__(self, module: nn.Module, run: Callable[[nn.Module, list[Tensor]], object]) -> None:
         super().__init__()
-        self.original = module
-        self.run = lambda root, tensors: example.call(root, tensors)
+        self.original, self.run = module, run
 
     def forward(self, tensors: list[Tensor]) -> list[Tensor]:
         return list(named_tensors(self.run(self.original, tensors), "out").values())
 
 
-def exported(module: nn.Module, example: Example, sizes: Sizes) -> ExportedProgram:
+def exported(
+    module: nn.Module, example: Example, sizes: Sizes, answers: dict[Place, object]
+) -> ExportedProgram:
     shapes = zip(example.tensors.values(), example.shapes_at(sizes) or (), strict=True)
     tensors = [tensor.new_empty(shape) for tensor, shape in shapes]  # it reads no values
     dynamic = [
         {axis: Dim.AUTO for axis, size in enumerate(axes) if not isinstance(size, int)}
         for axes in example.axes.values()
     ]
-    flat = _Flat(module, example)
+
+    def run(root: nn.Module, given: list[Tensor]) -> object:
+        with PassedChecks(answers) if answers else nullcontext():
+            return example.call(root, given)
+
+    flat = _Flat(module, run)
     try:
         with _quiet(), torch.enable_grad():
             opened = (dynamic,) if sizes else None

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from opspec.backend.importer.capture.checks import READS, Place, place_of_check
+
 Form = tuple[torch.Size, torch.dtype]
 
 
@@ -26,6 +28,7 @@ class Survey(TorchFunctionMode):
         super().__init__()
         self.steps: defaultdict[nn.Module, list[str]] = defaultdict(list)
         self.forms: defaultdict[nn.Module, list[Form | None]] = defaultdict(list)
+        self.answers: dict[Place, object] = {}  # of its checks on values
         self.has_own_gradient = False
         self._running: list[nn.Module] = []
 
@@ -55,6 +58,8 @@ class Survey(TorchFunctionMode):
     ) -> Any:
         result = func(*args, **(kwargs or {}))
         name = getattr(func, "__name__", "")
+        if name in READS and (place := place_of_check()):
+            self.answers[place] = result
         changes = name == "__setitem__" or any(isinstance(r, Tensor) for r in tree_leaves(result))
         if changes and self._running and not _is_routine(name, kwargs, args):
             self.steps[self._running[-1]].append(name)

@@ -208,8 +208,10 @@ class Converter(TorchDispatchMode):
         return self.traced(fake.expand, result.shape) if is_first else fake
 
     def _output(self, like: Tensor, dtype: torch.dtype) -> Tensor:
-        with self.fake_mode:
-            fake = like.new_empty(like.shape, dtype=dtype)
+        fake = like
+        if dtype != like.dtype or id(like) in self._values:
+            with self.fake_mode:
+                fake = like.new_empty(like.shape, dtype=dtype)
         self.know(Value(fake, self.recording.tensor(fake), has_gradient=True))
         return fake
 

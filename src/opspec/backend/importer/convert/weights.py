@@ -27,7 +27,7 @@ class Store:
     def own(self, key: str) -> Weight:
         source = self._loan.sources[key]
         tensor = self._loan.originals[source]
-        is_buffer = not isinstance(tensor, nn.Parameter)
+        is_buffer = not (isinstance(tensor, nn.Parameter) and any(_kind(tensor.dtype)))
         is_frozen = not (is_buffer or tensor.requires_grad)
         return Weight(source, is_buffer, is_frozen, stored=source in self._loan.stored)
 
