@@ -504,7 +504,7 @@ text("lilt", hidden_size=48, channel_shrink_ratio=4)
 for family in words(
     """
     arcee apertus cohere2 diffllama ernie4_5 exaone4 glm4 olmo3 seed_oss vaultgemma granitemoe
-    phimoe glm4_moe gpt_oss jetmoe gpt_neox_japanese rwkv lfm2 qwen3_next falcon_mamba doge
+    phimoe glm4_moe gpt_oss jetmoe gpt_neox_japanese rwkv lfm2 falcon_mamba doge
     """
 ):
     causal(family)

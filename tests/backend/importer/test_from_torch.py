@@ -10,6 +10,8 @@ from torch.testing import assert_close
 
 import opspec
 
+slow = pytest.mark.slow  # each import takes a third of a second, and there are many
+
 
 class Net(nn.Module):
     """`function(self, *inputs)`, with `members` as attributes."""
@@ -81,6 +83,7 @@ class Careful(nn.Module):
         return x.sin()
 
 
+@slow
 def test_a_check_of_values_is_left_out():
     assert ops_of(opspec.from_torch(Careful(), torch.randn(2, 6))) == ["sin"]
 
@@ -121,6 +124,7 @@ def test_ties_and_frozen_flags_come_along():
     assert_close(gradients(model), gradients(module))
 
 
+@slow
 @pytest.mark.parametrize("momentum", [0.3, None])
 def test_dropout_and_batch_norm_train_as_they_did(momentum):
     module = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4, momentum=momentum), nn.Dropout(0.4))
@@ -133,6 +137,7 @@ def test_dropout_and_batch_norm_train_as_they_did(momentum):
     assert_close(*results)
 
 
+@slow
 def test_a_rate_that_shows_only_in_training_is_kept():
     def attend(self, x):
         return F.scaled_dot_product_attention(x, x, x, dropout_p=0.2 if self.training else 0.0)
@@ -141,6 +146,7 @@ def test_a_rate_that_shows_only_in_training_is_kept():
     assert model.plan.nodes[0].args["dropout_p"] == 0.2
 
 
+@slow
 def test_a_norm_that_the_module_keeps_in_eval_mode_stays_so():
     class Frozen(nn.Sequential):
         def train(self, mode=True):
@@ -151,20 +157,63 @@ def test_a_norm_that_the_module_keeps_in_eval_mode_stays_so():
     assert_close(model.train()(x), x, atol=1e-3, rtol=0)
 
 
+@slow
 def test_a_layer_in_another_mode_than_its_model_stays_so():
     module = nn.Sequential(nn.BatchNorm1d(3).eval(), nn.Dropout(0.5))
     model = opspec.from_torch(module, torch.randn(4, 3))
     assert [layer.training for layer in model] == [False, True]
 
 
+@slow
 def test_training_that_cannot_be_said_is_refused_or_warned_of():
     module = Net(lambda self, x: x + torch.randn_like(x) if self.training else x.sin())
-    assert "cannot say what Net does in training" in str(refusal(module, torch.randn(2, 3)))
-    with pytest.warns(UserWarning, match="In training, this network leaves out what Net does"):
+    assert "cannot say some of what Net does in training" in str(refusal(module, torch.randn(2, 3)))
+    with pytest.warns(
+        UserWarning, match="In training, this network leaves out some of what Net does"
+    ):
         model = opspec.from_torch(module.eval(), torch.randn(2, 3))
     assert model.plan.source.startswith("# In training")
 
 
+@slow
+def test_a_layer_that_trains_inside_a_model_in_eval_mode_is_not_passed_over():
+    noisy = Net(lambda self, x: x + torch.randn_like(x) if self.training else x.sin())
+    module = nn.Sequential(noisy).eval()
+    noisy.train()
+    assert "does not compute" in str(refusal(module, torch.randn(2, 3)))
+
+
+class Merging(nn.Linear):
+    """As LoRA's layers do, it adds its update into its weight for eval mode."""
+
+    is_merged = False
+
+    def train(self, mode=True):
+        if self.is_merged == mode:
+            self.weight.data += -1 if mode else 1
+        self.is_merged = not mode
+        return super().train(mode)
+
+    def forward(self, x):
+        return super().forward(x) + (0 if self.is_merged else x.sum(-1, keepdim=True))
+
+
+@slow
+def test_a_module_that_changes_its_weights_with_its_mode_is_never_wrong():
+    module, x = Merging(3, 2), torch.randn(2, 3)
+    expected = module(x)
+    assert "does not compute" in str(refusal(module, x))
+    assert_close([opspec.from_torch(module.eval(), x)(x), module(x)], [expected] * 2)
+
+
+@slow
+def test_a_transformer_takes_any_mask_after_a_causal_example():
+    module = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 6, batch_first=True), 1).eval()
+    x, causal = torch.randn(2, 3, 4), nn.Transformer.generate_square_subsequent_mask(3)
+    assert_close(opspec.from_torch(module, x, causal)(x, causal.T), module(x, causal.T))
+
+
+@slow
 def test_a_gradient_of_the_modules_own_is_not_lost_in_silence():
     class Rounded(torch.autograd.Function):
         forward = staticmethod(lambda context, x: x.round())
@@ -175,6 +224,7 @@ def test_a_gradient_of_the_modules_own_is_not_lost_in_silence():
     )
 
 
+@slow
 def test_no_gradient_passes_where_the_module_stopped_it():
     def forward(self, x):
         with torch.no_grad():
@@ -186,6 +236,7 @@ def test_no_gradient_passes_where_the_module_stopped_it():
     assert_close(x.grad, x.exp())
 
 
+@slow
 def test_a_module_is_taken_for_a_layer_only_if_it_computes_one():
     module = nn.Sequential(Norm(4), DropPath(), Norm(4, limit=1000.0))
     ops = ops_of(opspec.from_torch(module, torch.randn(2, 4)))
@@ -200,6 +251,7 @@ def test_a_choice_by_size_becomes_a_condition():
         model(torch.randn(2, 20))
 
 
+@slow
 def test_a_choice_that_changes_nothing_is_no_condition():
     module = Net(
         lambda _, x: x.contiguous().sin() if x.shape[0] >= 10**7 or x.shape[1] > 9 else x.sin()
@@ -207,6 +259,7 @@ def test_a_choice_that_changes_nothing_is_no_condition():
     assert opspec.from_torch(module, torch.randn(2, 5), shape="x[B, T]").plan.conditions == ()
 
 
+@slow
 @pytest.mark.parametrize(
     "function",
     [
@@ -232,11 +285,13 @@ def test_at_any_size_it_agrees_or_refuses(function):
             assert_close(found, module(x))
 
 
+@slow
 def test_a_batch_that_the_module_fixes_is_fixed():
     module = Net(lambda _, x: x.reshape(3, 2) + 1)
     assert opspec.from_torch(module, torch.randn(1, 6)).plan.input_shapes == {"x": (1, 6)}
 
 
+@slow
 def test_a_named_size_that_the_module_fixes_is_refused():
     module = Net(lambda _, x: sum(x[:, step] for step in range(x.shape[1])))
     caught = refusal(module, torch.randn(2, 4), shape="x[B, T]")
@@ -254,10 +309,15 @@ def changed_in_place(_, x):
     return y, row + 1
 
 
+@slow
 @pytest.mark.parametrize(
     "function",
     [
         changed_in_place,
+        lambda _, x: x.masked_scatter(x > 0, x.flatten().flip(0)).scatter(
+            1, x.argmax(1, True), -torch.inf
+        ),
+        lambda _, x: torch.cdist(x, x.asinh().hypot(x)),
         lambda _, x: x * x.shape[1] ** -0.5 / x.max().item(),
         lambda _, x: x[:, : torch.tensor(x.shape[1]) - 1] + 1,
         lambda _, x: (x > 0) * 0.5 + (x[:, :1] > 0).long() / (x.argmax(1) + 1)[:, None],
@@ -276,6 +336,7 @@ def test_what_torch_does_unasked_is_spelt_out(function):
     assert_close(model(x), module(x))
 
 
+@slow
 def test_every_missing_op_is_listed_with_its_line_and_a_spec_that_works(tmp_path):
     class Special(nn.Module):
         def forward(self, x):
@@ -325,12 +386,14 @@ def test_a_users_spec_stands_for_a_class(tmp_path):
     assert_close(model(x), module(x))
 
 
+@slow
 def test_a_wrong_rule_is_caught(tmp_path):
     (tmp_path / "halves.toml").write_text(HALVES.replace("* gain", "* gain * 1.01"))
     caught = refusal(Halves(), torch.randn(2, 5, 4), registry=opspec.Registry(tmp_path))
     assert "does not compute what the module does" in str(caught)
 
 
+@slow
 def test_state_is_refused():
     def counting(self, x):
         self.calls += 1
@@ -341,6 +404,7 @@ def test_state_is_refused():
     assert "does not compute" in str(refusal(Net(counting, calls=0), x))
 
 
+@slow
 def test_an_optional_mask_may_be_left_out():
     module = Net(lambda _, x, mask: x.sum(1) if mask is None else (x * mask).sum(1))
     x, mask = torch.randn(2, 5), torch.rand(2, 5) > 0.5
@@ -348,6 +412,7 @@ def test_an_optional_mask_may_be_left_out():
     assert_close([model(x), model(x, mask)], [module(x, None), module(x, mask)])
 
 
+@slow
 def test_an_optional_input_may_have_other_sizes_than_the_first():
     module = Net(lambda _, x, y, mask: x.sum() * (y if mask is None else y * mask))
     x, y = torch.randn(2), torch.randn(3, 4)
@@ -355,6 +420,7 @@ def test_an_optional_input_may_have_other_sizes_than_the_first():
     assert_close(model(x, y), module(x, y, None))
 
 
+@slow
 def test_an_unread_input_keeps_its_place():
     model = opspec.from_torch(
         Net(lambda _, x, y, z: {"a": z + 1}), torch.ones(2), 3, torch.ones(2, 3)
@@ -363,6 +429,7 @@ def test_an_unread_input_keeps_its_place():
     assert_close(model(torch.ones(1), torch.zeros(1, 3)), torch.ones(1, 3))
 
 
+@slow
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
 def test_the_plan_has_the_modules_dtype(dtype):
     module = Net(lambda self, x: self.fc(x).float().softmax(-1).to(x.dtype), fc=nn.Linear(3, 4))
@@ -370,6 +437,7 @@ def test_the_plan_has_the_modules_dtype(dtype):
     assert_close(opspec.from_torch(module.to(dtype), x)(x), module(x))
 
 
+@slow
 def test_the_result_is_saved_summarised_and_exported(tmp_path):
     module = Net(
         lambda self, x: self.norm(self.rnn(x * self.scale)[0]),

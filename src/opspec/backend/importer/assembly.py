@@ -73,7 +73,9 @@ def finish(imported: Imported, loan: Loan, store: Store) -> None:
     for key, weight in weights.items():
         if not weight.buffer and not (own := model.get_parameter(key)).is_contiguous():
             own.data = own.data.contiguous()
-            loan.parameter(weight.source).data = own.data  # which frees the other copy
+            # The module on loan gets a view of it, which frees the other copy.
+            if (lent := loan.parameter(weight.source)).dtype == own.dtype:
+                lent.data = own.data.t() if weight.transposed else own.data
     model.train(loan.was_training(loan.module))
     modes = {path: loan.was_training(module) for module, path in loan.paths.items()}
     layers = [node for node in model.plan.walk() if node.instance and not node.children]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+from opspec.backend.importer.rules.proposal import DeclinedError
 from opspec.base import resources
 from opspec.base.diagnostics import Diagnostic, Error, Span
 
@@ -52,6 +53,8 @@ def span_of_forward(module: torch.nn.Module) -> Span | None:
 def reason(caught: BaseException) -> str:
     if isinstance(caught, Error):
         return caught.diagnostics[0].message
+    if isinstance(caught, DeclinedError):
+        return str(caught)
     first = next(iter(str(caught).strip().splitlines()), "")
     return f"{type(caught).__name__}: {first[:_LONGEST_REASON]}"
 

@@ -84,7 +84,7 @@ def _files(args: argparse.Namespace, constants: str) -> _Files:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "In training")  # the text starts with these
         if _FACTORY.fullmatch(args.source) and not Path(args.source).exists():
-            found = _of_factory(args)
+            found: Imported | _Files = _of_factory(args)
         elif is_checkpoint(args.source):
             found = _of_checkpoint(args)
         else:
@@ -136,7 +136,7 @@ def _of_checkpoint(args: argparse.Namespace) -> Imported | _Files:
     return imported_checkpoint(place, None, torch.float32)
 
 
-def _as_toml(value: object) -> Any:
+def _as_toml(value: Any) -> Any:
     if attrs.has(type(value)):
         own = {field: getattr(value, field.name) for field in attrs.fields(type(value))}
         return {f.name: _as_toml(v) for f, v in own.items() if v != f.default and v != {}}

@@ -32,6 +32,7 @@ class Loan:
         self._parameters = {
             id(p): nn.Parameter(p.detach().clone(), p.requires_grad) for p in module.parameters()
         }
+        self._is_written = self._is_unsettled = False
         first: dict[int, str] = {}
         # A tensor with several keys goes by the first.
         self.sources = {key: first.setdefault(id(t), key) for key, t in self.originals.items()}
@@ -42,8 +43,14 @@ class Loan:
     def parameter(self, key: str) -> nn.Parameter:
         return self._parameters[id(self.originals[key])]
 
-    def renew(self, training: bool) -> None:
-        """Forget whatever earlier runs have left in the module."""
+    @property
+    def is_plain(self) -> bool:
+        """Whether all its modules were in one mode, and none has written into a parameter."""
+        return len(set(map(self.was_training, self.paths))) == 1 and not self._is_written
+
+    def renew(self, training: bool | None) -> None:
+        """Forget whatever earlier runs have left in the module. `None` keeps the user's modes."""
+        self.settle()
         copies: dict[int, Tensor] = dict(self._parameters)
 
         def copied(value: Any, depth: int = 0) -> Any:
@@ -60,11 +67,12 @@ class Loan:
         for inner, state in self._states.items():
             vars(inner).clear()
             vars(inner).update({name: copied(value) for name, value in state.items()})
-        self.module.train(training)
+        if training is not None:
+            self.module.train(training)
 
     def unsettle(self) -> None:
         """Vary each parameter that holds one value, since a gain of 0 hides all before it."""
-        generator = torch.Generator().manual_seed(0)
+        generator, self._is_unsettled = torch.Generator().manual_seed(0), True
         for weight in self._parameters.values():
             start = weight.detach().flatten()[-_LOOKED_AT:]
             if weight.is_floating_point() and start.numel() and bool((start == start[0]).all()):
@@ -76,8 +84,11 @@ class Loan:
     def settle(self) -> None:
         """Give the parameters the original's values again."""
         for key in set(self.sources.values()):
-            if isinstance(original := self.originals[key], nn.Parameter):
+            original = self.originals[key]
+            if isinstance(original, nn.Parameter) and not self.parameter(key).equal(original):
                 self.parameter(key).data.copy_(original.detach())
+                self._is_written |= not self._is_unsettled
+        self._is_unsettled = False
 
     def give_back(self) -> None:
         for inner, state in self._states.items():

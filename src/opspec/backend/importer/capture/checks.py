@@ -43,7 +43,7 @@ class PassedChecks(TorchFunctionMode):
         self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         if getattr(func, "__name__", "") in READS and (place := place_of_check()) in self._answers:
-            return self._answers[place]  # type: ignore[index]
+            return self._answers[place]
         return func(*args, **(kwargs or {}))
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import io
 import logging
-import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, redirect_stderr
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stderr
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -46,7 +46,7 @@ def exported(
 
     flat = _Flat(module, run)
     try:
-        with _quiet(), torch.enable_grad():
+        with _quiet(), _mask_unread(), torch.enable_grad():
             opened = (dynamic,) if sizes else None
             return torch.export.export(flat, (tensors,), dynamic_shapes=opened, strict=False)
     except Exception as caught:
@@ -57,14 +57,19 @@ def exported(
         raise failure("torch.export cannot capture the module", caught) from caught
 
 
+def _mask_unread() -> AbstractContextManager[object]:
+    """Torch's transformers look whether a mask is the causal one, only to choose a kernel."""
+    stated = lambda mask, is_causal=None, size=None: is_causal is True  # noqa: E731
+    return mock.patch.object(nn.modules.transformer, "_detect_is_causal_mask", stated)
+
+
 @contextmanager
 def _quiet() -> Iterator[None]:
     """On a failure torch prints the graph so far, and advice that does not apply here."""
     level = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(), redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
+        with redirect_stderr(io.StringIO()):
             yield
     finally:
         logging.disable(level)

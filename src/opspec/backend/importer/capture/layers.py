@@ -41,12 +41,12 @@ class Layers:
     """`proposals` has the call behind each `LAYER_CALL`, by its number."""
 
     def __init__(self, book: RuleBook, checker: Checker) -> None:
-        self._book, self._checker = book, checker
+        self.book, self.checker = book, checker
         self.proposals: list[Proposal] = []
 
     def claim(self, module: nn.Module) -> None:
         """Replace `forward` by the rules for its class."""
-        claims = self._book.claims(module)
+        claims = self.book.claims(module)
         vars(module)["forward"] = partial(self._by_rules, claims, module, module.forward)
 
     def recognise(self, module: nn.Module, proposal: Proposal, keys: Mapping[str, str]) -> None:
@@ -101,7 +101,7 @@ class Layers:
             return name
 
         results = []
-        for shape, dtype in self._checker.plan(proposal, size=named).output_types.values():
+        for shape, dtype in self.checker.plan(proposal, size=named).output_types.values():
             symbols = [leaf for leaf in leaves(shape) if isinstance(leaf, Symbol)]
             if any(symbol.name not in sizes for symbol in symbols):
                 raise DeclinedError("a size of its result depends on the data")

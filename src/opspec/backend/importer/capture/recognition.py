@@ -65,12 +65,13 @@ class Recogniser:
                 guesses = cast("list[Proposal]", claim.run(scope) or [])
             for guess in guesses:
                 theirs = {key: keys.get(id(weight), "") for key, weight in guess.weights.items()}
-                was_training = module.training
+                modes = {part: part.training for part in module.modules()}
                 try:
                     agrees = all(self._agrees(module, guess, theirs, shape) for shape in shapes)
                 except Exception:  # the op, or the module, refuses such a call
                     agrees = False
-                module.train(was_training)
+                for part, training in modes.items():
+                    part.training = training
                 if agrees:
                     yield guess, theirs
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import torch
 from torch import Tensor, nn
@@ -45,14 +45,27 @@ class Comparison:
             return f"the network raises {reason(caught)}"
         if len(found) != len(expected):
             return f"the original gives {len(expected)} tensors, and the network {len(found)}"
-        return self.first_difference(dict(zip(expected, found, strict=True)), expected)
+        return self._first_difference(dict(zip(expected, found, strict=True)), expected)
+
+    def default_of(self, name: str, inputs: Sequence[Tensor]) -> int | None:
+        """The value throughout an input that `None` in its place is seen to mean, if any is."""
+        given: dict[str, Tensor | None] = dict(zip(self.example.tensors, inputs, strict=True))
+        with suppress(Exception):  # it may not take `None`
+            absent = self.original([*(given | {name: None}).values()])
+            for value in (1, 0):
+                filled = torch.full_like(inputs[list(given).index(name)], value)
+                if not self._first_difference(
+                    self.original([*(given | {name: filled}).values()]), absent
+                ):
+                    return value
+        return None
 
     def state_differs(self, imported: Imported, theirs: Outputs) -> str | None:
         """How the buffers differ from the original's, after one run of each."""
         ours = all_tensors(imported.model)
         sources = {w.source: key for key, w in imported.written.weights.items() if w.buffer}
         found = {source: ours[key] for source, key in sources.items() if source in theirs}
-        return self.first_difference(found, theirs)
+        return self._first_difference(found, theirs)
 
     def gradients_differ(self, imported: Imported, inputs: Sequence[Tensor]) -> str | None:
         trained = {k: w for k, w in imported.written.weights.items() if not (w.buffer or w.frozen)}
@@ -64,7 +77,7 @@ class Comparison:
         found = self._gradients(imported.model, inputs, ours)
         for weight in [weight for weight in trained.values() if weight.transposed]:
             found[weight.source] = found[weight.source].t()
-        return self.first_difference(found, expected)
+        return self._first_difference(found, expected)
 
     def varied(self, sizes: Sizes) -> list[Tensor]:
         """Inputs of those sizes with other values, which keep to the example's range."""
@@ -100,7 +113,7 @@ class Comparison:
         found = torch.autograd.grad(results, list(wanted.values()), slopes, materialize_grads=True)
         return dict(zip(wanted, found, strict=True))
 
-    def first_difference(self, found: Outputs, expected: Outputs) -> str | None:
+    def _first_difference(self, found: Outputs, expected: Outputs) -> str | None:
         for name, tensor in found.items():
             tolerance = max(tolerance_of(self._dtype), tolerance_of(tensor.dtype))
             if how := difference(tensor, expected[name], tolerance):

@@ -228,10 +228,8 @@ class Converter(TorchDispatchMode):
             for decomposition in _decompositions(func) if func not in self._decomposing else ():
                 self._decomposing.append(func)
                 try:
-                    with self._deeper():
+                    with suppress(Exception), self._deeper():  # whatever it raises, it is no way
                         return self._taken(self.traced(decomposition, *args, **kwargs), results)
-                except Exception as other:  # whatever torch raises, there is no way here
-                    self.last_failure = other
                 finally:
                     self._decomposing.pop()
             raise caught
@@ -266,8 +264,7 @@ class Converter(TorchDispatchMode):
                             return self._taken(made, results)
                 except Exception as caught:  # a rule may meet what its author did not foresee
                     if scope is scopes[-1]:
-                        why = str(caught) if isinstance(caught, DeclinedError) else reason(caught)
-                        reasons.append(f"`{claim.op.name}` does not fit: {why}")
+                        reasons.append(f"`{claim.op.name}` does not fit: {reason(caught)}")
         raise NoRuleError(name, reasons)
 
     def _taken(self, made: object, results: Sequence[Tensor]) -> list[Value]:

@@ -30,8 +30,7 @@ from opspec.backend.importer.convert.values import Value
 from opspec.backend.importer.convert.weights import Store
 from opspec.backend.importer.places import CODE, span_in_trace, span_of_forward
 from opspec.backend.importer.program import Call, Formula, Program, Scope, TensorType
-from opspec.backend.importer.rules.book import RuleBook
-from opspec.backend.importer.rules.proposal import SYMBOLIC, Checker, DeclinedError, Worked
+from opspec.backend.importer.rules.proposal import SYMBOLIC, DeclinedError, Worked
 from opspec.base.diagnostics import Span, error
 from opspec.base.dtypes import dtype_name
 
@@ -46,11 +45,10 @@ class Graph:
         example: Example,
         sizes: Sizes,
         layers: Layers,
-        book: RuleBook,
-        checker: Checker,
         in_training: Collection[nn.Module],
     ) -> None:
         """The capture was at `sizes`, and the modules `in_training` had been told to train."""
+        book, checker = layers.book, layers.checker
         self._in_training, self._sizes = in_training, sizes
         self._loan, self._example, self._layers, self._checker = loan, example, layers, checker
         self._modules = dict(loan.module.named_modules(remove_duplicate=False))
@@ -187,7 +185,7 @@ class Graph:
                 readers.setdefault(weight.source, set()).update(user.target for user in uses)
                 store.states.add(value)
             elif spec.kind != InputKind.USER_INPUT:
-                value.constant = captured.constants[spec.target or ""].detach()  # type: ignore[union-attr]
+                value.constant = captured.constants[spec.target or ""].detach()
                 is_literal = "lifted_tensor" in key
                 value.weight = store.add(value.constant, "" if is_literal else key)
                 store.states.add(value)
@@ -222,7 +220,7 @@ class Graph:
         self._enter(node)
         try:
             return self._result(call, args, kwargs, result)
-        except DeclinedError as caught:
+        except Exception as caught:  # a fake tensor may raise anything
             if tensors_in(result) and any(map(is_beyond_sizes, args)):
                 with suppress(Exception):
                     return converter.traced(_on_tensors, node, args, kwargs, found)

@@ -9,8 +9,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from opspec.backend.importer.convert.converter import NoRuleError
-from opspec.backend.importer.places import CODE
-from opspec.backend.importer.rules.proposal import DeclinedError
+from opspec.backend.importer.places import CODE, reason
 from opspec.base.diagnostics import Diagnostic, Error, Span
 
 _TYPES = {"int": "int", "SymInt": "int", "float": "float", "number": "float", "bool": "bool"}
@@ -18,16 +17,21 @@ _TYPES |= {"str": "str", "List[int]": "ints", "List[float]": "floats"}
 _MOST_REASONS = 3
 
 
+class NoSpecError(Error):
+    """No spec even names some call, so other sizes would not help."""
+
+
 class Missing:
     """`fallback` is the place to show for a call whose own is not known."""
 
     def __init__(self, fallback: Span | None) -> None:
-        self._fallback = fallback
+        self._fallback, self._has_no_spec = fallback, False
         self._found: dict[str, Diagnostic] = {}
 
-    def add(self, call: Any, args: Any, result: Any, span: Span | None, why: DeclinedError) -> None:
+    def add(self, call: Any, args: Any, result: Any, span: Span | None, why: Exception) -> None:
         name = str(getattr(call, "overloadpacket", call))
-        reasons = why.reasons if isinstance(why, NoRuleError) else [str(why)]
+        reasons = why.reasons if isinstance(why, NoRuleError) else [reason(why)]
+        self._has_no_spec |= not reasons
         message = f"no op stands for {'this call of ' if reasons else ''}`{name}`"
         helps = (_start_of_spec(call, args, result),) if isinstance(why, NoRuleError) else ()
         notes = tuple(dict.fromkeys(reasons))[:_MOST_REASONS]
@@ -41,7 +45,7 @@ class Missing:
 
     def raise_if_any(self) -> None:
         if self._found:
-            raise Error(*self._found.values())
+            raise (NoSpecError if self._has_no_spec else Error)(*self._found.values())
 
 
 def _start_of_spec(call: Any, args: Any, result: Any) -> str:
