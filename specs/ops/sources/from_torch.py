@@ -17,9 +17,10 @@ def counted(op, start, end, step, result):
     """The op counts in whole numbers."""
     if not all(isinstance(number, int | torch.SymInt) for number in (start, end, step)):
         return torch.arange(result.shape[0], dtype=result.dtype) * step + start
+    dtype = result.dtype if result.dtype in (torch.int32, torch.float32, torch.float64) else None
     if is_exactly(start, 0) and is_exactly(step, 1):
-        return op(start=end, dtype=result.dtype)
-    return op(start=start, end=end, step=step, dtype=result.dtype)
+        return op(start=end, dtype=dtype)
+    return op(start=start, end=end, step=step, dtype=dtype)
 
 
 def stored_as(dtype):

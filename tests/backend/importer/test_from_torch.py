@@ -183,6 +183,12 @@ def test_a_layer_that_trains_inside_a_model_in_eval_mode_is_not_passed_over():
     assert "does not compute" in str(refusal(module, torch.randn(2, 3)))
 
 
+@slow
+def test_a_buffer_that_barely_moves_in_training_is_still_missed():
+    module = nn.utils.parametrizations.spectral_norm(nn.Linear(4, 1), n_power_iterations=50)
+    assert "is not updated" in str(refusal(module, torch.randn(2, 4)))
+
+
 class Merging(nn.Linear):
     """As LoRA's layers do, it adds its update into its weight for eval mode."""
 
@@ -314,6 +320,10 @@ def changed_in_place(_, x):
     "function",
     [
         changed_in_place,
+        lambda _, x: (
+            x[..., None] * torch.arange(4, dtype=torch.int16) @ torch.eye(4)
+            + torch.linspace(0, 1, 4)
+        ),
         lambda _, x: x.masked_scatter(x > 0, x.flatten().flip(0)).scatter(
             1, x.argmax(1, True), -torch.inf
         ),

@@ -65,6 +65,9 @@ class Comparison:
         ours = all_tensors(imported.model)
         sources = {w.source: key for key, w in imported.written.weights.items() if w.buffer}
         found = {source: ours[key] for source, key in sources.items() if source in theirs}
+        # One step may change a buffer by less than rounding, as it does a spectral norm's.
+        if kept := [key for key in found if theirs[key]._version and not found[key]._version]:
+            return f"`{kept[0]}` is not updated"
         return self._first_difference(found, theirs)
 
     def gradients_differ(self, imported: Imported, inputs: Sequence[Tensor]) -> str | None:

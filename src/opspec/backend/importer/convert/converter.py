@@ -32,7 +32,7 @@ from opspec.backend.importer.rules.book import Claim, RuleBook
 from opspec.backend.importer.rules.proposal import SYMBOLIC, Checker, DeclinedError, Proposal
 
 aten = torch.ops.aten
-_DEEPEST = 24
+_DEEPEST, _MOST_TRIES = 24, 3000  # of rules, for one call
 
 
 class NoRuleError(DeclinedError):
@@ -60,7 +60,7 @@ class Converter(TorchDispatchMode):
         self._values: dict[int, Value] = {}
         self._read_weights: dict[tuple[Value, Stack], int] = {}
         self._decomposing: list[object] = []
-        self._depth = 0
+        self._depth = self._tries = self._spelling = 0
 
     def know(self, value: Value) -> None:
         self._values[id(value.fake)] = value
@@ -82,9 +82,15 @@ class Converter(TorchDispatchMode):
         if (key := (value, self.recording.stack)) not in self._read_weights:
             name = "nn.Buffer" if value.weight.buffer else "nn.Parameter"
             values = None if value.constant is None else _as_array(value.constant)
-            with _disable_current_modes():
-                made = self.by_name(name, value.fake, values=values)
-            self._read_weights[key] = self.number(made)
+            # A rule that spells a constant out may make another, and so on: store that one.
+            is_nested = self._spelling > 1
+            self._spelling += 1
+            try:
+                with _disable_current_modes():
+                    made = self.by_name(name, value.fake, values=None if is_nested else values)
+                self._read_weights[key] = self.number(made)
+            finally:
+                self._spelling -= 1
         return self._read_weights[key]
 
     def made(self, fake: Tensor, *names: str, anywhere: bool = False) -> Made | None:
@@ -284,7 +290,8 @@ class Converter(TorchDispatchMode):
 
     @contextmanager
     def _deeper(self) -> Iterator[None]:
-        if self._depth > _DEEPEST:
+        self._tries = self._tries + 1 if self._depth else 0
+        if self._depth > _DEEPEST or self._tries > _MOST_TRIES:
             raise DeclinedError("rules lead from one to another without end")
         self._depth += 1
         try:
