@@ -322,7 +322,7 @@ vision(
     num_attention_heads=[2, 2, 2],
     key_dim=[8, 8, 8],
 )
-vision("cvt", small=False, size=64, embed_dim=[8, 16, 24], num_heads=[1, 2, 2], depth=[1, 1, 1])
+vision("cvt", small=False, size=64, embed_dim=[8, 16, 24], num_heads=[1, 2, 2], depth=[1, 2, 3])
 vision("pvt", small=False, size=64, image_size=64, num_attention_heads=[1, 2, 2, 4], **STAGES)
 vision("pvt_v2", small=False, size=64, num_attention_heads=[1, 2, 2, 4], **STAGES)
 vision(
