@@ -68,7 +68,7 @@ def fill(imported: Imported, loan: Loan, store: Store) -> None:
 def finish(imported: Imported, loan: Loan, store: Store) -> None:
     """Undo what the comparisons did to the weights, and take the original's modes."""
     model, weights = imported.model, imported.written.weights
-    loan.settle()
+    loan.settle(surely=True)
     fill(imported, loan, store)
     for key, weight in weights.items():
         if not weight.buffer and not (own := model.get_parameter(key)).is_contiguous():

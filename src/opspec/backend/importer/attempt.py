@@ -6,10 +6,12 @@ import math
 import re
 from collections.abc import Sequence
 from functools import partial
+from unittest import mock
 
 import torch
 from attrs import evolve
 from torch import nn
+from torch.fx import config as fx_config
 
 from opspec.backend.importer.assembly import Imported, assembled, fill, finish
 from opspec.backend.importer.capture.borrowing import Loan
@@ -68,7 +70,9 @@ class Attempt:
         """Only a capture in training mode shows every dropout rate, so that is tried first."""
         if self._training.has_run:
             try:
-                return self._compared(in_training=True)
+                # Its errors are not shown, so it need not record the line of each call.
+                with mock.patch.object(fx_config, "do_not_emit_stack_traces", True, create=True):
+                    return self._compared(in_training=True)
             except FixedSizeError:
                 raise
             except Error:

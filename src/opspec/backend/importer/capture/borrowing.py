@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from opspec.backend.model.tensors import all_tensors
 
-_LOOKED_AT = 256  # values, to tell a weight that has not been trained from one that has
+_LOOKED_AT = 256  # values of a weight, to tell whether it is untrained, or has changed
 
 
 class Loan:
@@ -51,13 +51,13 @@ class Loan:
     def renew(self, training: bool | None) -> None:
         """Forget whatever earlier runs have left in the module. `None` keeps the user's modes."""
         self.settle()
-        copies: dict[int, Tensor] = dict(self._parameters)
+        made: dict[int, Tensor] = dict(self._parameters)
 
         def copied(value: Any, depth: int = 0) -> Any:
             if isinstance(value, Tensor):
-                if id(value) not in copies:
-                    copies[id(value)] = value.detach().clone()
-                return copies[id(value)]
+                if id(value) not in made:
+                    made[id(value)] = value.detach().clone()
+                return made[id(value)]
             if depth < 2 and type(value) in (dict, OrderedDict):
                 return type(value)([(key, copied(item, depth + 1)) for key, item in value.items()])
             if depth < 2 and type(value) in (list, set):
@@ -74,26 +74,32 @@ class Loan:
         """Vary each parameter that holds one value, since a gain of 0 hides all before it."""
         generator, self._is_unsettled = torch.Generator().manual_seed(0), True
         for weight in self._parameters.values():
-            start = weight.detach().flatten()[-_LOOKED_AT:]
+            start = _sample(weight)
             if weight.is_floating_point() and start.numel() and bool((start == start[0]).all()):
                 noise = torch.rand(weight.shape, generator=generator).to(weight)
                 if weight.ndim > 1:
                     noise = (noise - 0.5) * weight[0].numel() ** -0.5
                 weight.data += noise if weight.ndim > 1 else 0.25 * noise
 
-    def settle(self) -> None:
-        """Give the parameters the original's values again."""
+    def settle(self, surely: bool = False) -> None:
+        """Give the parameters the original's values again: all, or those that look changed."""
         for key in set(self.sources.values()):
             original = self.originals[key]
-            if isinstance(original, nn.Parameter) and not self.parameter(key).equal(original):
-                self.parameter(key).data.copy_(original.detach())
-                self._is_written |= not self._is_unsettled
+            if isinstance(original, nn.Parameter):
+                is_changed = not _sample(self.parameter(key)).equal(_sample(original))
+                self._is_written |= is_changed and not self._is_unsettled
+                if is_changed or surely:
+                    self.parameter(key).data.copy_(original.detach())
         self._is_unsettled = False
 
     def give_back(self) -> None:
         for inner, state in self._states.items():
             vars(inner).clear()
             vars(inner).update(state)
+
+
+def _sample(weight: Tensor) -> Tensor:
+    return weight.detach().flatten()[-_LOOKED_AT:]
 
 
 @contextmanager

@@ -22,6 +22,9 @@ class FixedChance(TorchDispatchMode):
     It leaves torch's own generators as they are.
     """
 
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
     def __torch_dispatch__(
         self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:

@@ -52,7 +52,7 @@ class Converter(TorchDispatchMode):
         store: Store,
         fake_mode: FakeTensorMode,
     ) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.book, self.checker, self.recording, self.store = book, checker, recording, store
         self.fake_mode = fake_mode
         self.in_training = False  # the mode in which the running module was captured
