@@ -272,6 +272,7 @@ def test_a_choice_that_changes_nothing_is_no_condition():
         lambda _, x: x[:, :50_000_000] + 1,
         lambda _, x: x.squeeze() + 1,
         lambda _, x: x[:, :6] + 1,
+        lambda _, x: -x if x.shape[0] * x.shape[1] == 33 else x + 1,
         lambda _, x: x[:, -3:] + 1,
         lambda _, x: x.chunk(2, 1)[1] + 1,
         lambda _, x: x.split(3, 1)[-1] + 1,

@@ -6,6 +6,7 @@ module's own choices, such as `if length > window`. Running both where a guard f
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -20,6 +21,7 @@ from opspec.symbolic.show import compiled, predicate
 from opspec.symbolic.size import Symbol
 
 _NEAR = 70  # how far each way to look for sizes at which a guard fails
+_GRID = 20_000  # how many combinations to look at
 _AFFORDABLE = 1e9  # multiply-adds, or this many times the example's:
 _TIMES_THE_EXAMPLE = 3
 _PER_VALUE = 100
@@ -95,7 +97,7 @@ class OtherSizes:
         return any(self._verdict(sizes) for sizes in seen)
 
     def _where_it_fails(self, guard: Condition) -> Iterator[dict[str, int]]:
-        """With one size changed, or all together; the others as small as they may be."""
+        """With the sizes in it changed, and the others as small as they may be."""
         numbers = _numbers_in(guard)
         names = [name for name in self._captured if re.search(rf"\b{name}\b", str(guard))]
         base = self._smallest | {name: self._captured[name] for name in names}
@@ -111,6 +113,12 @@ class OtherSizes:
             far |= {size * 2**power for power in range(12)}
             for value in sorted(value for value in near | far if value > 0):
                 sizes = base | dict.fromkeys(moved, value)
+                if not guard.holds(sizes) and self._accepts(sizes):
+                    yield sizes
+        if names[1:] and self._is_chosen(guard):  # as for `H * W == 196`
+            side = range(2, round(_GRID ** (1 / len(names))))
+            for values in itertools.product(side, repeat=len(names)):
+                sizes = base | dict(zip(names, values, strict=True))
                 if not guard.holds(sizes) and self._accepts(sizes):
                     yield sizes
 
