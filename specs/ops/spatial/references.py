@@ -125,7 +125,8 @@ def window_maxima(
     """`windows` has, for each of the last axes, the positions that each window covers."""
     sizes = x.shape[-len(windows) :]
     places = torch.arange(sizes.numel()).view(sizes).expand(x.shape)
-    for axis, along in enumerate(windows, -len(windows)):
+    # From the last axis, so that of equal values the first in memory wins.
+    for axis, along in reversed(list(enumerate(windows, -len(windows)))):
         winners = []
         for window in along:
             positions = torch.tensor([i for i in window if 0 <= i < sizes[axis]])

@@ -185,9 +185,7 @@ def _noise(like: Tensor, generator: torch.Generator) -> Tensor:
 def _mismatch(actual: Tensor, wanted: Tensor) -> tuple[str, str] | None:
     """Both values where they differ most. A naive formula may have no gradient at some."""
     wanted = wanted.where(wanted.isfinite(), actual)
-    # A half-precision input stays one in float64, and its small gradients are differences near 1.
-    floor = 1 if actual.element_size() == 2 else _FLOOR
-    if (index := difference(actual, wanted, _TOLERANCE, floor)) is None:
+    if (index := difference(actual, wanted, _TOLERANCE, _FLOOR)) is None:
         return None
     declared, found = (f"{t[index].item():.6g} at {list(index)}" for t in (wanted, actual))
     return declared, found

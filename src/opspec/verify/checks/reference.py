@@ -41,6 +41,8 @@ def difference(
     allowed = torch.zeros(())
     if (actual.is_floating_point() or actual.is_complex()) and a.numel():
         tolerance = _TOLERANCE.get(actual.dtype, usual)
+        # A float16 input stays one in a float64 plan, so values near 1 that cancel get no retry.
+        floor = 0.5 if actual.dtype is torch.float16 else floor
         allowed = tolerance * (b.abs() + b.abs().nan_to_num(0, 0, 0).mean() + floor)
     excess = ((a - b).abs() - allowed).nan_to_num(torch.inf).where(a != b, 0)
     if not (excess > 0).any():
