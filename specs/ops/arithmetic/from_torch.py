@@ -1,32 +1,35 @@
 """For `[stands_for]`: torch's arithmetic, which takes tensors and numbers alike."""
 
+from collections.abc import Sequence
+
 import torch
+from torch import Tensor
 
-from ..core.from_torch import is_exactly, is_number, same
+from ..core.from_torch import Op, is_exactly, is_number, same
 
 
-def shifted(op, x, offset):
+def shifted(op: Op, x: Tensor, offset: float) -> Tensor:
     return x if is_exactly(offset, 0) else op(x, offset=offset + 0)
 
 
-def scaled(op, x, factor):
+def scaled(op: Op, x: Tensor, factor: float) -> Tensor:
     return x if is_exactly(factor, 1) else op(x, factor=factor + 0)
 
 
-def divided(op, x, other, rounding_mode):
+def divided(op: Op, x: Tensor, other: Tensor, rounding_mode: str | None) -> Tensor:
     if rounding_mode == "trunc" and not (x.is_floating_point() or other.is_floating_point()):
         return x.abs() // other.abs() * (x.sign() * other.sign())
     return op(x, other, rounding_mode=rounding_mode)
 
 
-def either_way(op, first, second, name):
+def either_way(op: Op, first: Tensor | float, second: Tensor | float, name: str) -> Tensor:
     """`name` is the op's argument for a number."""
     if is_number(first):
         return op(second, reverse=True, **{name: first})
     return op(first, **{name: second}) if is_number(second) else op(first, second)
 
 
-def clamped(op, x, low, high):
+def clamped(op: Op, x: Tensor, low: Tensor | float | None, high: Tensor | float | None) -> Tensor:
     if (torch.is_tensor(low) and is_number(high)) or (is_number(low) and torch.is_tensor(high)):
         return x.clamp(min=low).clamp(max=high)
     if torch.is_tensor(low) or torch.is_tensor(high):
@@ -36,7 +39,7 @@ def clamped(op, x, low, high):
     return x if low is None and high is None else op(x, min=low, max=high)
 
 
-def multiplied(op, a, b, result):
+def multiplied(op: Op, a: Tensor, b: Tensor, result: Tensor) -> Tensor:
     """A matrix product, in which the op stretches the batch axes of one side only."""
     if min(a.ndim, b.ndim) > 2:
         batch = result.shape[:-2]
@@ -45,11 +48,11 @@ def multiplied(op, a, b, result):
     return op(a, b)
 
 
-def product_added(x, product, beta, alpha):
+def product_added(x: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
     return product * alpha if beta == 0 else product * alpha + x * beta
 
 
-def summed(op, equation, operands):
+def summed(op: Op, equation: str, operands: Sequence[Tensor]) -> Tensor:
     """An einsum, two operands at a time."""
     left, arrow, right = equation.replace(" ", "").replace("...", ".").partition("->")
     terms = left.split(",")

@@ -1,43 +1,47 @@
 """For `[stands_for]`: torch's indexing by tensors."""
 
 import math
+from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
-from ..core.from_torch import same
+from ..core.from_torch import Op, same
 
 
-def expanded(op, x, shape):
+def expanded(op: Op, x: Tensor, shape: Sequence[int]) -> Tensor:
     old = [None] * (len(shape) - x.ndim) + list(x.shape)
     sizes = [-1 if a is not None and same(a, b) else b for a, b in zip(old, shape, strict=True)]
     return x if all(same(size, -1) for size in sizes) else op(x, sizes=sizes)
 
 
-def _positions(indices):
+def _positions(indices: Sequence[Tensor | None]) -> list[Tensor | None]:
     """With the positions of its true values in the place of each mask."""
-    is_mask = [index is not None and index.dtype == torch.bool for index in indices]
-    found = [i.nonzero().unbind(1) if m else [i] for i, m in zip(indices, is_mask, strict=True)]
+    found: list[Sequence[Tensor | None]] = [
+        i.nonzero().unbind(1) if i is not None and i.dtype == torch.bool else [i] for i in indices
+    ]
     return [index for own in found for index in own]
 
 
-def taken(op, x, indices):
+def taken(op: Op, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     indices = _positions(indices)
     axes = [axis for axis, index in enumerate(indices) if index is not None]
-    given = [indices[axis] for axis in axes]
+    given = [index for index in indices if index is not None]
     if axes[-1] - axes[0] >= len(axes):  # axes that lie apart give theirs in front
         return x.movedim(axes, list(range(len(axes))))[tuple(given)]
     if len(given) > 3:
         first, second = (given[n] % x.shape[axes[n]] for n in range(2))
         both = first * x.shape[axes[1]] + second
-        return x.flatten(axes[0], axes[1])[(*[slice(None)] * axes[0], both, *given[2:])]
+        whole: list[slice | Tensor] = [slice(None)] * axes[0]
+        return x.flatten(axes[0], axes[1])[(*whole, both, *given[2:])]
     return op(x, *given, dim=axes[0])
 
 
-def put(x, indices, values, accumulate):
+def put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool) -> Tensor:
     """`x`, with `values` at `x[indices]`."""
     *before, last = indices
-    is_masked = last is not None and last.dtype == torch.bool and all(i is None for i in before)
-    if is_masked and not accumulate:
+    is_alone = all(index is None for index in before)
+    if last is not None and last.dtype == torch.bool and is_alone and not accumulate:
         after = x.ndim - len(before) - last.ndim
         mask = last.reshape((*last.shape, *[1] * after))
         if values.ndim <= after:
@@ -50,7 +54,8 @@ def put(x, indices, values, accumulate):
     return scatter(x.flatten(), 0, places.flatten(), given).reshape(x.shape)
 
 
-def windows(x, axis, size, step):
+def windows(x: Tensor, axis: int, size: int, step: int) -> Tensor:
     axis %= x.ndim
     starts = torch.arange((x.shape[axis] - size) // step + 1) * step
-    return x[(*[slice(None)] * axis, starts[:, None] + torch.arange(size))].movedim(axis + 1, -1)
+    whole: list[slice | Tensor] = [slice(None)] * axis
+    return x[(*whole, starts[:, None] + torch.arange(size))].movedim(axis + 1, -1)

@@ -1,5 +1,5 @@
 """For `[stands_for]`."""
 
 
-def reduction_of(number):
+def reduction_of(number: int) -> str:
     return ("none", "mean", "sum")[number]

@@ -1,17 +1,20 @@
 """For `[stands_for]`."""
 
 import torch
+from torch import Tensor
 
-from ..core.from_torch import is_number
+from ..core.from_torch import Op, is_number
 
 
-def compared(op, x, other):
+def compared(op: Op, x: Tensor, other: Tensor | float) -> Tensor:
     if isinstance(other, float) and abs(other) == float("inf"):
         return op(x, torch.full((), other))
     return op(x, other=other + 0) if is_number(other) else op(x, other)
 
 
-def of_masks(op, first, second, result, neutral):
+def of_masks(
+    op: Op, first: Tensor | float, second: Tensor | float, result: Tensor, neutral: bool
+) -> Tensor | float | None:
     """A logical op on bools. With the number `neutral`, it leaves the other side as it is."""
     if result.dtype != torch.bool:
         return None
@@ -21,7 +24,7 @@ def of_masks(op, first, second, result, neutral):
     return op(first, second)
 
 
-def filled(op, x, mask, value, result):
+def filled(op: Op, x: Tensor, mask: Tensor, value: Tensor | float, result: Tensor) -> Tensor:
     if not is_number(value):
         return torch.where(mask, value.to(x.dtype), x)
     value = value + 0 if x.is_floating_point() or not isinstance(value, float) else int(value)

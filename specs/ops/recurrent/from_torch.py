@@ -1,13 +1,25 @@
 """For `[stands_for]`: torch's recurrent layers and cells."""
 
+from collections.abc import Callable, Sequence
+
 import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+State = Tensor | Sequence[Tensor]
 
 
-def _states(state):
-    return state if isinstance(state, tuple | list) else [state]
+def _states(state: State | None) -> Sequence[Tensor | None]:
+    return state if isinstance(state, Sequence) else [state]
 
 
-def read_sequence(op, module, x, state, **args):
+def read_sequence(
+    op: Callable[..., Sequence[Tensor]],
+    module: nn.RNNBase,
+    x: Tensor | PackedSequence,
+    state: State | None,
+    **args: object,
+) -> tuple[Tensor, State] | None:
     if not torch.is_tensor(x):
         return None
     is_time_first = x.ndim == 3 and not module.batch_first
@@ -27,6 +39,8 @@ def read_sequence(op, module, x, state, **args):
     return out.transpose(0, 1) if is_time_first else out, tuple(last) if last[1:] else last[0]
 
 
-def read_step(op, module, x, state, **args):
+def read_step(
+    op: Callable[..., State], module: nn.RNNCellBase, x: Tensor, state: State | None, **args: object
+) -> State:
     args |= {"hidden_size": module.hidden_size, "bias": module.bias}
     return op(x, *_states(state), weights=dict(module.named_parameters()), **args)

@@ -1,23 +1,26 @@
 """For `[stands_for]`: torch's views, each as the plainest op that says it, or as none."""
 
-import torch
+from collections.abc import Callable, Sequence
 
-from ..core.from_torch import same
+import torch
+from torch import Tensor
+
+from ..core.from_torch import Op, same
 
 NO_END = 2**62  # torch writes an open end as a number above this
 
 
-def stated(sizes):
+def stated(sizes: Sequence[int | torch.SymInt]) -> list[int | torch.SymInt]:
     """The sizes, with -1 for the only one that takes a formula."""
     is_long = [isinstance(n, torch.SymInt) and not _is_plain(n) for n in sizes]
     return [-1 if long and sum(is_long) == 1 else n for n, long in zip(sizes, is_long, strict=True)]
 
 
-def _is_plain(size):
-    return size.node.expr.is_Atom and size.node.hint is not None
+def _is_plain(size: torch.SymInt) -> bool:
+    return bool(size.node.expr.is_Atom) and size.node.hint is not None
 
 
-def reshaped(op, x, shape):
+def reshaped(op: Op, x: Tensor, shape: Sequence[int]) -> Tensor:
     old, new, first = list(x.shape), list(shape), 0
     while old and new and same(old[0], new[0]):
         old, new, first = old[1:], new[1:], first + 1
@@ -29,16 +32,16 @@ def reshaped(op, x, shape):
         return x.squeeze(list(range(first, first + len(old))))
     if first and len(old) > 1 and len(new) > 1:
         return op(x, shape=stated(shape[1:]))
-    return x.flatten(first, first + len(old) - 1).unflatten(first, new)
+    return torch.unflatten(x.flatten(first, first + len(old) - 1), first, new)
 
 
-def squeezed(op, x, dim):
+def squeezed(op: Op, x: Tensor, dim: int | Sequence[int] | None) -> Tensor:
     given = range(x.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
     axes = [axis for axis in given if x.ndim and x.shape[axis] == 1]
     return op(x, dim=axes if axes[1:] else axes[0]) if axes else x
 
 
-def permuted(op, x, dims):
+def permuted(op: Op, x: Tensor, dims: Sequence[int]) -> Tensor:
     dims = [axis % x.ndim for axis in dims]
     moved = [axis for place, axis in enumerate(dims) if axis != place]
     if len(moved) == 2:
@@ -46,14 +49,15 @@ def permuted(op, x, dims):
     return op(x, dims=dims) if moved else x
 
 
-def _ends(size, start, end):
+def _ends(size: int, start: int | None, end: int | None) -> tuple[int, int | None]:
     """A slice's ends, which Python cuts to the axis. The last is `None` at the axis's own."""
     start = 0 if start is None or (start < 0 and start + size < 0) else start
-    is_open = end is None or same(end, size) or (isinstance(end, int) and end > NO_END)
-    return start, None if is_open or end > size else end
+    if end is None or same(end, size) or (isinstance(end, int) and end > NO_END):
+        return start, None
+    return start, None if end > size else end
 
 
-def _has_open_sign(end):
+def _has_open_sign(end: int | torch.SymInt | None) -> bool:
     """Whether it is a difference. The op would give a size for each sign that this may have."""
     if not isinstance(end, torch.SymInt) or not end.node.expr.is_Add:
         return False
@@ -61,7 +65,7 @@ def _has_open_sign(end):
     return not is_plain and any(term.could_extract_minus_sign() for term in end.node.expr.args)
 
 
-def sliced(op, x, dim, start, end, **step):
+def sliced(op: Op, x: Tensor, dim: int, start: int | None, end: int | None, **step: int) -> Tensor:
     start, end = _ends(x.shape[dim], start, end)
     if same(start, 0) and end is None and not step:
         return x
@@ -72,7 +76,9 @@ def sliced(op, x, dim, start, end, **step):
     return op(x, dim=dim, start=start, stop=end, **step)
 
 
-def spliced(x, part, dim, start, end, step):
+def spliced(
+    x: Tensor, part: Tensor, dim: int, start: int | None, end: int | None, step: int
+) -> Tensor:
     """`x`, with `part` in the place of a slice."""
     dim, size = dim % x.ndim, x.shape[dim]
     start, end = _ends(size, start, end)
@@ -84,20 +90,24 @@ def spliced(x, part, dim, start, end, step):
     return torch.cat([torch.ops.aten.slice(x, dim, 0, start), part, *after], dim)
 
 
-def joined(op, tensors, dim, result):
+def joined(op: Op, tensors: Sequence[Tensor], dim: int, result: Tensor) -> Tensor:
     """Torch passes over an empty vector, whatever the rank of the others."""
     kept = [t for t in tensors if t.ndim == result.ndim and not same(t.shape[dim], 0)]
     return op(*kept, axis=dim) if kept[1:] else (kept or tensors)[0]
 
 
-def parted(op, x, dim, sizes):
+def parted(
+    op: Callable[..., Sequence[Tensor]], x: Tensor, dim: int, sizes: Sequence[int]
+) -> Sequence[Tensor]:
     """The op infers its parts' sizes, and a size of 1 that is inferred cannot be stretched."""
     if len(sizes) > 1 and all(isinstance(size, int) and size > 1 for size in sizes):
         return op(x, sizes=sizes, dim=dim)
     return [x.narrow(dim, sum(sizes[:index]), size) for index, size in enumerate(sizes)]
 
 
-def padded(op, x, padding, mode, value):
+def padded(
+    op: Op, x: Tensor, padding: Sequence[int], mode: str | None, value: float | None
+) -> Tensor:
     padding = list(padding)
     while padding and all(same(size, 0) for size in padding[-2:]) and mode in (None, "constant"):
         del padding[-2:]

@@ -1,19 +1,24 @@
 """For `[stands_for]`."""
 
+from typing import Any
+
 import numpy
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ..core.from_torch import is_exactly
+from ..core.from_torch import Op, is_exactly
 
 MOST_WRITTEN = 128  # values
+Values = NDArray[Any]  # of any dtype
 
 
-def like(op, x, result, **args):
+def like(op: Op, x: Tensor, result: Tensor, **args: object) -> Tensor:
     return op(x, dtype=None if result.dtype == x.dtype else result.dtype, **args)
 
 
-def counted(op, start, end, step, result):
+def counted(op: Op, start: float, end: float, step: float, result: Tensor) -> Tensor:
     """The op counts in whole numbers."""
     if not all(isinstance(number, int | torch.SymInt) for number in (start, end, step)):
         return torch.arange(result.shape[0], dtype=result.dtype) * step + start
@@ -23,7 +28,7 @@ def counted(op, start, end, step, result):
     return op(start=start, end=end, step=step, dtype=dtype)
 
 
-def stored_as(dtype):
+def stored_as(dtype: torch.dtype) -> torch.dtype | None:
     if dtype.is_floating_point:
         return None
     return dtype if dtype in (torch.bool, torch.int32) else torch.int64
@@ -33,22 +38,22 @@ def stored_as(dtype):
 # `values` is an array, or `None` for a buffer that the original stores.
 
 
-def is_uniform(values):
+def is_uniform(values: Values | None) -> bool:
     return values is not None and (not values.size or bool((values == values.flat[0]).all()))
 
 
-def _is_count(values):
+def _is_count(values: Values) -> bool:
     return values.size > 2 and bool((values.ravel() == numpy.arange(values.size)).all())
 
 
-def as_count(values, x):
+def as_count(values: Values | None, x: Tensor) -> Tensor | None:
     """0, 1, 2 and so on, as a table of positions is."""
     if values is not None and _is_count(values):
         return torch.arange(values.size, dtype=x.dtype).reshape(x.shape)
     return None
 
 
-def as_triangle(values, x):
+def as_triangle(values: Values | None, x: Tensor) -> Tensor | None:
     """A causal mask."""
     if values is None or values.ndim < 2 or is_uniform(values):
         return None
@@ -56,11 +61,11 @@ def as_triangle(values, x):
     return torch.ones(x.shape, dtype=x.dtype).tril() if is_causal else None
 
 
-def _frequencies(base, count):
+def _frequencies(base: float, count: int) -> Tensor:
     return 1.0 / base ** (torch.arange(0, 2 * count, 2, dtype=torch.float32) / (2 * count))
 
 
-def _base_of(values):
+def _base_of(values: Values) -> float | None:
     """That of rotary frequencies, if the usual formula gives every bit of them."""
     if values.ndim != 1 or values.size < 2 or not 0 < values[-1] < values[0] == 1:
         return None
@@ -69,12 +74,13 @@ def _base_of(values):
         return base if (_frequencies(base, values.size).numpy() == values).all() else None
 
 
-def as_frequencies(values, x):
-    base = None if values is None else _base_of(values)
-    return base and _frequencies(base, values.size).to(x.dtype)
+def as_frequencies(values: Values | None, x: Tensor) -> Tensor | None:
+    if values is None or (base := _base_of(values)) is None:
+        return None
+    return _frequencies(base, values.size).to(x.dtype)
 
 
-def written_out(op, values, x):
+def written_out(op: Op, values: Values | None, x: Tensor) -> Tensor | None:
     if values is None or not 1 < values.size <= MOST_WRITTEN or values.dtype.kind == "c":
         return None
     if (
