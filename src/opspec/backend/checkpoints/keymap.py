@@ -216,7 +216,7 @@ def overriding(parent: _Record, own: _Record, given: Iterable[str]) -> _Record:
     for name, value in changes.items():
         if isinstance(value, Mapping):
             changes[name] = before(value, getattr(parent, name))
-    return evolve(parent, **changes)
+    return evolve(parent, **changes)  # type: ignore[misc]  # mypy wants one attrs class
 
 
 def before(own: Mapping[str, _Entry], inherited: Mapping[str, _Entry]) -> dict[str, _Entry]:
