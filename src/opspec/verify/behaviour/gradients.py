@@ -182,10 +182,10 @@ def _noise(like: Tensor, generator: torch.Generator) -> Tensor:
     return noise.to(like.dtype) if like.is_floating_point() or like.is_complex() else noise * 0
 
 
-def _mismatch(actual: Tensor, wanted: Tensor, floor: float = _FLOOR) -> tuple[str, str] | None:
+def _mismatch(actual: Tensor, wanted: Tensor) -> tuple[str, str] | None:
     """Both values where they differ most. A naive formula may have no gradient at some."""
     wanted = wanted.where(wanted.isfinite(), actual)
-    if (index := difference(actual, wanted, _TOLERANCE, floor)) is None:
+    if (index := difference(actual, wanted, _TOLERANCE, _FLOOR)) is None:
         return None
     declared, found = (f"{t[index].item():.6g} at {list(index)}" for t in (wanted, actual))
     return declared, found
@@ -204,9 +204,7 @@ def _check_reference(run: _Backward, key: _Key, reference: Reference) -> bool:
     """Whether the reference has this gradient."""
     if (wanted := run.referred(reference).get(key)) is None:
         return False
-    # A float16 input's rounding reaches the gradients of the others.
-    is_half = any(tensor.dtype is torch.float16 for tensor in run.tensors.values())
-    if not (values := _mismatch(run.gradients[key], wanted, 1 if is_half else _FLOOR)):
+    if not (values := _mismatch(run.gradients[key], wanted)):
         return True
     if (exact := run.exact) and (precise := exact.referred(reference).get(key)) is not None:
         slope = exact.slope(key)

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
+from attrs import evolve
 from torch import Tensor
 
 from opspec.backend.model.samples import by_port
@@ -41,8 +42,6 @@ def difference(
     allowed = torch.zeros(())
     if (actual.is_floating_point() or actual.is_complex()) and a.numel():
         tolerance = _TOLERANCE.get(actual.dtype, usual)
-        # A float16 input stays one in a float64 plan, so values near 1 that cancel get no retry.
-        floor = 0.5 if actual.dtype is torch.float16 else floor
         allowed = tolerance * (b.abs() + b.abs().nan_to_num(0, 0, 0).mean() + floor)
     excess = ((a - b).abs() - allowed).nan_to_num(torch.inf).where(a != b, 0)
     if not (excess > 0).any():
@@ -82,6 +81,8 @@ def check_reference(
 
 def widened(case: Case, watched: WatchedModel) -> WatchedModel:
     """The same call in float64, with the same weights and inputs."""
+    if "float16" not in case.op.input_dtypes.values():  # else it takes no wider one
+        case = evolve(case, dtypes=tuple("float64" if d == "float16" else d for d in case.dtypes))
     with blaming("dtype", watched.spec, ("shape",), "it does not resolve in float64"):
         exact = WatchedModel(watched.spec, case.resolve("float64"), watched.sizes, watched.device)
         exact.model.load_state_dict(watched.model.state_dict())
