@@ -118,7 +118,7 @@ def training_step(model, x):
 @torch.no_grad()
 def frozen(name, device):
     model, peer = ours(name, device).eval(), hndls(name, device).eval()
-    session = onnx_session(model) if device == "cpu" else None
+    session = onnx_session(model, example(name, 2, device)) if device == "cpu" else None
     network = MODELS[name][1]
     macs = opspec.resolve(network.text, **network.contract).macs
     floor = "its multiply-adds at the peak rate"
@@ -148,7 +148,7 @@ def large_product():
     return partial(opspec.freeze(torch.nn.Linear(SQUARE, SQUARE, False), x), x)
 
 
-def onnx_session(model):
+def onnx_session(model, x):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -156,5 +156,5 @@ def onnx_session(model):
     # Its threads would otherwise spin on after a run, while the next contender is timed.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     with tempfile.TemporaryDirectory() as folder:
-        opspec.export_onnx(model, Path(folder, "model.onnx"))
+        opspec.export_onnx(model, Path(folder, "model.onnx"), x)
         return onnxruntime.InferenceSession(Path(folder, "model.onnx"), options)
