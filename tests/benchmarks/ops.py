@@ -156,12 +156,13 @@ def forward_and_backward(module, inputs):
     inputs = [tensor.detach().requires_grad_(tensor.is_floating_point()) for tensor in inputs]
     leaves = [tensor for tensor in (*inputs, *module.parameters()) if tensor.requires_grad]
     outputs = as_tensors(module.train()(*inputs))
-    seeds = [torch.randn_like(output) for output in outputs]
+    seeds = [torch.randn_like(output) for output in outputs if output.requires_grad]
 
     def call():
-        return torch.autograd.grad(module(*inputs), leaves, seeds, allow_unused=True)
+        outputs = [output for output in as_tensors(module(*inputs)) if output.requires_grad]
+        return torch.autograd.grad(outputs, leaves, seeds, allow_unused=True)
 
-    return call if all(output.requires_grad for output in outputs) else None
+    return call if seeds else None
 
 
 def measure(op, row, budget):
@@ -175,9 +176,13 @@ def measure(op, row, budget):
     times = []
     for prepare in (forward, forward_and_backward):
         with torch.set_grad_enabled(prepare is not forward):
-            calls = {"ours": prepare(ours, inputs), "peer": prepare(peer, inputs)}
-            if all(calls.values()):
-                times.append(tuple(race(calls, budget).values()))
+            try:
+                calls = {"ours": prepare(ours, inputs), "peer": prepare(peer, inputs)}
+                if all(calls.values()):
+                    times.append(tuple(race(calls, budget).values()))
+            except RuntimeError as caught:  # torch has no backward pass for some inputs
+                if not re.search("derivative for|not differentiable", str(caught)):
+                    raise
     return make is not None, times
 
 
