@@ -14,7 +14,7 @@ import opspec
 from opspec.backend.model.samples import sample_inputs
 
 PAGE = (Path(__file__).parents[1] / "docs" / "coming-from.md").read_text(encoding="utf-8")
-DIFFERING = set(re.findall(r"^\| `(\w+)` \|", PAGE, re.M))
+DIFFERING = set(re.findall(r"^\| `(\w+)` \|", PAGE.partition("## From hndl")[2], re.M))
 SHARED = {op.alias: op for op in hndl.Registry.builtins().operators if op.alias != "pretrained"}
 EXAMPLES = [
     pytest.param(example, id=f"{op.alias}-{number}")
