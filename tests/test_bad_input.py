@@ -99,3 +99,15 @@ def test_mutated_specs(count, tmp_path):
                 problem.add_note((tmp_path / "mine.toml").read_text("utf-8"))
                 raise
     assert seen >= {"ok", "E_SPEC", "E_CONSTRAINT"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'shape = "x[*S] -> out[*moved(S, [0, 0], [1, 1])]"',
+        'shape = "x[B, D] -> *out[B, D]"\nports.out.count = "[1][2]"',
+    ],
+)
+def test_a_formula_that_fails_is_laid_at_its_spec(registry_of, text):
+    spec = f'version = 1\ncategory = "c"\nsummary = "s"\n{text}\ntorch.forward = "x"'
+    assert outcome("x[B, 4] -> out\nout = mine()", registry=registry_of(mine=spec)) == "E_SPEC"

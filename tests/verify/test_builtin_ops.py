@@ -9,6 +9,8 @@ from opspec.verify.suite import OpTest, op_tests
 
 OPS = opspec.Registry()
 each_op = pytest.mark.parametrize("name", OPS)
+# `python run.py` runs every op's examples, and the thorough test has every check of the quick one.
+each_category = pytest.mark.parametrize("name", [*{OPS[n].spec.category: n for n in OPS}.values()])
 
 
 def passes(test, **options):
@@ -33,14 +35,14 @@ def test_examples_give_what_they_expect(name):
 
 
 @pytest.mark.slow
-@each_op
+@each_category
 def test_examples(name):
     for test in op_tests(OPS[name], OPS[name].spec.examples, generated=False):
         passes(test)
 
 
 @pytest.mark.slow
-@each_op
+@each_category
 def test_generated_cases(name):
     assert passes(OpTest(OPS[name])).cases["accepted"] >= 5
 

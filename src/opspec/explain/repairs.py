@@ -12,8 +12,8 @@ from opspec.frontend.draft import DraftBlock, DraftCall, as_written
 from opspec.infer.contract import End
 from opspec.infer.fault import Fault, Site
 from opspec.infer.trace import Tracer
-from opspec.spec.evaluate.evaluator import FORMULA_ERRORS
 from opspec.spec.format.model.spec import Repair
+from opspec.spec.op import FORMULA_ERRORS
 from opspec.symbolic.expression import applies, namespace
 from opspec.symbolic.pack import Pack, RankError
 from opspec.symbolic.show import show

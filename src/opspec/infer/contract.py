@@ -11,7 +11,7 @@ from opspec.base.diagnostics import Diagnostic, Error, Span
 from opspec.base.dtypes import BYTES, dtype_advice, dtype_name, in_plan
 from opspec.base.lazy import lazy
 from opspec.frontend.source import Source
-from opspec.spec.evaluate.evaluator import FORMULA_ERRORS
+from opspec.spec.op import FORMULA_ERRORS
 from opspec.symbolic.expression import environment
 from opspec.symbolic.pack import RankError
 from opspec.symbolic.pattern import Axis, Port, Signature

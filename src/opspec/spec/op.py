@@ -24,7 +24,9 @@ from opspec.spec.format.model.spec import Spec
 from opspec.spec.format.schedule import names_in, schedule
 from opspec.spec.upgrades import CallForm
 from opspec.symbolic.expression import applies, namespace
-from opspec.symbolic.pack import Pack
+from opspec.symbolic.pack import Pack, RankError
+
+FORMULA_ERRORS = (TypeError, ValueError, ArithmeticError, LookupError, NameError, AttributeError)
 
 
 class Catalog(Mapping[str, "Op"]):
@@ -189,7 +191,11 @@ class Op:
         names: list[str] = []
         for port in self.spec.shape.outputs:
             detail = self.spec.ports.get(port.name)
-            if applies(detail.when if detail else None, env):
-                count = detail.count.evaluate(env) if detail and detail.count else 1
-                names += [port.name] * min(count, most)
+            try:
+                if applies(detail.when if detail else None, env):
+                    count = detail.count.evaluate(env) if detail and detail.count else 1
+                    names += [port.name] * min(count, most)
+            except (*FORMULA_ERRORS, RankError) as caught:
+                message = f"{self.spec.path.name}: cannot count the output `{port.name}`: {caught}"
+                raise error("E_SPEC", message, self.spec.find("[ports]")) from None
         return tuple(names)

@@ -95,8 +95,8 @@ def moved(shape: tuple[Dim, ...], source: Axes, destination: Axes) -> Pack:
     places, axes = _listed(destination), _listed(source)
     if len(places) != len(axes):
         raise RankError(f"{counted(len(axes), 'axis', 'axes')} cannot go to {len(places)} places")
-    arriving, rest = dict(zip(places, axes, strict=True)), iter(reduced(shape, axes))
-    return Pack([shape[arriving[i]] if i in arriving else next(rest) for i in range(len(shape))])
+    arriving, rest = dict(zip(places, axes, strict=True)), list(reduced(shape, axes))
+    return Pack([shape[arriving[i]] if i in arriving else rest.pop(0) for i in range(len(shape))])
 
 
 def _listed(axes: Axes) -> tuple[int, ...]:

@@ -11,13 +11,11 @@ from opspec.spec.evaluate.actions import compile_action, rule_for
 from opspec.spec.evaluate.empty import refuse_empty, require_values
 from opspec.spec.evaluate.evaluation import NOTHING_GIVEN, Evaluation
 from opspec.spec.evaluate.stretching import stretched
-from opspec.spec.op import Op
+from opspec.spec.op import FORMULA_ERRORS, Op
 from opspec.symbolic.condition import at_least
 from opspec.symbolic.expression import Expression
 from opspec.symbolic.pack import Pack, RankError
 from opspec.symbolic.size import LARGEST, Dim, Shape, may_be_zero
-
-FORMULA_ERRORS = (TypeError, ValueError, ArithmeticError, LookupError, NameError, AttributeError)
 
 
 class OpEvaluator:
