@@ -104,7 +104,7 @@ def test_mutated_specs(count, tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        'shape = "x[*S] -> out[*moved(S, [0, 0], [1, 1])]"',
+        'shape = "x[*S] -> out[*moved(S, [0, 1], [1, 1])]"',
         'shape = "x[B, D] -> *out[B, D]"\nports.out.count = "[1][2]"',
     ],
 )
