@@ -11,6 +11,9 @@ LABELLED = f"{SCORES}, y[1024]:int64"
 LAYERS = [
     (IMAGE, "dropout2d(0.1)", lambda: nn.Dropout2d(0.1)),
     (TOKENS, "dropout1d(0.1)", lambda: nn.Dropout1d(0.1)),
+    (TOKENS, "alpha_dropout(0.1)", lambda: nn.AlphaDropout(0.1)),
+    (IMAGE, "feature_alpha_dropout(0.1)", lambda: nn.FeatureAlphaDropout(0.1)),
+    (TOKENS, "rrelu()", nn.RReLU),
     (IMAGE, "local_response_norm(5)", lambda: nn.LocalResponseNorm(5)),
     (IMAGE, "unfold(3)", lambda: nn.Unfold(3)),
     ("x[4, 144, 900]", "fold(32, 3)", lambda: nn.Fold(32, 3)),
