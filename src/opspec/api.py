@@ -115,12 +115,13 @@ def diff(
     """
     from opspec.report.diff import Diff
 
-    return Diff(_plan_of(old, registry), _plan_of(new, registry))
+    return Diff(as_plan(old, registry), as_plan(new, registry))
 
 
-def _plan_of(
+def as_plan(
     source: Plan | torch.nn.Module | str | os.PathLike[str], registry: Registry | None
 ) -> Plan:
+    """The plan of whatever `diff` takes."""
     from opspec.plan.stored_files import is_saved_model, is_stored
 
     if isinstance(source, Plan):

@@ -120,3 +120,17 @@ def test_a_summary_prints_where_only_ascii_can():
     settings = os.environ | {"PYTHONIOENCODING": "ascii"}
     text = subprocess.run(command, env=settings, capture_output=True, check=True).stdout.decode()
     assert "|- attn" in text and "x12, each" in text and "\\" not in text
+
+
+@pytest.mark.parametrize("command", ["check", "summary", "graph --format mermaid"])
+def test_a_saved_model_and_a_plan_are_reported_as_their_network_is(run, command):
+    model = opspec.network(Path("net.opnet"))
+    opspec.save(model, "saved.safetensors")
+    Path("plan.json").write_text(model.plan.to_json())
+    for sizes in ([], ["--set", "T=7"]):
+        expected = run(*command.split(), "net.opnet", *sizes)
+        assert expected[0] == 0
+        assert run(*command.split(), "saved.safetensors", *sizes) == expected
+        assert run(*command.split(), "plan.json", *sizes) == expected
+    status, printed = run(*command.split(), "plan.json", "--dtype", "float16")
+    assert status == 1 and "do not apply to plan.json" in printed

@@ -9,7 +9,14 @@ from typing import Any
 
 from opspec.api import torch_backend
 from opspec.base.diagnostics import Error, counted
-from opspec.cli.common import add_network_options, emit, plan_of, registry_from, source_from
+from opspec.cli.common import (
+    add_network_options,
+    emit,
+    plan_of,
+    registry_from,
+    source_from,
+    stored_plan,
+)
 from opspec.cli.streams import has_color
 from opspec.explain.definitions import checked_definitions
 from opspec.explain.inferred import Inference
@@ -21,7 +28,8 @@ from opspec.spec.format.arguments import brief
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_network_options(parser, "files, zoo names, checkpoints, or - for standard input", nargs="+")
+    what = "files, zoo names, saved models, checkpoints, or - for standard input"
+    add_network_options(parser, what, nargs="+")
     parser.add_argument(
         "--explain", action="store_true", help="tell which lines determined each inferred argument"
     )
@@ -64,6 +72,8 @@ def _several_as_json(args: argparse.Namespace) -> int:
 
 
 def _checked(network: str, args: argparse.Namespace) -> Plan | Definitions:
+    if stored := stored_plan(network, args):
+        return stored
     source, dtype = source_from(network)
     if source.contract is None and not args.shape:
         request = make_request(source, "B", constants=dict(args.set))

@@ -25,7 +25,7 @@ def registry_from(args: argparse.Namespace) -> Registry:
 
 def add_network_options(
     parser: argparse.ArgumentParser,
-    what: str = "a file, a zoo name, a checkpoint's name or folder, or - for standard input",
+    what: str = "a file, a zoo name, a saved model, a checkpoint, or - for standard input",
     nargs: str | None = None,
 ) -> None:
     parser.add_argument("network", nargs=nargs, metavar="NETWORK", help=what)
@@ -60,7 +60,21 @@ def source_from(network: str) -> tuple[Source, str]:
 
 
 def plan_from(network: str, args: argparse.Namespace) -> Plan:
-    return plan_of(*source_from(network), args)
+    return stored_plan(network, args) or plan_of(*source_from(network), args)
+
+
+def stored_plan(network: str, args: argparse.Namespace) -> Plan | None:
+    """The plan in a saved model or in a plan's JSON, if NETWORK is one of those."""
+    from opspec.api import as_plan
+    from opspec.plan.stored_files import is_stored
+
+    if not is_stored(Path(network)) or is_checkpoint(network):
+        return None
+    if args.shape or args.dtype:
+        message = f"--shape and --dtype do not apply to {network}, which is already resolved"
+        raise error("E_ARGUMENT", message, None, "--set fixes a run-time size")
+    plan = as_plan(Path(network), registry_from(args))
+    return plan.at(**dict(args.set)) if args.set else plan
 
 
 def plan_of(source: Source, dtype: str, args: argparse.Namespace) -> Plan:

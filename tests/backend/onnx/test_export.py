@@ -175,3 +175,16 @@ def test_a_negative_id_is_refused_as_torch_does(tmp_path, dtype):
     ids = torch.tensor([[2, -1]], dtype=getattr(torch, dtype))
     with pytest.raises(Exception, match="out of data bounds"):
         onnxruntime.InferenceSession(tmp_path / "net.onnx").run(None, {"ids": ids.numpy()})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sizes", [[], ["--set", "T=5"]])
+def test_the_command_exports_a_checkpoint_with_its_weights(tmp_path, monkeypatch, capsys, sizes):
+    transformers = pytest.importorskip("transformers")
+    monkeypatch.chdir(tmp_path)
+    config = transformers.GPT2Config(n_embd=8, n_layer=1, n_head=2, vocab_size=50, n_positions=8)
+    theirs, ids = transformers.GPT2LMHeadModel(config).eval(), torch.randint(50, (2, 5))
+    theirs.save_pretrained("tiny-0.1B")
+    assert main(["export", "tiny-0.1B", *sizes]) == 0
+    assert "untrained" not in capsys.readouterr().out
+    assert_close(run("tiny-0.1B.onnx", ids=ids, mask=ids >= 0)[0], theirs(ids).logits)

@@ -15,7 +15,7 @@ from opspec import api
 from opspec.base import resources
 from opspec.base.diagnostics import Error, error
 from opspec.base.files import is_stream
-from opspec.cli.common import add_network_options, registry_from
+from opspec.cli.common import add_network_options, is_checkpoint, registry_from
 from opspec.cli.output import files_read, plan_for_output, protect, same_file
 from opspec.plan.plan import Plan
 from opspec.plan.stored_files import first_bytes, is_saved_model
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_network_options(parser, "a saved model (.safetensors), a network file, a zoo name, or -")
+    add_network_options(parser)
     parser.add_argument(
         "-o",
         "--output",
@@ -55,7 +55,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     source = Path(args.network)
-    named = f"{'model' if args.network == '-' else source.stem}.onnx"
+    has_suffix = source.is_file() or not is_checkpoint(args.network)  # Qwen3-0.6B has none
+    stem = source.stem if has_suffix else source.name
+    named = f"{'model' if args.network == '-' else stem}.onnx"
     output = {None: named, "-": "/dev/stdout"}.get(args.output, args.output)
     protect(output, chain(files_read(args), _weight_files(args)))
     is_python = Path(output).suffix == ".py"
@@ -103,8 +105,11 @@ def _write_python(args: argparse.Namespace, output: str, saved: bool) -> None:
 
 
 def _write_onnx(args: argparse.Namespace, output: str, saved: bool) -> None:
+    pretrained = is_checkpoint(args.network) and not args.weights
     if saved:
         model = api.load(args.network, registry=registry_from(args))
+    elif pretrained:
+        model = _pretrained(args, output)
     else:
         model = cast("Network", plan_for_output(args, output).build(seed=args.seed))
     if args.weights:
@@ -114,11 +119,20 @@ def _write_onnx(args: argparse.Namespace, output: str, saved: bool) -> None:
         )
     exported = api.stream(model) if args.step else model
     api.export_onnx(exported, output, guard=args.guard, start=args.start)
-    random = bool(model.plan.weights) and not (saved or args.weights)
+    random = bool(model.plan.weights) and not (saved or pretrained or args.weights)
     note = "onnxruntime gives the model's outputs."
     note += " It is one step: it also takes `state.*`, and gives `next.*`." if args.step else ""
     note += " Its weights are untrained." if random else ""
     _report(args, output, model.plan, note, random)
+
+
+def _pretrained(args: argparse.Namespace, output: str) -> Network:
+    """A checkpoint's model with its own weights, under any other sizes that they fit."""
+    if not (args.shape or args.set):
+        return api.from_pretrained(args.network, dtype=args.dtype)
+    model = cast("Network", plan_for_output(args, output).build(device="meta"))
+    api.load_weights(model, api.from_pretrained(args.network).state_dict(), keymap={})
+    return model
 
 
 def _report(args: argparse.Namespace, output: str, plan: Plan, note: str, random: bool) -> None:
