@@ -92,6 +92,7 @@ def test_it_says_that_it_cannot_be_stored_or_converted(frozen):
     assert "save the original" in str(refusal(pickle.dumps, frozen))
     assert "save the original" in str(refusal(frozen.state_dict))
     assert "convert the original" in str(refusal(frozen.half))
+    assert copy.copy(frozen) is copy.deepcopy(frozen) is frozen
     assert frozen.to("cpu").float() is frozen
 
 
@@ -134,6 +135,48 @@ def test_a_slice_can_be_frozen(model):
     frozen = opspec.freeze(model[:2], x)
     torch.testing.assert_close(frozen(x), model[:2](x))
     assert "2 axes" in str(refusal(frozen, x[0]))
+
+
+class Around(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.f = function, nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.function(self.f, x)
+
+
+@pytest.fixture
+def always_tuned(monkeypatch):
+    monkeypatch.setattr(freezing, "_TIE", torch.inf)
+
+
+FORMS_BY_SIZE = {
+    "a rank is asked": lambda f, x: (h := f(x).squeeze()).sum(h.dim() - 2),
+    "a row is picked": lambda f, x: f(x.squeeze(0)).select(0, 0),
+    "a kernel needs a matrix": lambda f, x: f(x.mean(1, keepdim=True).squeeze().relu()),
+    "parts are counted": lambda f, x: sum(part.sum(1) for part in f(x).chunk(3, 1)),
+}
+
+
+@pytest.mark.parametrize("function", FORMS_BY_SIZE.values(), ids=FORMS_BY_SIZE)
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_size_may_change_a_rank_or_a_count_of_parts(function, batch, always_tuned):
+    model = Around(function)
+    frozen = opspec.freeze(model, torch.randn(batch, 3, 4))
+    assert frozen.kernels
+    for x in map(torch.randn, [(1, 3, 4), (5, 2, 4), (1, 2, 4)]):
+        torch.testing.assert_close(frozen(x), model(x))
+
+
+@pytest.mark.parametrize(
+    "constant", [lambda f, x: f.bias * 2, lambda f, x: torch.ones(9, 2)[: x.shape[0]]]
+)
+def test_an_output_that_was_computed_once_is_the_callers_to_change(constant, always_tuned):
+    model, x = Around(lambda f, x: (f(x), constant(f, x))), torch.randn(3, 4)
+    frozen = opspec.freeze(model, x)
+    frozen(x)[1].zero_()
+    torch.testing.assert_close(frozen(x), model(x))
 
 
 def test_a_hook_runs_once_a_call(model):

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from torch import nn
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional as F
 
 from opspec.backend.freeze.functions import as_function, rewritten_graph, with_programs
@@ -59,6 +61,9 @@ def test_what_a_kernel_cannot_read_goes_to_torch(stored):
     product = Product(Packed(weight, None, processor()))
     torch.testing.assert_close(torch.jit.trace(lambda x: product(x), x)(y), y @ weight.T)
     torch.testing.assert_close(torch.vmap(product)(y), y @ weight.T)
+    torch.testing.assert_close(make_fx(lambda x: product(x))(x)(y), y @ weight.T)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        assert product(x).shape == (3, 70)
     for wrong in (x.double(), x[:, :4]):
         with pytest.raises(RuntimeError):
             product(wrong)

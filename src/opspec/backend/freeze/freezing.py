@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 from torch import Tensor, nn
@@ -19,6 +20,7 @@ from opspec.backend.freeze.functions import (
     with_programs,
 )
 from opspec.backend.freeze.steps import Stepping
+from opspec.backend.freeze.tracing import OtherFormError
 from opspec.backend.freeze.tuning import agrees, best_times, timed, tune
 from opspec.backend.model.block import Network, unwrapped
 from opspec.base.diagnostics import error, listing
@@ -42,10 +44,11 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
             if isinstance(layer, nn.RNNBase):  # a copy has lost the one block that cuDNN reads
                 layer.flatten_parameters()
         inputs = [tensor.detach().clone() for tensor in examples]
-        contest = _Contest(eager, inputs)
+        contest, has_checks = _Contest(eager, inputs), False
         with or_warning("runs its layers as they are"):
             with same_draws(device):
-                graph = rewritten_graph(eager, inputs)
+                graph = rewritten_graph(eager, inputs, checks_forms=not isinstance(whole, Network))
+                has_checks = any("is_check" in node.meta for node in graph.nodes)
                 kernels = tune(graph, inputs)
             contest.enter(as_function(graph), kernels)
             if programs := with_programs(graph, inputs):
@@ -57,8 +60,15 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
                 if replay:
                     contest.enter(replay, contest.kernels | {"cuda_graph": 1})
         run = eager.around(contest.winner) if isinstance(eager, WithInputs) else contest.winner
+        run = partial(_or_else, run, eager) if has_checks else run
         steps = Stepping(whole).steps if isinstance(whole, Network) else None
         return Frozen(whole, run, inputs, contest.kernels, steps)
+
+
+def _or_else(tuned: Callable[..., object], model: nn.Module, *inputs: Tensor) -> object:
+    with suppress(OtherFormError):
+        return tuned(*inputs)
+    return model(*inputs)
 
 
 class _Contest:

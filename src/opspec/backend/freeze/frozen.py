@@ -87,6 +87,9 @@ class Frozen(nn.Module):
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         _unstorable()
 
+    def __copy__(self) -> Self:
+        return self
+
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self
 

@@ -13,7 +13,7 @@ from torch import Tensor, fx, nn
 
 from opspec.backend.freeze.draws import same_draws
 from opspec.backend.freeze.layers import gather_layers
-from opspec.backend.freeze.merging import merge_linear_layers, merge_repeats
+from opspec.backend.freeze.merging import lasting_memory, merge_linear_layers, merge_repeats
 from opspec.backend.freeze.rewriting import simplify, skip_unused_rows
 from opspec.backend.freeze.tracing import trace
 
@@ -35,19 +35,24 @@ def or_warning(outcome: str) -> Iterator[None]:
 
 
 def rewritten_graph(
-    model: nn.Module, inputs: Sequence[Tensor], contiguous: slice = slice(None)
+    model: nn.Module,
+    inputs: Sequence[Tensor],
+    handed_out: slice = slice(None),
+    checks_forms: bool = False,
 ) -> fx.Graph:
-    """`contiguous` says which of the output's tensors must be so."""
-    graph = trace(model, inputs)
+    """`handed_out` says which of the output's tensors reach the user, who may change them."""
+    graph = trace(model, inputs, checks_forms)
     simplify(graph)
     skip_unused_rows(graph)
     merge_repeats(graph)
     merge_linear_layers(graph)
     gather_layers(graph)
-    output = graph.output_node()
-    with graph.inserting_before(output):  # kernels may leave an image with its channels last
-        for node in output.all_input_nodes[contiguous]:
-            if node.meta.get("rank", 0) > 2:
+    output, lasting = graph.output_node(), lasting_memory(graph)
+    with graph.inserting_before(output):
+        for node in output.all_input_nodes[handed_out]:
+            if node in lasting and "rank" in node.meta:
+                output.replace_input_with(node, graph.call_method("clone", (node,)))
+            elif node.meta.get("rank", 0) > 2:  # kernels may leave an image with its channels last
                 output.replace_input_with(node, graph.call_method("contiguous", (node,)))
     return graph
 

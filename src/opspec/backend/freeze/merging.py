@@ -90,10 +90,23 @@ def _exposed(graph: fx.Graph) -> set[fx.Node]:
     for node in reversed(graph.nodes):
         function = function_of(node)
         cares = node.op == "output" or "module" in node.meta or function in _NEED_STRIDES
-        passes_on = node.meta.get("is_view") or function in _SOMETIMES_VIEWS
-        if cares or (passes_on and node in exposed):
+        if cares or (_may_be_view(node) and node in exposed):
             exposed.update(node.all_input_nodes)
     return exposed
+
+
+def lasting_memory(graph: fx.Graph) -> set[fx.Node]:
+    """The constants, and the nodes that may be views of one."""
+    found: set[fx.Node] = set()
+    for node in graph.nodes:
+        passes_on = _may_be_view(node) or "module" in node.meta
+        if node.op == "get_attr" or (passes_on and not found.isdisjoint(node.all_input_nodes)):
+            found.add(node)
+    return found
+
+
+def _may_be_view(node: fx.Node) -> bool:
+    return node.meta.get("is_view") or function_of(node) in _SOMETIMES_VIEWS
 
 
 def _identity(node: fx.Node) -> Hashable | None:

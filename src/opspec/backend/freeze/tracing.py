@@ -23,10 +23,16 @@ from opspec.backend.freeze.draws import generators, same_draws
 _STATIC = {"dim", "ndim", "ndimension", "dtype", "device", "is_floating_point", "is_complex"}
 _STATIC |= {"is_cpu", "is_cuda", "is_meta", "is_nested", "requires_grad"}
 _APART = "_call_apart"
+# A size decides how many axes or parts these give.
+_FORM_BY_SIZE = torch.squeeze, Tensor.squeeze, torch.chunk, Tensor.chunk
 
 
 class UntraceableError(Exception):
     """A graph would not do what the code does."""
+
+
+class OtherFormError(Exception):
+    """A call gives other ranks, dtypes or parts than it did when the graph was traced."""
 
 
 class Value(fx.Proxy):
@@ -53,9 +59,9 @@ class Value(fx.Proxy):
 
 
 class Tracer(fx.proxy.GraphAppendingTracer):
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, checks_forms: bool) -> None:
         super().__init__(fx.Graph())
-        self._device = device
+        self._device, self._checks_forms = device, checks_forms
         self._constants: dict[int, Value] = {}
         self.hooked: list[fx.Node] = []
 
@@ -98,6 +104,8 @@ class Tracer(fx.proxy.GraphAppendingTracer):
             return map_aggregate(result, self._as_constant)
         node = self.graph.create_node(kind, target, self.create_arg(args), self.create_arg(kwargs))
         node.meta["is_view"] = not _storages(result).isdisjoint(_storages(tensors))
+        if function_of(node) in _FORM_BY_SIZE:
+            self._check_form(node, result)
         return self.value(node, result, _stated_length(target, plain, result))
 
     def iter(self, obj: Any) -> Iterator[object]:
@@ -144,6 +152,11 @@ class Tracer(fx.proxy.GraphAppendingTracer):
         del self.hooked[earlier:]
         return self._whole(real, args, kwargs, bool(hooks_ran))
 
+    def _check_form(self, node: fx.Node, result: object) -> None:
+        if self._checks_forms:
+            check = self.graph.call_function(_require_form, (node, _form(result)))
+            check.meta["is_check"] = True
+
     def _as_constant(self, item: object) -> Any:
         return self.constant(item) if isinstance(item, Tensor) else item
 
@@ -169,15 +182,20 @@ class Tracer(fx.proxy.GraphAppendingTracer):
             raise UntraceableError("it changes its input, which its caller may also hold")
         node = self.graph.call_function(layer, self.create_arg(args), self.create_arg(kwargs))
         node.meta["module"] = True
+        self._check_form(node, result)
         if hooked:
             self.hooked.append(node)
         value: Any = self.value(node, result)
         return tuple([value[i] for i in range(len(result))]) if type(result) is tuple else value
 
 
-def trace(model: nn.Module, inputs: Sequence[Tensor]) -> fx.Graph:
-    """A graph in which no node changes its arguments. Constants are in their nodes' `meta`."""
-    tracer = Tracer(inputs[0].device)
+def trace(model: nn.Module, inputs: Sequence[Tensor], checks_forms: bool) -> fx.Graph:
+    """A graph in which no node changes its arguments. Constants are in their nodes' `meta`.
+
+    It takes every rank and dtype for fixed. If no plan says so, it `checks_forms` where one could
+    change, and raises `OtherFormError`.
+    """
+    tracer = Tracer(inputs[0].device, checks_forms)
     values = [
         tracer.value(tracer.graph.placeholder(f"input{index}"), tensor.clone())
         for index, tensor in enumerate(inputs)
@@ -196,12 +214,18 @@ def call_apart(function: Callable[..., object], layer: nn.Module, *args: object)
 
 
 def prune(graph: fx.Graph) -> None:
-    """Drop what no output needs. A module with hooks stays, since they may record what they see."""
+    """Drop what no output needs."""
     constants = graph.find_nodes(op="get_attr")
-    graph.eliminate_dead_code(lambda n: n.op in ("placeholder", "output") or "hooked" in n.meta)
+    graph.eliminate_dead_code(has_effect)
     for node in constants:
         if not node.users:  # the graph may still refer to a node that it has erased
             node.meta.clear()
+
+
+def has_effect(node: fx.Node) -> bool:
+    """Whether it stays though nothing uses it. Hooks, for one, may record what they see."""
+    is_marked = any(map(node.meta.get, ("hooked", "is_check", "writes")))
+    return is_marked or node.op in ("placeholder", "output")
 
 
 def function_of(node: object) -> Callable[..., object] | None:
@@ -224,6 +248,15 @@ def _flat(values: Any) -> list[object]:
     items: list[object] = []
     map_aggregate(values, items.append)
     return items
+
+
+def _form(values: object) -> str:
+    return repr([(v.ndim, v.dtype) if isinstance(v, Tensor) else type(v) for v in _flat(values)])
+
+
+def _require_form(values: object, form: str) -> None:
+    if _form(values) != form:
+        raise OtherFormError
 
 
 def _storages(values: object) -> set[object]:

@@ -35,7 +35,11 @@ def processor() -> Processor | None:
     """This processor, with the vectors that torch uses on it. `None` if there are no kernels."""
     # Asking torch also honours ATEN_CPU_CAPABILITY, which keeps a machine to narrower vectors.
     vectors = {"AVX512": (16, 32), "AVX2": (8, 16)}.get(torch.backends.cpu.get_cpu_capability())
-    if vectors is None:
+    if vectors is None or _openmp() is None:
+        return None
+    try:
+        llvm.check_jit_execution()
+    except OSError:  # the system lets no program run code that it wrote
         return None
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -80,7 +84,11 @@ def is_plain(tensor: torch.Tensor) -> bool:
     """Whether a kernel may read the tensor. A tracer, which sees only torch's calls, forbids it."""
     if torch.compiler.is_compiling():
         return False
-    is_traced = torch._C._get_tracing_state() or torch._C._are_functorch_transforms_active()
+    is_traced = (
+        torch._C._get_tracing_state()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()  # under a fake mode, results have no memory
+    )
     return (
         type(tensor) is torch.Tensor
         and tensor.layout is torch.strided
@@ -93,11 +101,7 @@ def share_out(code: Code, write: Callable[[Code, Value, Value], None]) -> None:
 
     The threads are those of torch's OpenMP library: a second pool would fight it for the cores.
     """
-    openmp = _openmp()
-    if openmp is None:
-        write(code, code.constant(0), code.constant(1))
-        return
-    start, *questions = openmp
+    start, *questions = _openmp() or ()
     part = Code(code.function.module, "part", code.lanes, code.registers)
     write(part, *[part.call(ask, gives=WORD).cast("sext", INTEGER) for ask in questions])
     part.builder.ret_void()

@@ -14,6 +14,7 @@ from torch import Tensor, fx, nn
 from torch.fx.node import map_aggregate
 
 from opspec.backend.freeze.native.programs.lowering import Lowering
+from opspec.backend.freeze.tracing import has_effect
 
 
 def replayed(graph: fx.Graph, inputs: Sequence[Tensor]) -> fx.Graph:
@@ -21,9 +22,7 @@ def replayed(graph: fx.Graph, inputs: Sequence[Tensor]) -> fx.Graph:
     rewriter = _Rewriter(_examples(graph, inputs))
     for node in graph.nodes:
         rewriter.take(node)
-    rewriter.graph.eliminate_dead_code(
-        lambda n: n.op in ("placeholder", "output") or bool(n.meta.get("writes"))
-    )
+    rewriter.graph.eliminate_dead_code(has_effect)
     return rewriter.graph
 
 
