@@ -118,6 +118,30 @@ def test_a_meta_model_is_not_left_half_empty(classifier, trained, fails):
     assert model["stem"].weight.is_meta
 
 
+RAMP = """
+version = 1
+category = "core"
+summary = "Add a ramp that is not stored."
+shape = "x[B, D] -> out[B, D]"
+torch.setup = "self.register_buffer('ramp', torch.arange(float(D)), persistent=False)"
+torch.forward = "x + self.ramp"
+"""
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_meta_model_gets_the_buffers_that_are_not_stored(tmp_path, dtype, fails):
+    (tmp_path / "ramp.toml").write_text(RAMP)
+    text = "ids[B, T]:int64 -> out\nembedding(ids + arange(T), 9, 4)[:, 0]\nramp()"
+    plan = opspec.resolve(text, dtype=dtype, registry=opspec.Registry(tmp_path))
+    trained, model, ids = plan.build(), plan.build(device="meta"), torch.randint(5, (2, 3))
+    around = nn.Sequential(model)  # which has no plan to compute them from
+    stored = nn.Sequential(trained).state_dict()
+    assert "ramp` is on the meta device" in fails("E_WEIGHTS", opspec.load_weights, around, stored)
+    opspec.load_weights(model, trained.state_dict())
+    assert not any(buffer.is_meta for buffer in model.buffers())
+    same(model(ids), trained(ids))
+
+
 def test_broken_sources(classifier, trained, tmp_path, fails):
     def refusal(source):
         return fails("E_WEIGHTS", opspec.load_weights, classifier, source)

@@ -17,6 +17,7 @@ from opspec.backend.checkpoints.own_plan import compare_plans
 from opspec.backend.checkpoints.planned import planned
 from opspec.backend.checkpoints.sources.entries import state_dict_in
 from opspec.backend.checkpoints.sources.reading import Checkpoint, Source, read_checkpoint
+from opspec.backend.checkpoints.unstored import lost_buffers
 from opspec.backend.checkpoints.values.folding import folded
 from opspec.backend.checkpoints.values.quantised import dequantised
 from opspec.backend.checkpoints.wrappers import Bare, spellings
@@ -93,7 +94,10 @@ def load_checkpoint(
     if network and checkpoint.plan and keymap is None:
         compare_plans(checkpoint.plan, network, bare.slots.keys() - skipped, checkpoint.label)
     by_key = {k: values[bare.name(k)] for k in bare.state if bare.name(k) in values}
+    lost = list(lost_buffers(bare, network))
     fill(model, bare.state, by_key, lasting)
+    for layer, name, buffer in lost:
+        setattr(layer, name, buffer)
 
 
 def _part_of(model: Bare, path: object) -> nn.Module:
