@@ -42,6 +42,7 @@ def main(command="all", *arguments):
             "pytest",
             "--numprocesses=auto",
             "--maxprocesses=4",
+            "--dist=worksteal",
             *arguments,
             OMP_NUM_THREADS="1",
         )

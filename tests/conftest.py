@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,6 +7,12 @@ import opspec
 
 # No site that a test builds fetches or copies the playground's packages, unless the test asks.
 os.environ["OPSPEC_PLAYGROUND"] = "off"
+
+
+def pytest_collection_finish():
+    """Searching the imports and the collected tests for cycles would take much of a run."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture
