@@ -150,3 +150,11 @@ def test_an_imported_network_refuses_it_twice(tmp_path, refused):
     main = tmp_path / "main.opnet"
     main.write_text(HEAD + "import net\nnet(x, None, padding=padding)", encoding="utf-8")
     assert "is given `padding` twice" in str(refused(main))
+
+
+@pytest.mark.parametrize("name", ["x", "paddding"])
+def test_a_plan_goes_without_optional_inputs_alone(name):
+    plan = opspec.resolve(HEAD + BODY)
+    assert list(plan.without("padding").input_shapes) == ["x"]
+    with pytest.raises(opspec.Error, match=f"`{name}` is not an optional input"):
+        plan.without(name)

@@ -99,6 +99,13 @@ def test_a_drawing_too_tangled_to_lay_out_is_refused():
         diagram.svg(opspec.resolve(dense))
 
 
+def test_blocks_stay_closed_where_they_would_not_fit_unless_a_depth_is_asked_for():
+    plan = opspec.resolve(opspec.zoo("sd_unet"))
+    assert diagram.svg(plan) == diagram.svg(plan, depth=1)
+    with pytest.raises(opspec.Error, match="E_LIMIT"):
+        diagram.svg(plan, depth=2)
+
+
 def test_a_graphviz_that_cannot_load_is_explained(monkeypatch):
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
     with pytest.raises(opspec.Error, match="cannot load Graphviz"):

@@ -68,6 +68,8 @@ class Plan(ResolvedNetwork):
 
     def without(self, *optional: str) -> Plan:
         """The same network for callers that never give these optional inputs."""
+        if others := [name for name in optional if name not in self.optional_inputs]:
+            raise error("E_ARGUMENT", f"`{others[0]}` is not an optional input of the network")
         shape = self.request.shape
         inputs = tuple(port for port in shape.inputs if port.name not in optional)
         request = evolve(self.request, shape=evolve(shape, inputs=inputs))
@@ -103,8 +105,6 @@ class Plan(ResolvedNetwork):
 
     def _step_costs(self) -> StepCosts | None:
         """Steps need a length that is open, so one that has been fixed is opened again."""
-        from opspec.report.steps import step_costs
-
         fixed, plan = self.request.fixed, self
         kept = {name: size for name, size in fixed.items() if names_batch(name)}
         try:
@@ -112,6 +112,10 @@ class Plan(ResolvedNetwork):
                 plan = resolved(evolve(self.request, fixed=kept), self.registry, self._backend)
         except Error:
             return None
+        if set(plan.sizes) <= {plan.batch}:
+            return None  # before the import, which is a tenth of a short command
+        from opspec.report.steps import step_costs
+
         return step_costs(plan, fixed)
 
     def to_json(self) -> str:

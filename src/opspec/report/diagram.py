@@ -52,17 +52,23 @@ svg.opspec:root {{ color: #1f2430; background: #fff }}
 .opspec polygon, .opspec circle {{ fill: #8590a6 }}"""
 
 
-def svg(plan: ResolvedNetwork, depth: int = 2, fold: bool = True) -> str:
-    """The layers to `depth` levels. `fold` draws a run of equal layers once."""
+def svg(plan: ResolvedNetwork, depth: int | None = None, fold: bool = True) -> str:
+    """The layers to `depth` levels: unless it is given two, or one if two are too many to draw.
+
+    `fold` draws a run of equal layers once.
+    """
     return Drawing(plan, depth, fold).svg()
 
 
 class Drawing:
     """A plan's boxes and arrows, laid out."""
 
-    def __init__(self, plan: ResolvedNetwork, depth: int = 2, fold: bool = True) -> None:
+    def __init__(self, plan: ResolvedNetwork, depth: int | None = None, fold: bool = True) -> None:
         self._plan, self._outline = plan, Outline(plan, depth, fold)
-        _check_size(self._outline)
+        if depth is None and _excess(self._outline):
+            self._outline = Outline(plan, 1, fold)
+        if message := _excess(self._outline):
+            raise error("E_LIMIT", message, None, "lower the depth, or group layers with `def`")
         self._layout = _layout(self._outline)
         _, _, width, self._top = _numbers(self._layout["bb"])
         self.width = math.ceil(width) + 2 * _MARGIN
@@ -91,7 +97,7 @@ class Drawing:
         return "\n".join(parts)
 
 
-def mermaid(plan: ResolvedNetwork, depth: int = 2, fold: bool = True) -> str:
+def mermaid(plan: ResolvedNetwork, depth: int | None = None, fold: bool = True) -> str:
     """The same diagram as `svg`, as the source of a Mermaid flowchart."""
     outline = Outline(plan, depth, fold)
 
@@ -114,7 +120,7 @@ def mermaid(plan: ResolvedNetwork, depth: int = 2, fold: bool = True) -> str:
     return "\n".join(["flowchart TD", *lines(outline.boxes, "  "), *arrows])
 
 
-def _check_size(outline: Outline) -> None:
+def _excess(outline: Outline) -> str | None:
     rows: dict[str, int] = {}
     for source, target in outline.arrows:  # they are listed from the top down
         rows[target] = max(rows.get(target, 0), rows.setdefault(source, 0) + 1)
@@ -124,8 +130,8 @@ def _check_size(outline: Outline) -> None:
         (crossed, MAX_ROWS_CROSSED, "rows for its arrows to cross"),
     ):
         if count > limit:
-            message = f"the drawing would have {count:,} {what}, and the limit is {limit:,}"
-            raise error("E_LIMIT", message, None, "lower the depth, or group layers with `def`")
+            return f"the drawing would have {count:,} {what}, and the limit is {limit:,}"
+    return None
 
 
 def _layout(outline: Outline) -> dict[str, Any]:

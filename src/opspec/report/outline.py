@@ -30,10 +30,11 @@ class Box:
 
 
 class Outline:
-    """The layers to `depth` levels. `fold` shows a run of equal layers once."""
+    """The layers to `depth` levels, or to two. `fold` shows a run of equal layers once."""
 
-    def __init__(self, plan: ResolvedNetwork, depth: int, fold: bool) -> None:
-        self._plan, self._depth, self._fold = plan, whole_number("depth", depth), fold
+    def __init__(self, plan: ResolvedNetwork, depth: int | None, fold: bool) -> None:
+        self._plan, self._fold = plan, fold
+        self._depth = 2 if depth is None else whole_number("depth", depth)
         self.boxes: list[Box] = []
         self.arrows: list[tuple[str, str]] = []
         self.ops: dict[str, str] = {}  # by the id of each box that is a call of one

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TypeAlias
 
 from attrs import frozen
 
@@ -13,12 +12,10 @@ from opspec.base.dtypes import BYTES
 from opspec.ir.network import ResolvedNetwork
 from opspec.ir.stream.schedule import Schedule, Slot, stream_of, time_size
 from opspec.ir.stream.stages import Stage
+from opspec.report.table import Figure
 from opspec.spec.format.model.stream import WIDE
 from opspec.symbolic.show import plain
 from opspec.symbolic.size import Atom, Dim, Symbol, leaves, minimum, substitute
-
-# A count, or its formula in the run-time sizes, or `None` where it is unknown.
-Figure: TypeAlias = int | str | None
 
 
 @frozen

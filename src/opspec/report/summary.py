@@ -6,6 +6,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from attrs import asdict, frozen
 
@@ -15,8 +16,8 @@ from opspec.ir.nodes import Node, PlainShape
 from opspec.ir.weights import Weight, count_parameters
 from opspec.report.activations import Activations, total_bytes
 from opspec.report.repeats import run_name, runs
-from opspec.report.steps import Figure, StepCosts
 from opspec.report.table import (
+    Figure,
     aligned,
     csv_table,
     headline,
@@ -27,6 +28,9 @@ from opspec.report.table import (
 )
 from opspec.symbolic.show import plain, show
 from opspec.symbolic.size import Dim
+
+if TYPE_CHECKING:
+    from opspec.report.steps import StepCosts
 
 _LONGEST_FORMULA = 32  # letters; tables leave longer ones to CSV and JSON
 _ASCII = str.maketrans({"├": "|", "└": "`", "─": "-", "│": "|", "\N{MULTIPLICATION SIGN}": "x"})

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 from opspec.ir.network import ResolvedNetwork
 from opspec.ir.nodes import PlainShape
+
+# A count, or its formula in the run-time sizes, or `None` where it is unknown.
+Figure: TypeAlias = int | str | None
 
 
 def shape_text(shape: PlainShape) -> str:

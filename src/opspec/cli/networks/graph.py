@@ -15,7 +15,9 @@ _SUFFIXES = {".svg": "svg", ".mmd": "mermaid", ".mermaid": "mermaid", ".json": "
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_network_options(parser)
-    parser.add_argument("--depth", type=whole_number, default=2, help="levels of layers to show")
+    parser.add_argument(
+        "--depth", type=whole_number, help="levels of layers to show; two where they fit"
+    )
     parser.add_argument("--unfold", action="store_true", help="draw each of a run of equal layers")
     parser.add_argument(
         "--format",

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from opspec.base.diagnostics import Error, error, listing
+from opspec.base.diagnostics import error, listing
 from opspec.editor.playground.marks import clipped
 from opspec.editor.playground.question import Answer
 from opspec.ir.network import ResolvedNetwork
 from opspec.report.diagram import Drawing, Graphviz, laid_out_by
-from opspec.report.steps import Figure
 from opspec.report.summary import Row, Summary, readable_bytes
-from opspec.report.table import ports_text
+from opspec.report.table import Figure, ports_text
 from opspec.site.markup import page_name
 
 MOST_ROWS = 500
@@ -32,13 +31,10 @@ def summary(network: ResolvedNetwork) -> Answer:
 
 
 def diagram(network: ResolvedNetwork, typed: set[str], graphviz: Graphviz) -> Answer:
-    try:
-        return {"svg": drawn(network, 2, typed, graphviz)}
-    except Error:  # too large with its blocks opened
-        return {"svg": drawn(network, 1, typed, graphviz)}
+    return {"svg": drawn(network, None, typed, graphviz)}
 
 
-def drawn(network: ResolvedNetwork, depth: int, typed: set[str], graphviz: Graphviz) -> str:
+def drawn(network: ResolvedNetwork, depth: int | None, typed: set[str], graphviz: Graphviz) -> str:
     """`typed` names the specs that came with the text, and so have no page on the site."""
     with laid_out_by(graphviz):
         return Drawing(network, depth).svg(lambda op: "" if op in typed else page_name(op))
