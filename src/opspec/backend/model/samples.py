@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -54,22 +55,19 @@ def _choose(conditions: list[Any], symbols: list[Symbol], taken: set[int]) -> di
 
     holds = predicate(conditions, symbols)
     small = itertools.product(range(2, 4 + len(taken) + len(symbols)), repeat=len(symbols))
-    best = None
-    for values in (values for values in itertools.islice(small, 4096) if holds(*values)):
+    best: tuple[int, ...] | None = None
+
+    def candidates() -> Iterator[tuple[int, ...]]:
+        yield from (values for values in itertools.islice(small, 4096) if holds(*values))
+        # Small sizes that must be equal are so at any scale, and z3 takes seconds to find others.
+        if best is None or len(set(best)) == len(best):
+            with suppress(UndecidedError):
+                yield from itertools.islice(solutions(conditions, symbols), _SOLUTIONS_TRIED)
+
+    for values in candidates():
         best = min(best or values, values, key=flaws)
         if not any(flaws(best)):
             break
-    # Small sizes that must be equal are so at any scale, and asking z3 for others takes seconds.
-    is_settled = best is not None and (not any(flaws(best)) or len(set(best)) < len(best))
-    try:
-        for values in itertools.islice(
-            solutions(conditions, symbols), 0 if is_settled else _SOLUTIONS_TRIED
-        ):
-            best = min(best or values, values, key=flaws)
-            if not any(flaws(best)):
-                break
-    except UndecidedError:
-        pass
     if best is None:
         names = listing(symbol.name for symbol in symbols)
         message = f"found no values for {names} that meet the network's conditions"
