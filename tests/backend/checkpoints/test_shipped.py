@@ -52,6 +52,12 @@ def compare_bert(ours, theirs):
         assert_matches(pooled, expected.pooler_output)
 
 
+def compare_encoder(ours, theirs):
+    mask = torch.arange(9) < torch.tensor([[9], [4]])
+    ids = torch.randint(theirs.config.vocab_size, (2, 9)).where(mask, theirs.config.pad_token_id)
+    assert_matches(ours(ids, mask), theirs(ids, attention_mask=mask).last_hidden_state)
+
+
 def compare_whisper(ours, theirs):
     mel = torch.randn(1, 80, 2 * theirs.config.max_source_positions)
     for length in (2, 19):
@@ -98,6 +104,25 @@ CASES = {
         compare_bert,
         {**ENCODER, "intermediate_size": 32, "vocab_size": 50, "embedding_size": 4},
         {**SMALL, "vocabulary": 50, "token_width": 4},
+    ),
+    "roberta_base": (
+        "RobertaModel",
+        compare_encoder,
+        {
+            **ENCODER,
+            "intermediate_size": 32,
+            "vocab_size": 50,
+            "max_position_embeddings": 514,
+            "type_vocab_size": 1,
+            "layer_norm_eps": 1e-5,
+        },
+        {**SMALL, "vocabulary": 50},
+    ),
+    "distilbert_base": (
+        "DistilBertModel",
+        compare_encoder,
+        {"dim": 8, "hidden_dim": 32, "n_layers": 2, "n_heads": 2, "vocab_size": 50},
+        {**SMALL, "vocabulary": 50},
     ),
     "smollm2_135m": (
         "LlamaForCausalLM",

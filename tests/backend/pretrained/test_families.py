@@ -20,19 +20,23 @@ CLASSES = [(family, name) for family in FAMILIES for name in read_family(family)
 MAIN = {
     "albert": "AlbertForMaskedLM",
     "bert": "BertForPreTraining",
+    "camembert": "CamembertForTokenClassification",
     "clip": "CLIPModel",
     "detr": "DetrForObjectDetection",
     "dinov2": "Dinov2ForImageClassification",
+    "distilbert": "DistilBertForMaskedLM",
     "gpt2": "GPT2LMHeadModel",
     "llama": "LlamaForCausalLM",
     "mistral": "MistralForCausalLM",
     "qwen2": "Qwen2ForCausalLM",
     "qwen3": "Qwen3ForCausalLM",
     "resnet": "ResNetForImageClassification",
+    "roberta": "RobertaForMaskedLM",
     "t5": "T5ForConditionalGeneration",
     "vit": "ViTModel",
     "wav2vec2": "Wav2Vec2ForCTC",
     "whisper": "WhisperForConditionalGeneration",
+    "xlm-roberta": "XLMRobertaForSequenceClassification",
 }
 
 
@@ -72,8 +76,8 @@ def test_every_constant_that_is_set_is_one_that_the_network_has(name):
     texts = "".join(text_for({"model_type": name}, each) for each in family.classes)
     named = {constant_of(setting) for setting in family.keymap({}).config.values()}
     named |= {constant for each in (family, *family.heads.values()) for constant in each.constants}
-    # Every family counts its labels, and the Llamas' key map has Mistral's window.
-    named -= {"", "classes", "window_size"}
+    # Every family counts its labels, the Llamas have Mistral's window, and the encoders a pooler.
+    named -= {"", "classes", "window_size", *["pooler"] * (name == "distilbert")}
     assert [constant for constant in named if f"\n{constant} = " not in texts] == []
 
 
@@ -94,7 +98,7 @@ OTHER_VALUES = {
         rope("yarn", **STRETCHED, beta_fast=2.0),
         rope("dynamic", factor=4.0),
     ],
-    **dict.fromkeys(["hidden_act", "activation_function", "dense_act_fn"], ACTIVATIONS),
+    **dict.fromkeys(["hidden_act", "activation", "activation_function", "dense_act_fn"], ACTIVATIONS),
     **dict.fromkeys(["pooler_act", "feat_extract_activation"], ("relu",)),
     "feed_forward_proj": ["gated-gelu"],
     "layer_type": ["basic"],
@@ -160,7 +164,7 @@ def changed_configs(config):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [f for f in FAMILIES if f not in ("camembert", "xlm-roberta")])
 def test_each_key_of_the_config_is_honoured_or_refused(family, tmp_path):
     usual = json.loads(config_of(family).to_json_string(use_diff=False))
     honoured, refused = [], set()

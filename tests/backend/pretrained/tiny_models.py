@@ -20,6 +20,7 @@ RESNET = {"embedding_size": 4, "hidden_sizes": [16, 32], "depths": [2, 1]}
 SIZES = {
     "albert": {**TEXT, "embedding_size": 6},
     "bert": TEXT,
+    "camembert": TEXT,
     "clip": {
         "text_config": {**TEXT, **NO_TOKENS, "eos_token_id": 7},
         "vision_config": {**IMAGE, "hidden_size": 12, "num_attention_heads": 3},
@@ -31,12 +32,14 @@ SIZES = {
         "backbone_config": {**RESNET, "model_type": "resnet", "out_features": ["stage2"]},
     },
     "dinov2": {**IMAGE, "mlp_ratio": 3},
+    "distilbert": {"dim": 8, "hidden_dim": 12, "n_layers": 2, "n_heads": 2, "vocab_size": 50},
     "gpt2": {**NO_TOKENS, "n_embd": 8, "n_layer": 2, "n_head": 2, "vocab_size": 50},
     "llama": LLAMA,
     "mistral": {**LLAMA, "sliding_window": 3},
     "qwen2": LLAMA,
     "qwen3": {**LLAMA, "head_dim": 6},
     "resnet": {**RESNET, "hidden_sizes": [12, 20]},
+    "roberta": TEXT,
     "t5": {"vocab_size": 50, "d_model": 8, "d_ff": 12, "d_kv": 3, "num_heads": 2, "num_layers": 2},
     "vit": IMAGE,
     "wav2vec2": {
@@ -48,6 +51,7 @@ SIZES = {
         "num_conv_pos_embedding_groups": 2,
     },
     "whisper": {**SIDES, **NO_TOKENS, "vocab_size": 50, "max_source_positions": 10},
+    "xlm-roberta": TEXT,
 }
 
 
@@ -88,9 +92,11 @@ def calls(theirs):
     config, kind = theirs.config, theirs.config.model_type
     ids, mask = torch.randint(1, 50, (2, 23)), _keep(23, 14, left=True)
     places = (mask.cumsum(1) - 1).clamp(min=0)
-    if kind in ("bert", "albert"):
-        types = torch.randint(config.type_vocab_size, (2, 23))
-        main, more = {"input_ids": ids}, {"attention_mask": _keep(23, 14), "token_type_ids": types}
+    if "bert" in kind:
+        ids[1, 14:] = ids[0, 4] = config.pad_token_id  # which take no position in RoBERTa
+        main, more = {"input_ids": ids}, {"attention_mask": _keep(23, 14)}
+        if kind != "distilbert":
+            more["token_type_ids"] = torch.randint(config.type_vocab_size, (2, 23))
     elif kind == "t5":
         main, more = {"input_ids": ids}, {"attention_mask": _keep(23, 14)}
         if hasattr(theirs, "decoder"):
