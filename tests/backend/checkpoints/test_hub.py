@@ -37,7 +37,8 @@ def publish(trained, tmp_path, monkeypatch):
             raise OSError("404 Not Found")
         return sorted(files_in(remote))
 
-    def snapshot_download(name, revision, allow_patterns):
+    def snapshot_download(name, revision, allow_patterns, tqdm_class):
+        list(tqdm_class(allow_patterns))
         files = list_repo_files(name, revision)
         for file in client.utils.filter_repo_objects(files, allow_patterns=allow_patterns):
             (cache / file).parent.mkdir(parents=True, exist_ok=True)

@@ -98,7 +98,9 @@ OTHER_VALUES = {
         rope("yarn", **STRETCHED, beta_fast=2.0),
         rope("dynamic", factor=4.0),
     ],
-    **dict.fromkeys(["hidden_act", "activation", "activation_function", "dense_act_fn"], ACTIVATIONS),
+    **dict.fromkeys(
+        ["hidden_act", "activation", "activation_function", "dense_act_fn"], ACTIVATIONS
+    ),
     **dict.fromkeys(["pooler_act", "feat_extract_activation"], ("relu",)),
     "feed_forward_proj": ["gated-gelu"],
     "layer_type": ["basic"],

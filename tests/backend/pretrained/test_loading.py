@@ -50,7 +50,7 @@ def asked(original, monkeypatch):
     monkeypatch.setattr(
         hub,
         "snapshot_download",
-        lambda n, revision, allow_patterns: serve(n, allow_patterns, revision),
+        lambda n, revision, allow_patterns, **_: serve(n, allow_patterns, revision),
     )
     return requests
 
@@ -144,7 +144,9 @@ def test_a_head_that_is_stored_twice_is_tied_if_the_two_are_equal(parted, tmp_pa
         ({"tie_word_embeddings": False}, "missing: `head.weight`"),
         ({"activation_function": ["relu"]}, "activation_function"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
-        ({"architectures": ["GPT2DoubleHeadsModel"]}, "no such head"),
+        ({"architectures": ["GPT2WithMyHead"]}, "no model named `GPT2WithMyHead`"),
+        ({"architectures": ["LlamaForCausalLM"]}, "not of the family 'gpt2'"),
+        ({"model_type": None, "architecture": "resnet18", "num_features": 512}, "is timm's"),
         ({"architectures": 7}, "`architectures`"),
         ({"model_type": None}, "no `model_type`"),
     ],

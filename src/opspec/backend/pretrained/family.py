@@ -9,7 +9,7 @@ from attrs import evolve, frozen
 
 from opspec.backend.checkpoints.keymap import KeyMap, Rule, Setting, before, overriding, read_keymap
 from opspec.base import resources
-from opspec.base.diagnostics import did_you_mean, error, listing, read_text
+from opspec.base.diagnostics import read_text
 from opspec.spec.format.files import File
 from opspec.spec.format.forms import ListOf, Record, TableOf, key
 from opspec.spec.format.loader import parse_toml
@@ -78,18 +78,10 @@ class Family:
             own, text=parent.text + own.text, constants={**parent.constants, **own.constants}
         )
 
-    def head_of(self, architecture: str | None, label: str) -> Head:
+    def head_of(self, architecture: str | None) -> Head | None:
         name = architecture or self.prefix + _BARE
-        for known, head in self.classes.items():
-            if name == known or name in head.aliases:
-                return head
-        helps = (
-            *did_you_mean(name, self.classes),
-            f"choose another with `architecture=`: there are {listing(self.classes)}",
-            "or load it with transformers, and pass it to `opspec.from_torch`",
-        )
-        message = f"{label} is a {name:.80}, and the zoo's `{self.network}` has no such head"
-        raise error("E_WEIGHTS", message, None, *helps)
+        named = (head for known, head in self.classes.items() if name in (known, *head.aliases))
+        return next(named, None)
 
 
 def family_files() -> dict[str, Path]:

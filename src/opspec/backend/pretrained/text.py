@@ -44,12 +44,13 @@ class Recipe:
 
 
 def recipe_for(place: Location, architecture: str | None = None) -> Recipe | None:
-    """`None` for a family that the zoo lacks."""
+    """`None` for a family or a head that the zoo lacks."""
     if (family := family_of(place.config)) is None:
+        return None
+    if (head := family.head_of(architecture or architecture_of(place))) is None:
         return None
     keymap = family.keymap(place.config)
     constants = constants_for(keymap.config, place.config, place.name)
-    head = family.head_of(architecture or architecture_of(place), place.name)
     return Recipe(place.label, family, head, keymap, constants)
 
 
@@ -61,12 +62,6 @@ def architecture_of(place: Location) -> str | None:
         case None | []:
             return None
     raise error("E_WEIGHTS", f"in the config.json of {place.name}, `architectures` is not of names")
-
-
-def not_in_zoo(place: Location) -> str:
-    if (kind := place.config.get("model_type")) is None:
-        return f"the config.json of {place.name} has no `model_type` to say what it is"
-    return f"{place.name} is of the family {kind!r:.80}, which the zoo lacks"
 
 
 def _literal(value: object) -> str:

@@ -15,6 +15,7 @@ from opspec.base.diagnostics import Diagnostic, Error, error
 _NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?P<inner>(/\w[\w.=+-]*)*)", re.ASCII)
 # These are asked for by name, which the client can answer from its cache with no network.
 _USUAL = ((layout.SINGLE, layout.INDEX), (layout.TORCH_SINGLE, layout.TORCH_INDEX))
+_QUIET_SECONDS = 2
 
 
 def names_a_model(text: str) -> bool:
@@ -35,7 +36,9 @@ def download(name: str, revision: str | None) -> Path:
     def fetch(folder: PurePosixPath, *files: str) -> Path:
         wanted = [glob.escape(str(folder / file)) for file in (*files, layout.CONFIG)]
         with _keeping_the_reason(name):
-            root = client.snapshot_download(repository, revision=revision, allow_patterns=wanted)
+            root = client.snapshot_download(
+                repository, revision=revision, allow_patterns=wanted, tqdm_class=_patient_bar()
+            )
         return Path(root, folder)
 
     def find() -> PurePosixPath:
@@ -65,6 +68,17 @@ def download_config(name: str, revision: str | None, file: str = layout.CONFIG) 
     repository, inner = _parts(name)
     with _keeping_the_reason(name):
         return Path(client.hf_hub_download(repository, str(inner / file), revision=revision))
+
+
+def _patient_bar() -> type:
+    """The client's progress bar, but only on a terminal, and only for a fetch that takes time."""
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Bar(tqdm):
+        def __init__(self, *args: object, **options: object) -> None:
+            super().__init__(*args, **options | {"delay": _QUIET_SECONDS, "disable": None})
+
+    return Bar
 
 
 def _parts(name: str) -> tuple[str, PurePosixPath]:
