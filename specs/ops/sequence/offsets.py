@@ -15,24 +15,25 @@ def bucket_starts(count: int, max_distance: int) -> list[int]:
     return [*range(1, exact), *wide]
 
 
-def offset_buckets(
-    length: int, count: int, max_distance: int, bidirectional: bool, device: torch.device
-) -> Tensor:
-    """`[query, key]`: the bucket of each pair. Each direction has `count` buckets."""
-    places = torch.arange(length, device=device)
-    return buckets_between(places, places, count, max_distance, bidirectional)
-
-
 def buckets_between(
     queries: Tensor, keys: Tensor, count: int, max_distance: int, bidirectional: bool
 ) -> Tensor:
-    """The same for the positions `queries`, which are among the `keys` 0, 1, 2..."""
+    """`[query, key]`: the bucket of each pair, with `count` buckets for each direction.
+
+    The `keys` are the positions 0, 1, 2..., and the `queries` are among them.
+    """
     starts = torch.tensor(bucket_starts(count, max_distance), device=keys.device)
     by_distance = (keys[:, None] >= starts).sum(1)
     behind = queries[:, None] - keys
     if bidirectional:
         return by_distance[behind.abs()] + (behind < 0) * count
     return by_distance[behind.clamp(min=0)]
+
+
+def bucket_scores(table: Tensor, buckets: Tensor) -> Tensor:
+    """`[1, head, query, key]`, laid out in that order for attention."""
+    scores = table.t().index_select(1, buckets.flatten())
+    return scores.reshape(1, table.shape[1], buckets.shape[0], buckets.shape[1])
 
 
 def alibi_slopes(heads: int, max_bias: float) -> list[float]:
