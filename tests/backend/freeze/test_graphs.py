@@ -286,7 +286,7 @@ def test_every_ops_examples_keep_their_outputs(name):
             if run is None:
                 graph = rewritten_graph(model, inputs)
                 tune(graph, inputs, prefers_native=True)
-                run = with_programs(graph, inputs) or as_function(graph)
+                run = with_programs(graph, as_function(graph), inputs) or as_function(graph)
             tolerance = 1e-4 if example.dtype in ("float32", "float64") else 5e-2
             torch.manual_seed(0)  # some ops draw noise in eval mode too
             found = run(*inputs)

@@ -210,7 +210,7 @@ def test_a_layer_outside_a_program_does_not_overwrite_what_the_program_reads():
     x = torch.randn(2, 20)
     model, graph = tuned(function, x)
     assert any(node.meta.get("overwrites") for node in graph.nodes)
-    torch.testing.assert_close(with_programs(graph, [x])(x), model(x))
+    torch.testing.assert_close(with_programs(graph, as_function(graph), [x])(x), model(x))
 
 
 def test_inputs_that_a_program_was_not_written_for_go_to_torch():
@@ -218,7 +218,7 @@ def test_inputs_that_a_program_was_not_written_for_go_to_torch():
     model, graph = tuned(lambda f, g, w, x: f(x[x[:, 0] > 0]) * 2, x)
     with pytest.raises(MismatchError):
         as_function(replayed(graph, [x]))(-x)
-    run = with_programs(graph, [x])
+    run = with_programs(graph, as_function(graph), [x])
     for other in (x, -x, x.abs(), x[:2]):
         torch.testing.assert_close(run(other), model(other))
 
@@ -267,7 +267,7 @@ def test_one_program_runs_in_several_threads():
     inputs = torch.randn(40, 2, 300, 20)
     model, graph = tuned(WHOLLY_NATIVE["a gate"], inputs[0])
     with ThreadPoolExecutor(4) as pool:
-        found = list(pool.map(with_programs(graph, [inputs[0]]), inputs))
+        found = list(pool.map(with_programs(graph, as_function(graph), [inputs[0]]), inputs))
     torch.testing.assert_close(torch.stack(found), model(inputs))
 
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import opspec
-from opspec.backend.freeze import merging, steps
-from opspec.backend.freeze.native import formulas, machine
+from opspec.backend.freeze import steps
+from opspec.backend.freeze.native import formulas, machine, packing
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 needs_native = pytest.mark.skipif(machine.processor() is None, reason="needs AVX2")
@@ -82,17 +82,27 @@ def test_a_token_of_a_transformer_is_one_native_call(llama, ids, padding, kernel
 
 @needs_native
 def test_steps_keep_merged_weights_only_as_they_are_packed(llama, ids, monkeypatch):
-    merged, constant = [], merging._constant
+    merged, pack = [], packing.Packed
 
-    def watched(graph, tensor):
-        merged.append(weakref.ref(tensor))
-        return constant(graph, tensor)
+    def watched(weight, *others):
+        if not any(weight is own for own in llama.parameters()):
+            merged.append(weakref.ref(weight))
+        return pack(weight, *others)
 
-    monkeypatch.setattr(merging, "_constant", watched)
+    monkeypatch.setattr(packing, "Packed", watched)
     stepping = steps.Stepping(llama)
     opspec.generate(stepping, ids, 3)
     gc.collect()
     assert merged and not any(tensor() is not None for tensor in merged)
+
+
+@needs_native
+def test_for_one_text_only_the_steps_that_recur_are_tuned(llama, ids, kernel_calls):
+    tokens = opspec.generate_tokens(steps.Stepping(llama), ids, 4)
+    found = [next(tokens)]
+    assert not kernel_calls
+    assert torch.stack([*found, *tokens], 1).equal(opspec.generate(llama, ids, 4)[:, 40:])
+    assert kernel_calls
 
 
 def test_sessions_in_threads_and_in_any_mode_are_independent(llama, ids):

@@ -25,8 +25,9 @@ from opspec.backend.freeze.tuning import agrees, best_times, timed, tune
 from opspec.backend.model.block import Network, unwrapped
 from opspec.base.diagnostics import error, listing
 
-_BUDGET = 0.5  # seconds for each race between whole models
+_BUDGET = 0.1  # seconds for each race between whole models
 _TIE = 1.02  # a tuned graph does no more work than its model, so a gap this small is noise
+_SMALL_CALL = 1e-4  # seconds; where calls take longer on average, a program would save too little
 _LONG_RUN = 0.05  # seconds; first calls of this length are mostly arithmetic, and comparable
 
 
@@ -50,8 +51,9 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
                 graph = rewritten_graph(eager, inputs, checks_forms=not isinstance(whole, Network))
                 has_checks = any("is_check" in node.meta for node in graph.nodes)
                 kernels = tune(graph, inputs)
-            contest.enter(as_function(graph), kernels)
-            if programs := with_programs(graph, inputs):
+            contest.enter(general := as_function(graph), kernels)
+            has_small_calls = contest.seconds < _SMALL_CALL * len(graph.nodes)
+            if has_small_calls and (programs := with_programs(graph, general, inputs)):
                 contest.enter(programs, kernels | {"native_program": 1})
         if device.type == "cuda" and not cuda.has_hooks(eager):
             with or_warning("uses no CUDA graph"):
@@ -61,7 +63,7 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
                     contest.enter(replay, contest.kernels | {"cuda_graph": 1})
         run = eager.around(contest.winner) if isinstance(eager, WithInputs) else contest.winner
         run = partial(_or_else, run, eager) if has_checks else run
-        steps = Stepping(whole).steps if isinstance(whole, Network) else None
+        steps = Stepping(whole, for_one_text=False).steps if isinstance(whole, Network) else None
         return Frozen(whole, run, inputs, contest.kernels, steps)
 
 
@@ -78,19 +80,19 @@ class _Contest:
         self.winner: Callable[..., object] = model
         self.kernels: dict[str, int] = {}
         self._inputs = inputs
-        self._seconds, self._expected = self._first_run(model)
+        self.seconds, self._expected = self._first_run(model)
 
     def enter(self, run: Callable[..., object], kernels: dict[str, int]) -> None:
         seconds, result = self._first_run(run)
         if not agrees(result, self._expected):
             raise RuntimeError("the rewritten model's outputs differ on the example")
-        times = [self._seconds, seconds]
-        if not _LONG_RUN < seconds < self._seconds:
+        times = [self.seconds, seconds]
+        if not _LONG_RUN < seconds < self.seconds:
             calls = [partial(each, *self._inputs) for each in (self.winner, run)]
             with same_draws(self._inputs[0].device):
                 times = best_times(calls, times, _BUDGET)
         if times[1] <= _TIE * times[0]:
-            self.winner, self.kernels, self._seconds = run, kernels, times[1]
+            self.winner, self.kernels, self.seconds = run, kernels, times[1]
 
     def _first_run(self, run: Callable[..., object]) -> tuple[float, object]:
         with same_draws(self._inputs[0].device):

@@ -67,11 +67,15 @@ def as_function(graph: fx.Graph) -> Callable[..., object]:
 
 
 def with_programs(
-    graph: fx.Graph, inputs: Sequence[Tensor], varying: Container[int] = ()
+    graph: fx.Graph,
+    general: Callable[..., object],
+    inputs: Sequence[Tensor],
+    varying: Container[int] = (),
 ) -> Callable[..., object] | None:
     """The tuned graph as a function that runs native programs for inputs of these shapes.
 
-    The inputs at the places in `varying` may have other shapes too.
+    The inputs at the places in `varying` may have other shapes too. For the rest it calls
+    `general`, which is the graph as a plain function.
     """
     # Calls change places in a program, and may be repeated, which a hook would see.
     notes = {key for node in graph.nodes for key in node.meta}
@@ -82,7 +86,6 @@ def with_programs(
 
     with same_draws(inputs[0].device):
         special = as_function(replay.replayed(graph, inputs))
-    general = as_function(graph)
     shapes = [(index, x.shape) for index, x in enumerate(inputs) if index not in varying]
 
     def run(*inputs: Tensor) -> object:

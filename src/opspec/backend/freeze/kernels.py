@@ -77,6 +77,7 @@ def packed_convolution(layer: Layer, example: Tensor) -> Run | None:
     apart = _completed(lambda x: product(x, *weights, *plain), layer)
     summed = _SUM, None, None, (), None
     activate = layer.activation.on_scratch() if layer.activation else None
+    overwrites = layer.overwrites  # `run` must not hold the layer, with its plain weight
     layout = torch.channels_last if len(extent) == 2 else torch.channels_last_3d
 
     def run(x: Tensor, residual: Tensor) -> Tensor:
@@ -84,7 +85,7 @@ def packed_convolution(layer: Layer, example: Tensor) -> Run | None:
         shape = x.shape[0], width, *[(n + 2 * pad - far - 1) // by + 1 for n, pad, far, by in axes]
         if residual.shape != shape or not residual.is_contiguous(memory_format=layout):
             return apart(x, residual)
-        if layer.overwrites:
+        if overwrites:
             out = in_place.binary(residual, x, *weights, *summed)
         else:
             out = kernel.binary(x, residual, *weights, *summed)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -46,11 +46,12 @@ class Layer:
     """`activation(function(x, weight, bias, **window) + residual)`.
 
     `adds` says that there is a residual, and `overwrites` that its memory is free for the result.
+    The weight's rows come in `parts`, one for each layer that was merged into this.
     `sources` are the model's tensors that the weight and the bias come from.
     """
 
     function: Callable[..., Tensor]
-    weight: Tensor
+    parts: list[Tensor]
     bias: Tensor | None
     window: dict[str, Any]
     sources: list[Tensor | None]
@@ -58,12 +59,18 @@ class Layer:
     overwrites: bool = False
     activation: Activation | None = None
 
+    @cached_property
+    def weight(self) -> Tensor:
+        """Joined only when asked for: a kernel may have it packed already."""
+        return torch.cat(self.parts) if self.parts[1:] else self.parts[0]
+
     @property
     def form(self) -> str:
         """Layers of one form take the same time on inputs of one shape."""
+        weights = [(part.shape, part.dtype) for part in self.parts]
         return repr(
             (
-                (self.function.__name__, self.weight.shape, self.weight.dtype, self.bias is None),
+                (self.function.__name__, weights, self.bias is None),
                 (self.window, self.adds, self.overwrites, self.activation),
             )
         )
@@ -84,7 +91,7 @@ def gather_layers(graph: fx.Graph) -> None:
     The nodes cannot run until each has been given a kernel as its target.
     """
     for node in list(graph.nodes):
-        if not (layer := layer_of(node)):
+        if not (layer := node.meta.pop("merged", None) or layer_of(node)):
             continue
         last, inputs = node, [node.args[0]]
         if (user := _only_user(last)) and _fold_normalization(layer, user):
@@ -116,12 +123,7 @@ def layer_of(node: fx.Node) -> Layer | None:
     if not _only_first_varies(node) or given["weight"].meta["rank"] < 2:
         return None
     weight, bias = _constant(given["weight"]), _constant(given["bias"])
-    return Layer(function, weight, bias, {name: given[name] for name in window}, sources_of(node))
-
-
-def sources_of(node: fx.Node) -> list[Tensor | None]:
-    given = arguments(node, "input", "weight", bias=None)
-    return node.meta.get("sources") or [_constant(given[name]) for name in ("weight", "bias")]
+    return Layer(function, [weight], bias, {name: given[name] for name in window}, [weight, bias])
 
 
 def _fold_normalization(layer: Layer, node: fx.Node) -> bool:
@@ -129,18 +131,19 @@ def _fold_normalization(layer: Layer, node: fx.Node) -> bool:
     if function_of(node) is not F.batch_norm or not _only_first_varies(node):
         return False
     given = arguments(node, "input", "running_mean", "running_var", weight=None, bias=None)
-    on_channels = node.meta["rank"] == layer.weight.ndim
+    (weight,) = layer.parts  # one that a normalization follows is not merged
+    on_channels = node.meta["rank"] == weight.ndim
     if not on_channels or given.get("training", True) or given["running_mean"] is None:
         return False
     mean, variance, gain, shift = (
         _constant(given[name]) for name in ("running_mean", "running_var", "weight", "bias")
     )
-    dtype = layer.weight.dtype
+    dtype = weight.dtype
     scale = (variance.double() + given["eps"]).rsqrt() * (1 if gain is None else gain)
     bias = ((0 if layer.bias is None else layer.bias) - mean.double()) * scale
     layer.bias = (bias + (0 if shift is None else shift)).to(dtype)
-    layer.weight = (layer.weight * scale.view(-1, *[1] * (layer.weight.ndim - 1))).to(dtype)
-    layer.sources = [layer.weight, layer.bias]
+    layer.parts = [(weight * scale.view(-1, *[1] * (weight.ndim - 1))).to(dtype)]
+    layer.sources = [*layer.parts, layer.bias]
     return True
 
 

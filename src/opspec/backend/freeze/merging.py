@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, fx
 from torch.nn import functional as F
 
-from opspec.backend.freeze.layers import Layer, layer_of, sources_of
+from opspec.backend.freeze.layers import Layer, layer_of
 from opspec.backend.freeze.tracing import function_of, prune
 
 _SMALL = 1024  # elements; constants up to this size are compared by value
@@ -37,7 +37,10 @@ def merge_repeats(graph: fx.Graph) -> None:
 
 
 def merge_linear_layers(graph: fx.Graph) -> None:
-    """Compute the linear layers that read one tensor, as queries, keys and values do, as one."""
+    """Compute the linear layers that read one tensor, as queries, keys and values do, as one.
+
+    The graph cannot run until its layers have been gathered.
+    """
     groups: dict[Hashable, dict[fx.Node, Layer]] = defaultdict(dict)
     for node in graph.nodes:
         # A normalization that follows is better taken into the layer's own weights.
@@ -53,20 +56,20 @@ def merge_linear_layers(graph: fx.Graph) -> None:
 
 def _merge(graph: fx.Graph, group: dict[fx.Node, Layer], exposed: set[fx.Node]) -> None:
     first, layers = next(iter(group)), list(group.values())
-    weight, bias = torch.cat([layer.weight for layer in layers]), None
+    weights, bias = [layer.weight for layer in layers], None
     if any(layer.bias is not None for layer in layers):
-        zeros = weight.new_zeros
+        zeros = weights[0].new_zeros
         bias = torch.cat(
             [
                 zeros(len(n.weight)) if n.bias is None else n.bias.expand(len(n.weight))
                 for n in layers
             ]
         )
+    sources = [tensor for layer in layers for tensor in layer.sources]
     kind = {key: first.meta[key] for key in ("rank", "dtype")}
     with graph.inserting_before(first):
-        constants = [None if t is None else _constant(graph, t) for t in (weight, bias)]
-        whole = graph.call_function(F.linear, (first.args[0], *constants))
-        whole.meta = kind | {"sources": [t for node in group for t in sources_of(node)]}
+        whole = graph.call_function(F.linear, first.args[:1])
+        whole.meta = kind | {"merged": Layer(F.linear, weights, bias, {}, sources)}
         start = 0
         for node, layer in group.items():
             part = graph.call_function(torch.narrow, (whole, -1, start, len(layer.weight)))
@@ -76,12 +79,6 @@ def _merge(graph: fx.Graph, group: dict[fx.Node, Layer], exposed: set[fx.Node]) 
                 part.meta = dict(kind)
             node.replace_all_uses_with(part)
             start += len(layer.weight)
-
-
-def _constant(graph: fx.Graph, tensor: Tensor) -> fx.Node:
-    node = graph.create_node("get_attr", f"merged{len(graph.nodes)}")
-    node.meta.update(tensor=tensor, rank=tensor.ndim, dtype=tensor.dtype)
-    return node
 
 
 def _exposed(graph: fx.Graph) -> set[fx.Node]:

@@ -38,6 +38,8 @@ def skip_unused_rows(graph: fx.Graph) -> None:
         if not (picked := _picked(node)):
             continue
         source, (axis, index) = node.args[0], picked
+        if not _keeps_apart(source, axis):
+            continue
         region: dict[fx.Node, None] = {}  # from the last call to the first
         for earlier in reversed(graph.nodes):
             wanted = earlier.users and all(user in region for user in earlier.users)

@@ -37,10 +37,12 @@ class Stepping:
     """Gives a network's tuned steps, and stands for a frozen model where only those are wanted.
 
     It keeps the network, which must not change, only if that can go step by step.
+    `for_one_text` leaves as they are the start and the first step, which would run only once.
     """
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, for_one_text: bool = True) -> None:
         self.plan = plan = network.plan
+        self._for_one_text = for_one_text
         sizes = [size for size in plan.sizes if size != plan.batch] or plan.sizes
         self._network = network if any(_streams(plan, size) for size in sizes) else None
         self._made: dict[str, Steps] = {}
@@ -51,7 +53,7 @@ class Stepping:
             _schedule(self.plan, along)  # this says why not
             raise error("E_ARGUMENT", f"a frozen model cannot go along its batch, {along}")
         if along not in self._made:
-            self._made.setdefault(along, TunedSteps(self._network, along))
+            self._made.setdefault(along, TunedSteps(self._network, along, self._for_one_text))
         return self._made[along]
 
 
@@ -68,16 +70,21 @@ def _streams(plan: Plan, along: str) -> bool:
 
 
 class TunedSteps(Steps):
-    def __init__(self, network: Network, along: str) -> None:
+    def __init__(self, network: Network, along: str, for_one_text: bool) -> None:
         self._tuned: dict[object, Run] = {}
+        self._for_one_text = for_one_text
         super().__init__(network, along)
 
     def start(self, given: frozenset[str]) -> Run:
+        if self._for_one_text:
+            return super().start(given)
         if given not in self._tuned:
             self._tuned.setdefault(given, _Tuned(super().start(given), 0))
         return self._tuned[given]
 
     def step(self, variant: Variant) -> Run:
+        if self._for_one_text and variant.first:
+            return super().step(variant)
         if variant not in self._tuned:
             outputs = len(self.plan.output_types)
             chunks = 0 if variant.first else len(self.schedule(variant.given).chunks)
@@ -116,7 +123,7 @@ class _Tuned:
             has_room = shapes not in self._programs and len(self._programs) < _MOST_PROGRAMS
             if self._graph and shapes and recurs and has_room:
                 varying = range(self._chunks, len(inputs))
-                write = partial(with_programs, self._graph, varying=varying)
+                write = partial(with_programs, self._graph, self._general, varying=varying)
                 self._programs[shapes] = self._checked(write, inputs, self._general)
             return self._programs.get(shapes, self._general)
 

@@ -21,6 +21,7 @@ from opspec.backend.freeze.layers import Layer
 
 _SHORTEST_SAMPLE = 2e-4  # seconds
 _LEAST_ROUNDS, _MOST_ROUNDS = 2, 9
+_CLEAR_LEAD = 1.5  # a ratio of times that more rounds would not undo
 _LAYER_BUDGET = 0.04  # seconds for each form of layer, once it has had its least rounds
 _LONG_LAYER = 0.2  # seconds; one run of this length is sample enough
 _LARGE_WEIGHT, _FEW_ROWS = 1 << 18, 32
@@ -53,6 +54,8 @@ def best_times(
         found = [timed(call, repeats)[0] for call in calls]
         spent += sum(found) * repeats
         times = list(map(min, times, found))
+        if sum(seconds < _CLEAR_LEAD * min(times) for seconds in times) == 1:
+            break
     return times
 
 

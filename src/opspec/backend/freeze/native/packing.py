@@ -60,13 +60,13 @@ _PACKED: weakref.WeakValueDictionary[tuple[int, ...], Packed] = weakref.WeakValu
 
 def packed(layer: Layer) -> Packed | None:
     """The layer's weight, if there is a kernel for it. A model's passes and steps all share it."""
-    weight, cpu = layer.weight, processor()
+    weight, cpu = layer.parts[0], processor()
     if not (weight.dtype is torch.float32 and weight.is_cpu and weight.numel() and cpu):
         return None
     key = tuple(map(id, layer.sources))
     found = _PACKED.get(key)
     if found is None or any(source() is None for source in found.sources):  # an id is used again
-        found = _PACKED[key] = Packed(weight, layer.bias, cpu)
+        found = _PACKED[key] = Packed(layer.weight, layer.bias, cpu)
         found.sources = [weakref.ref(tensor) for tensor in layer.sources if tensor is not None]
     return found
 
