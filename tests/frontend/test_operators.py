@@ -193,6 +193,21 @@ def test_operators_infer_the_dtypes_of_inputs():
 
 
 @pytest.mark.parametrize(
+    ("ports", "line", "advice"),
+    [
+        ("a[B, T, 8], b[B, 8]", "a + b", "b[:, None]"),
+        ("a[B, 4, H, W], b[B, 4]", "(1 + b) * a", "(1 + b)[:, :, None, None]"),
+        ("a[B, 4, 5], b[B]", "maximum(a, relu(b))", "relu(b)[:, None, None]"),
+        ("a[B, 8, 8], b[B, 8]", "a + b", None),
+        ("a[B, 4, 5], b[B, 3]", "a + b", None),
+    ],
+)
+def test_axes_that_fit_in_one_way_are_lined_up_by_the_advice(ports, line, advice, refused):
+    said = str(refused(f"{ports} -> out\n{line}"))
+    assert f"write `{advice}`" in said if advice else "line its axes up" not in said
+
+
+@pytest.mark.parametrize(
     ("expression", "advice"),
     [
         ("a + b", "broadcast_add(a, b)"),

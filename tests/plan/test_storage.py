@@ -136,3 +136,11 @@ def test_a_changed_file_gives_a_plan_or_an_error(data):
         assert math.isfinite(plan_from_json(text).parameters)
     except opspec.Error as problem:
         assert problem.diagnostics[0].message
+
+
+@pytest.mark.parametrize(
+    ("name", "reader"), [("m.safetensors", "load"), ("p.json", "plan_from_json")]
+)
+def test_a_stored_file_given_as_a_network_leads_to_its_reader(name, reader, tmp_path, refused):
+    assert "pass it as a Path" in str(refused(name))
+    assert f"`opspec.{reader}`" in str(refused(tmp_path / name))

@@ -10,7 +10,7 @@ from opspec.explain.edits import EditChecker, Trials
 from opspec.explain.findings import Findings
 from opspec.explain.guesses import with_guesses_tried
 from opspec.explain.repairs import repair_for
-from opspec.explain.rewrites import rewrite_for
+from opspec.explain.rewrites import rewrites_for
 from opspec.frontend.source import Source
 from opspec.infer.fault import Fault
 
@@ -30,8 +30,8 @@ def advised(source: Source, findings: Findings, trials: Trials) -> tuple[Diagnos
 def _with_advice(
     said: Diagnostic, fault: Fault, adviser: Adviser, checker: EditChecker
 ) -> Diagnostic:
-    tried = (find(fault, said, adviser.tracer, checker) for find in (repair_for, rewrite_for))
-    fixes = tuple(filter(None, tried))
+    repair = repair_for(fault, said, adviser.tracer, checker)
+    fixes = (*([repair] if repair else []), *rewrites_for(fault, said, adviser.tracer, checker))
     helps = [*(fix.help for fix in fixes), *adviser.helps(fault), *said.helps]
     if fault.code == "E_DTYPE":
         helps.append(f"{'or ' if fixes else ''}convert the tensor with a cast")

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from opspec.plan.stored_ops import StoredOps
 
 _NO_CONTRACT = Signature((Port("x", None),), (Port("out", None),))
+_READERS = {".safetensors": "load", ".json": "plan_from_json"}
 
 
 @frozen
@@ -64,10 +65,13 @@ def fix_sizes(request: Request, sizes: Mapping[str, int]) -> Request:
 
 def read_source(source: str | os.PathLike[str]) -> Source:
     if isinstance(source, os.PathLike):
+        if reader := _READERS.get(Path(source).suffix):
+            message = f"{source} is not a network's text"
+            raise error("E_SYNTAX", message, None, f"read it with `opspec.{reader}`")
         return Source(read_text(Path(source), "E_SYNTAX"), str(source))
     if not isinstance(source, str):
         raise error("E_ARGUMENT", f"a network is text or a Path, not {type(source).__name__}")
-    if len(source) < 1000 and re.fullmatch(r"[^\n()]+\.opnet", source):
+    if len(source) < 1000 and re.fullmatch(r"[^\n()#]+\.(opnet|json|safetensors)", source):
         raise error(
             "E_SYNTAX", "this is a file's name, not network text", None, "pass it as a Path"
         )

@@ -36,6 +36,8 @@ class Block(Holder):
     def __getitem__(self, key: int | str | slice) -> nn.Module:
         if not isinstance(key, slice):
             return self.get_submodule(self._path(key))
+        if isinstance(key.start, str) or isinstance(key.stop, str):
+            raise TypeError("a slice of a model takes the positions of layers, not their names")
         start, stop, step = key.indices(len(self))
         if step != 1:
             raise ValueError("a slice of a model cannot skip layers")
