@@ -12,6 +12,7 @@ from opspec.base.dtypes import BYTES
 from opspec.ir.network import ResolvedNetwork
 from opspec.ir.stream.schedule import Schedule, Slot, stream_of, time_size
 from opspec.ir.stream.stages import Stage
+from opspec.ir.stream.timing import exact_ratio
 from opspec.report.table import Figure
 from opspec.spec.format.model.stream import WIDE
 from opspec.symbolic.show import plain
@@ -35,7 +36,7 @@ def step_costs(network: ResolvedNetwork, sizes: Mapping[str, int]) -> StepCosts 
         schedule = Schedule(network, along, network.input_types.keys() - network.optional_inputs)
     except Error:
         return None
-    if not any(form.has_step or form.window for form in schedule.forms.values()):
+    if not any(form.has_step or form.window or form.has_pairs for form in schedule.forms.values()):
         return None
     costs = _Costs(schedule)
 
@@ -90,4 +91,6 @@ class _Costs:
             return for_last * self.added(form.length)
         if whole is None:
             return None
+        if form and form.has_pairs and (row := exact_ratio(whole, form.length)) is not None:
+            return row * self.added(form.length)
         return self.added(whole) if form else whole * self.period

@@ -19,6 +19,7 @@ from opspec.base.diagnostics import Error
 from opspec.spec.op import Op
 from opspec.symbolic.size import Symbol, leaves
 from opspec.verify.behaviour.arguments import check_arguments
+from opspec.verify.behaviour.cells import check_cells
 from opspec.verify.behaviour.steps import check_steps
 from opspec.verify.behaviour.tracing import check_tracing
 from opspec.verify.cases.case import Case
@@ -81,6 +82,7 @@ def check_op(op: Op, thorough: bool, seed: int, counts: dict[str, int], remarks:
             check_empty(cases, first_axis=thorough and op.is_builtin)
             check_arguments(op, cases, chance)
             check_steps(cases, chance, thorough, remarks)
+            check_cells(cases, chance, thorough)
             check_tracing(cases, always=thorough)
     if search.failures:
         raise min(search.failures, key=_size)

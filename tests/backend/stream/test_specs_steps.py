@@ -83,6 +83,17 @@ def test_opspec_test_holds_a_table_to_the_whole_pass(registry_of, table, words):
     assert words is failure is None or (failure.check == "stream" and words in failure.message)
 
 
+@pytest.mark.slow
+def test_opspec_test_holds_the_value_of_a_cell_to_the_op(registry_of):
+    spec = HEAD + 'torch.forward = "1 - x"\nstream.mixes = "[]"\nstream.pairs.value = "x - 1"'
+    assert "is not `x - 1`" in failure_of(registry_of(mine=spec)).message
+
+
+def test_every_built_in_op_says_how_it_goes_on():
+    registry = opspec.Registry()
+    assert not [n for n in registry if not (registry[n].spec.stream or registry[n].spec.body)]
+
+
 @pytest.mark.parametrize(
     "line",
     [
@@ -91,6 +102,7 @@ def test_opspec_test_holds_a_table_to_the_whole_pass(registry_of, table, words):
         "conv1d(6, 3, causal=True, channels_last=True)\nmoe(3, 8)",
         "mamba2(heads=2, head_dim=8, d_state=4)",
         "gated_delta_attention(2)",
+        "tril(x @ transpose(x, 1, 2)) @ x",
     ],
 )
 def test_a_summary_counts_what_a_session_holds_and_does(line):

@@ -65,13 +65,13 @@ REFUSED = {
     "x[:, -1]": "looks ahead",
     "pad(0, 0, 0, 1)": "looks ahead",
     "reshape(8, T)": "mixes T with other axes",
-    "x @ transpose(x, 1, 2)": "two axes of T",
+    "softmax(x @ transpose(x, 1, 2)) @ x": "hide the later ones by a mask",
     "cross_attention(x, x, 2)": "looks ahead",
     "concat([x, x])": "looks ahead",
     "x + embedding(arange(T, 2 * T), 64, 8)": "looks ahead",
     "x[..., 0, None] + x[:, None, :, 0][:, :, :1]": "looks ahead",
     "_, h = gru(x, 8, return_state=True); x + h[0][:, None]": "a result for all of T",
-    "masked_select(x, x > 0)": "no step form",
+    "masked_select(x, x > 0)": "looks ahead",
 }
 
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import torch
 from torch import nn
 
 from opspec.backend.model.block import Network
 from opspec.backend.weights.changes import changed_layers
 from opspec.base.diagnostics import Error, error
+from opspec.ir.stream.bounds import Bounds
+from opspec.ir.stream.masks import Stored
 from opspec.ir.stream.schedule import Schedule
 
 
@@ -33,6 +36,20 @@ def changed_parts(network: Network, schedule: Schedule) -> dict[str, str]:
                 path, "has a forward hook", "remove it, or move it to a layer inside"
             )
     return changed
+
+
+def stored_masks(network: Network) -> Stored:
+    """What each square buffer holds now, since it may be a mask."""
+    found = set()
+    for name, table in network.named_buffers(remove_duplicate=False):
+        is_square = table.ndim > 1 and table.shape[-1] == table.shape[-2] > 1
+        if is_square and table.numel() and not (table.is_meta or table.is_complex()):
+            table = table.to(torch.uint8) if table.dtype is torch.bool else table
+            is_later = torch.ones(table.shape[-2:], dtype=torch.bool, device=table.device).triu(1)
+            parts = table.where(is_later, table[..., :1, 1:2]), table.diagonal(0, -2, -1)
+            ends = [[Bounds.of(end.item()) for end in part.aminmax()] for part in parts]
+            found.add((name, *[low.either(high) for low, high in ends]))
+    return frozenset(found)  # type: ignore[arg-type]
 
 
 def _passed_over(path: str, words: str, fix: str) -> Error:

@@ -15,7 +15,7 @@ from opspec.backend.emit.source.values import Kind, Value, dotted, expression, l
 from opspec.base.dtypes import COMPUTE
 from opspec.ir.graph import Instance
 from opspec.spec.format import python
-from opspec.spec.format.model.stream import POSITIONS, TIME_AXIS, Stream
+from opspec.spec.format.model.stream import PLACES, POSITIONS, TIME_AXIS, Stream
 from opspec.spec.op import Op
 from opspec.symbolic.show import plain
 from opspec.symbolic.size import leaves
@@ -65,6 +65,11 @@ def step_function(situation: Situation) -> Function:
 
 
 @lru_cache(maxsize=1024)
+def pairs_function(situation: Situation) -> Function:
+    return _function(situation, "pairs", _stream(situation).pairs.step or "", [])
+
+
+@lru_cache(maxsize=1024)
 def shared_function(situation: Situation) -> Function | None:
     """It gives what the step reads of it, which in some situations is nothing."""
     code = _stream(situation).shared or ""
@@ -85,6 +90,8 @@ def _function(situation: Situation, key: str, code: str, assigned: list[str]) ->
         shared = python.names(_stream(situation).shared or "")[1]
         scope |= {name: variable(name) for name in sorted(shared)}
         _return_also(body, results)
+    elif key == "pairs":
+        scope[PLACES] = variable(PLACES, Kind.NOT_NONE)
     else:
         body.append(placed(ast.Return(ast.Tuple(results, ast.Load())), origin_of(body[-1])))
     body = pruned(body, scope, helpers)[0]

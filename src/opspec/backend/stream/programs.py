@@ -14,6 +14,7 @@ from opspec.backend.stream.op_steps import (
     Function,
     Situation,
     begin_function,
+    pairs_function,
     shared_function,
     step_function,
 )
@@ -22,7 +23,7 @@ from opspec.base.dtypes import COMPUTE
 from opspec.ir.stream.schedule import Role, Schedule, stream_of
 from opspec.ir.stream.stages import Stage
 from opspec.ir.stream.timing import Form, Timeless, exact_ratio
-from opspec.spec.format.model.stream import POSITIONS, WIDE
+from opspec.spec.format.model.stream import PLACES, POSITIONS, WIDE
 from opspec.symbolic.functions import replaced
 from opspec.symbolic.show import as_python, show
 from opspec.symbolic.size import Dim, Shape, Symbol, from_data, leaves
@@ -286,6 +287,8 @@ class _StepWriter(_Writer):
         if form.window:
             arguments[0] = self._windows(stage, form)
         stepping = self._stepping(stage, form, arguments) if form.has_step else ""
+        if form.is_placed:
+            stepping = self._placed(stage, form, arguments)
         is_guarded = form.length in self.schedule.may_be_empty and not self.variant.regular
         depth = 1 if is_guarded else 0
         if is_guarded:
@@ -320,6 +323,22 @@ class _StepWriter(_Writer):
         step = step_function(situation)
         targets = [self.targets(stage), *(states[name] for name in step.assigned)]
         return f"{', '.join(targets)} = {self.invoked(stage, step, given)}"
+
+    def _placed(self, stage: Stage, form: Form, arguments: Sequence[str]) -> str:
+        """The statement that calls the op's `pairs.step`."""
+        rows, columns = self._positions(form), self.slots[key := (Role.PLACES, form.length)]
+        if key not in self.ready:
+            self.ready.add(key)
+            self.add(f"{columns} = _append({columns}, {rows}, 0)")
+        timing, given = self.schedule.timing(stage.outputs[0]), self.by_port(stage, arguments)
+        assert timing
+        function = pairs_function(Situation(stage.instance, frozenset(given), form.time, ()))
+        given[PLACES] = _tuple(
+            {timing.axis: rows, timing.columns: columns}.get(axis)
+            or f"torch.arange({self.size(stage, size)}, device=device)"
+            for axis, size in enumerate(self.flat.types[stage.outputs[0]][0])
+        )
+        return f"{self.targets(stage)} = {self.invoked(stage, function, given)}"
 
     def _takes_whole(self, stage: Stage, form: Form, index: int) -> bool:
         """One tensor may be given to two ports of a step."""

@@ -19,12 +19,13 @@ from opspec.backend.model.generated import Generated, loaded
 from opspec.backend.model.samples import sample_sizes
 from opspec.backend.onnx.check import random_inputs
 from opspec.backend.stream.cache import append, recent
-from opspec.backend.stream.layers import changed_parts, in_eval_mode
+from opspec.backend.stream.layers import changed_parts, in_eval_mode, stored_masks
 from opspec.backend.stream.programs import Variant, Written, start_program, step_program
 from opspec.backend.stream.splitting import chunks_of, is_close, joined, sizes_for_steps
 from opspec.backend.weights.edits import named_layers
 from opspec.base.diagnostics import Span, error
 from opspec.ir.graph import Graph
+from opspec.ir.stream.masks import Stored
 from opspec.ir.stream.schedule import Schedule, time_size
 from opspec.plan.plan import Plan
 
@@ -53,6 +54,7 @@ class Steps:
         self.network, self.plan = network, network.plan
         self.along = time_size(self.plan, along)
         self._layers: dict[str, nn.Module] = {}
+        self._stored = stored_masks(network)
         self._made: dict[object, Stepper] = {}
         # With every input, since an optional one only adds calls.
         schedule = self.schedule(frozenset(self.plan.input_types))
@@ -60,7 +62,7 @@ class Steps:
             self._try_out(schedule, changed)
 
     def schedule(self, given: frozenset[str]) -> Schedule:
-        return schedule_of(self.plan, self.along, given, self._is_trial)
+        return schedule_of(self.plan, self.along, given, self._is_trial, self._stored)
 
     def start(self, given: frozenset[str]) -> Run:
         """Takes the `given` inputs in the contract's order, and gives the first state."""
@@ -131,14 +133,22 @@ def steps_of(model: object, along: str | None) -> Steps:
     return steps
 
 
-def schedule_of(plan: Plan, along: str, given: frozenset[str], lenient: bool = False) -> Schedule:
+def schedule_of(
+    plan: Plan,
+    along: str,
+    given: frozenset[str],
+    lenient: bool = False,
+    stored: Stored = frozenset(),
+) -> Schedule:
     with _WRITING:
-        return _schedule(plan.graph, plan, along, given, lenient)
+        return _schedule(plan.graph, plan, along, given, lenient, stored)
 
 
 @lru_cache(maxsize=32)  # by the graph too, since equal plans may have been made from other specs
-def _schedule(_: Graph, plan: Plan, along: str, given: frozenset[str], lenient: bool) -> Schedule:
-    return Schedule(plan, along, given, lenient)
+def _schedule(
+    _: Graph, plan: Plan, along: str, given: frozenset[str], lenient: bool, stored: Stored
+) -> Schedule:
+    return Schedule(plan, along, given, lenient, stored)
 
 
 @lru_cache(maxsize=128)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from opspec.base.diagnostics import Diagnostic, Error, did_you_mean, error, listing
 from opspec.ir.network import ResolvedNetwork
+from opspec.ir.stream.masks import Stored
 from opspec.ir.stream.stages import Flat, Stage
 from opspec.ir.stream.timing import Form, Timeless, Timing, Timings
 from opspec.spec.format import python
@@ -19,6 +20,7 @@ from opspec.symbolic.size import Shape, Size, Symbol, from_data, leaves
 
 class Role(Enum):
     POSITION = "how many positions have gone by, for a length"
+    PLACES = "the numbers of those positions, for a length"
     CONTEXT = "a tensor that has no time"
     HISTORY = "a tensor's positions so far, for that tensor and how many are kept"
     TAIL = "the positions that a stage's next windows need"
@@ -70,12 +72,17 @@ class Schedule(Timings):
     """
 
     def __init__(
-        self, network: ResolvedNetwork, along: str, given: Collection[str], lenient: bool = False
+        self,
+        network: ResolvedNetwork,
+        along: str,
+        given: Collection[str],
+        lenient: bool = False,
+        stored: Stored = frozenset(),
     ) -> None:
         """A `lenient` one is for testing an op: it gives tables of pairs, and `None` for any other
         output that steps cannot give.
         """
-        super().__init__(Flat(network, given), along)
+        super().__init__(Flat(network, given), along, stored)
         self.network, inputs = network, self.flat.inputs
         self.chunks = {name: t for name, t in inputs.items() if isinstance(self.kinds[t], Timing)}
         self._check_inputs()
@@ -120,6 +127,8 @@ class Schedule(Timings):
     def reads(self, stage: Stage) -> frozenset[str]:
         """The names in its step's code."""
         stream = stream_of(stage)
+        if self.forms[stage].is_placed:
+            return python.names(stream.pairs.step or "")[0]
         return python.names(stream.step or "")[0] | python.names(stream.shared or "")[0]
 
     def size_holder(self, name: str) -> tuple[int, int]:
@@ -201,9 +210,12 @@ class Schedule(Timings):
         if (form.window and form.window.stride > 1) or self.may_be_empty.intersection(timed):
             own = [timing.length for t in stage.outputs if (timing := self.timing(t))]
             self.may_be_empty.update(own)
-        if form.has_step and POSITIONS in self.reads(stage):
-            name = "position" if form.length == self.length else f"{stage.path}.position"
+        name = "position" if form.length == self.length else f"{stage.path}.position"
+        if form.is_placed or (form.has_step and POSITIONS in self.reads(stage)):
             self.slots.setdefault((Role.POSITION, form.length), Slot(name, (), "int64"))
+        if form.is_placed:
+            places = Slot(f"{name}s", (form.length,), "int64", 0)
+            self.slots.setdefault((Role.PLACES, form.length), places)
         keep = self.keep(stage)
         for tensor in form.histories:
             timing, name = self.timing(tensor), f"{self._name(tensor)}.past"
@@ -222,10 +234,10 @@ class Schedule(Timings):
     def _size_holders(self, stage: Stage) -> list[int]:
         """The inputs without time whose sizes the stage may need."""
         sizes: list[object] = [self.flat.in_network_sizes(stage, n) for n in stage.call.sizes]
-        if (form := self.forms.get(stage)) and form.has_step:
+        if (form := self.forms.get(stage)) and (form.has_step or form.is_placed):
             values = stage.values
             sizes += [values[n] for n in self.reads(stage) & stage.instance.op.value_names]
-        if self.may_be_empty:
+        if self.may_be_empty or (form and form.is_placed):
             sizes += [self.flat.types[tensor][0] for tensor in stage.outputs]
         names = {s.name for s in leaves(tuple(sizes)) if isinstance(s, Symbol) and not s.home}
         holders = [self.size_holder(name)[0] for name in sorted(names)]

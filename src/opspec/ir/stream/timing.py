@@ -8,6 +8,7 @@ from enum import Enum
 from typing import NamedTuple, TypeAlias
 
 from opspec.base.diagnostics import Diagnostic, Label
+from opspec.ir.stream.masks import Masks, Stored
 from opspec.ir.stream.stages import Flat, Stage
 from opspec.spec.format.model.stream import Stream
 from opspec.symbolic.expression import Expression
@@ -53,7 +54,8 @@ class Form(NamedTuple):
     """How a call runs in a step: by its `forward`, unless it `has_step`.
 
     `time` is the time axis of its first input that has one. `histories` are the inputs that it
-    takes with all their positions so far.
+    takes with all their positions so far. One that `has_pairs` takes or gives a table of pairs,
+    and one that `is_placed` does so by its `pairs.step`.
     """
 
     time: int | None
@@ -61,6 +63,8 @@ class Form(NamedTuple):
     has_step: bool = False
     window: Sliding | None = None
     histories: tuple[int, ...] = ()
+    has_pairs: bool = False
+    is_placed: bool = False
 
 
 class _RefusalError(Exception):
@@ -79,11 +83,13 @@ class Timings:
     `clocks` has, for each length, the first tensor that tells it.
     """
 
-    def __init__(self, flat: Flat, along: str) -> None:
+    def __init__(self, flat: Flat, along: str, stored: Stored) -> None:
         self.flat, self.along = flat, along
         self.kinds: dict[int, Kind] = {}
         self.forms: dict[Stage, Form] = {}
         self.clocks: dict[Dim, int] = {}
+        self.has_pairs = any(self.time_axes(shape)[1:] for shape in {t[0] for t in flat.types})
+        self._masks = Masks(flat, stored, lambda tensor: self.time_axes(self._shape(tensor)))
         for tensor in flat.inputs.values():
             self._note(tensor, self._as_shaped(tensor) or Timeless.CONTEXT)
         for stage in flat.stages:
@@ -93,6 +99,8 @@ class Timings:
                 kinds = [self._refusal(stage, *caught.args)] * len(stage.outputs)
             for tensor, kind in zip(stage.outputs, kinds, strict=True):
                 self._note(tensor, kind)
+            if self.has_pairs:
+                self._masks.follow(stage)
 
     def has_time(self, value: object) -> bool:
         return any(isinstance(leaf, Symbol) and leaf.name == self.along for leaf in leaves(value))
@@ -157,8 +165,13 @@ class Timings:
         def has_time(formula: Expression | None) -> bool:
             return formula is not None and self.has_time(stage.evaluate(formula, time))
 
+        gives_pairs = bool(self.time_axes(self._shape(stage.outputs[0]))[1:])
+        if gives_pairs and stream.pairs.step and not has_time(stream.pairs.mixes):
+            return self._pairs(stage, timed, is_placed=True)
         if has_time(stream.mixes):
-            raise self._looks_ahead(stream)
+            if stream.step or not self._is_masked(stage, stream, timed):
+                raise self._looks_ahead(stream)
+            return self._over_columns(stage, stream, timed, time)
         read = [tensor for port, tensor in stage.given if port not in stream.unread]
         if not self.has_time(tuple(map(self._shape, (*read, *stage.outputs)))):
             return [Timeless.CONTEXT] * len(stage.outputs)
@@ -193,9 +206,9 @@ class Timings:
             first = self._made(stage)
             whole = first.length
         if any(own[1:] for own in axes) or any(t.columns is not None for t in timed.values()):
-            if is_counted or str(stream.mixes) != "[]" or first.outer != 1:
+            if is_counted or not (str(stream.mixes) == "[]" or stream.pairs.masked):
                 raise _RefusalError(f"has no step form for two axes of {self.along}")
-            return self._pairs(stage, timed, first)
+            return self._pairs(stage, timed)
         may_repeat = stream.repeats and stage.evaluate(stream.repeats, first.axis) is True
         kinds: list[Kind] = []
         for tensor, own in zip(stage.outputs, axes, strict=True):
@@ -209,11 +222,14 @@ class Timings:
         self.forms[stage] = Form(first.axis if timed else None, first.length)
         return kinds
 
-    def _pairs(self, stage: Stage, timed: dict[int, Timing], first: Timing) -> Sequence[Kind]:
-        """An elementwise op on a table of pairs. What it spreads over the rows needs a history."""
+    def _pairs(
+        self, stage: Stage, timed: dict[int, Timing], is_placed: bool = False
+    ) -> Sequence[Kind]:
+        """An op that gives a table of pairs. What it spreads over the rows needs a history."""
+        first = self._common(list(timed.values())) if timed else self._made(stage)
         shape = self._shape(stage.outputs[0])
         axes = self.time_axes(shape)
-        if [shape[axis] for axis in axes] != [first.length] * 2:
+        if [shape[axis] for axis in axes] != [first.length] * 2 or first.outer != 1:
             raise _RefusalError(f"looks ahead along {self.along}")
         rows, columns = axes
         histories = [
@@ -221,8 +237,27 @@ class Timings:
             for tensor, timing in timed.items()
             if timing.axis - len(self._shape(tensor)) == columns - len(shape)
         ]
-        self.forms[stage] = Form(first.axis, first.length, histories=tuple(histories))
+        time = first.axis if timed else None
+        self.forms[stage] = Form(time, first.length, False, None, (*histories,), True, is_placed)
         return [Timing(rows, first.length, 1, columns)] * len(stage.outputs)
+
+    def _is_masked(self, stage: Stage, stream: Stream, timed: dict[int, Timing]) -> bool:
+        if not (stream.pairs.masked and any(t.columns is not None for t in timed.values())):
+            return False
+        return self._masks.hide_later(stage, stream.pairs.masked)
+
+    def _over_columns(
+        self, stage: Stage, stream: Stream, timed: dict[int, Timing], time: int | None
+    ) -> Sequence[Kind]:
+        """An op that mixes the columns of a table, of which the later ones count for nothing."""
+        histories = self._histories(stage, stream, timed, time)
+        first = self._common(list(timed.values()))
+        if any(t not in histories and timing.columns is None for t, timing in timed.items()):
+            raise self._looks_ahead(stream)
+        if first.unfinished:
+            return [first.unfinished] * len(stage.outputs)
+        self.forms[stage] = Form(time, first.length, histories=histories, has_pairs=True)
+        return [self._as_shaped(tensor) or Timeless.SO_FAR for tensor in stage.outputs]
 
     def _moved(self, stage: Stage, stream: Stream, timed: dict[int, Timing]) -> Sequence[Kind]:
         assert stream.order
@@ -259,9 +294,9 @@ class Timings:
                 return Timing(after[0], length, outer)
         raise _RefusalError(f"mixes {self.along} with other axes, from {show(old)} to {show(new)}")
 
-    def _stepped(
+    def _histories(
         self, stage: Stage, stream: Stream, timed: dict[int, Timing], time: int | None
-    ) -> Sequence[Kind]:
+    ) -> tuple[int, ...]:
         histories = []
         for port, tensor in stage.given:
             if timing := timed.get(tensor):
@@ -271,7 +306,14 @@ class Timings:
                     shape = show(self._shape(tensor))
                     raise _RefusalError(f"has no step form for a `{port}` of {shape}")
                 histories += [tensor] if timing.axis == whole else []
-        if stream.when and stage.evaluate(stream.when, time) is not True:
+        return tuple(histories)
+
+    def _stepped(
+        self, stage: Stage, stream: Stream, timed: dict[int, Timing], time: int | None
+    ) -> Sequence[Kind]:
+        histories = self._histories(stage, stream, timed, time)
+        applies = not stream.when or stage.evaluate(stream.when, time) is True
+        if not (applies or self._is_masked(stage, stream, timed)):
             raise self._looks_ahead(stream)
         first = self._common(list(timed.values())) if timed else None
         if first and stream.window:
@@ -280,9 +322,7 @@ class Timings:
             return [first.unfinished] * len(stage.outputs)
         if not stream.step:
             raise self._looks_ahead(stream)
-        self.forms[stage] = Form(
-            time, (first or self._made(stage)).length, True, None, (*histories,)
-        )
+        self.forms[stage] = Form(time, (first or self._made(stage)).length, True, None, histories)
         return [self._as_shaped(tensor) or Timeless.SO_FAR for tensor in stage.outputs]
 
     def _slid(self, stage: Stage, stream: Stream, timed: list[int]) -> Sequence[Kind]:

@@ -16,7 +16,16 @@ from opspec.spec.format.forms import Key, TableError
 from opspec.spec.format.model.arguments import AXIS_TYPES
 from opspec.spec.format.model.data_sizes import data_sizes
 from opspec.spec.format.model.spec import Spec
-from opspec.spec.format.model.stream import STEP_NAMES, TIME_AXIS, WIDE
+from opspec.spec.format.model.stream import (
+    COLUMN,
+    IS_FLOAT,
+    PLACES,
+    ROW,
+    STEP_NAMES,
+    TIME_AXIS,
+    UNKNOWN,
+    WIDE,
+)
 from opspec.spec.format.schedule import axis_names, message_names, names_in
 from opspec.spec.format.statements import PARSE_ERRORS
 from opspec.spec.format.statements import statements as top_level
@@ -234,6 +243,10 @@ def _expressions(spec: Spec) -> Iterator[tuple[Key, Expression | None, frozenset
             yield ("torch", "forward"), spec.torch.forward.when, none
     for key, formula in spec.stream.formulas() if spec.stream else ():
         yield key, formula, frozenset({TIME_AXIS})
+    if spec.stream:
+        in_cell = frozenset({ROW, COLUMN, UNKNOWN, *(spec.weights or ())})
+        yield ("stream", "pairs", "value"), spec.stream.pairs.value, in_cell
+        yield ("stream", "pairs", "masked"), spec.stream.pairs.masked, in_cell | {IS_FLOAT}
 
 
 def _check_determined(spec: Spec) -> None:
@@ -323,7 +336,8 @@ def _check_stream(spec: Spec, known: Set[str], members: Set[str], visible: Set[s
         raise TableError(("stream",), "needs `mixes`, `order` or `along`")
     if bool(stream.along) != bool(stream.step or stream.window):
         raise TableError(("stream",), "has `along` together with a `step` or a `window`, or none")
-    if stream.step is None and (stream.state or stream.begin or stream.shared or stream.whole):
+    is_whole_idle = stream.whole and not stream.pairs.masked
+    if stream.step is None and (stream.state or stream.begin or stream.shared or is_whole_idle):
         raise TableError(("stream",), "has keys that are of use only to a `step`, and no `step`")
     inputs = [port.name for port in spec.shape.inputs]
     _check_bound(("stream", "lengths"), stream.lengths, spec.args)
@@ -337,6 +351,8 @@ def _check_stream(spec: Spec, known: Set[str], members: Set[str], visible: Set[s
             message, helps = f"`{state.dtype}` is not a dtype", did_you_mean(state.dtype, dtypes)
             raise TableError(("stream", "state", name, "dtype"), message, *helps)
     seen = {*visible, *stream.state, *STEP_NAMES}
+    if stream.pairs.step:
+        _check_code(spec, ("stream", "pairs", "step"), stream.pairs.step, {*visible, PLACES})
     if stream.shared:
         own = {"self", "module", *members, *stream.state}
         _check_code(spec, ("stream", "shared"), stream.shared, seen - own)

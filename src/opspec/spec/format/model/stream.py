@@ -13,6 +13,8 @@ from opspec.symbolic.expression import Expression
 TIME_AXIS = "time"
 POSITIONS = "positions"
 WIDE = "wide"
+PLACES = "places"
+ROW, COLUMN, UNKNOWN, IS_FLOAT = "row", "column", "unknown", "is_float"
 # What `step` sees beside its state and what `forward` does.
 STEP_NAMES = frozenset({TIME_AXIS, POSITIONS, "append", "is_first", "is_single"})
 _ZERO, _ONE = Expression.parse("0"), Expression.parse("1")
@@ -43,6 +45,32 @@ class Window:
     before: Expression = key(FORMULA, "How many positions of padding precede the first.", _ZERO)
     fill: Expression = key(FORMULA, "The padding's value; 0 unless given.", _ZERO)
     unread: Expression = key(FORMULA, "How many last positions of a window it ignores.", _ZERO)
+
+
+@frozen
+class Pairs:
+    """The `[stream.pairs]` table, for tables with two time axes, as masks and scores have."""
+
+    value: Expression | None = key(
+        FORMULA,
+        "The output in one cell, from the inputs and any buffer in that cell, its `row` and its "
+        "`column`; or `unknown`. It is worked out on intervals, to see what a mask hides.",
+        None,
+    )
+    masked: Expression | None = key(
+        FORMULA,
+        "Where it does not look ahead after all: what its inputs must hold, written as in "
+        "`value`, in every cell whose column is after its row. `is_float` tells whether its "
+        "tables hold floats.",
+        None,
+    )
+    step: str | None = key(
+        SOURCE,
+        "The chunk's rows of a table, with a column for each position so far. It also sees "
+        "`places`, which has for each axis the indices of those cells in the whole table.",
+        None,
+    )
+    mixes: Expression | None = key(FORMULA, "The sizes on which `step` cannot have time.", None)
 
 
 @frozen
@@ -90,12 +118,13 @@ class Stream:
     )
     step: str | None = key(SOURCE, "The outputs for a chunk, in place of `forward`.", None)
     whole: Mapping[str, Expression] = key(
-        TableOf(FORMULA), "For an input, the axis on which `step` gets all positions so far.", EMPTY
+        TableOf(FORMULA), "For an input, the axis on which it gets all positions so far.", EMPTY
     )
     keep: Expression | None = key(
         FORMULA, "The most positions that its caches hand on; all, where this is `None`.", None
     )
     window: Window | None = key(Record(Window), "For an op that slides along the axis.", None)
+    pairs: Pairs = key(Record(Pairs), "For an op that makes or reads masks and scores.", Pairs())
     macs: Expression | None = key(
         FORMULA,
         "Multiply-adds for the last position alone. Unless given, what one more adds to `macs`.",
@@ -106,10 +135,13 @@ class Stream:
         for name, code in (("begin", self.begin), ("shared", self.shared), ("step", self.step)):
             if code is not None:
                 yield ("stream", name), code
+        if self.pairs.step:
+            yield ("stream", "pairs", "step"), self.pairs.step
 
     def formulas(self) -> Iterator[tuple[Key, Expression | None]]:
         for name in ("mixes", "repeats", "order", "factors", "along", "when", "keep", "macs"):
             yield ("stream", name), getattr(self, name)
+        yield ("stream", "pairs", "mixes"), self.pairs.mixes
         for name, state in self.state.items():
             yield ("stream", "state", name), state.shape
             yield ("stream", "state", name), state.when
