@@ -22,6 +22,7 @@ from opspec.backend.freeze.functions import (
 from opspec.backend.freeze.tracing import call_apart
 from opspec.backend.freeze.tuning import agrees, tune
 from opspec.backend.model.block import Network
+from opspec.backend.stream.layers import stored_masks
 from opspec.backend.stream.steps import Run, Steps, Variant, schedule_of
 from opspec.base.diagnostics import Error, error
 from opspec.ir.stream.schedule import Schedule, time_size
@@ -44,7 +45,7 @@ class Stepping:
         self.plan = plan = network.plan
         self._for_one_text = for_one_text
         sizes = [size for size in plan.sizes if size != plan.batch] or plan.sizes
-        self._network = network if any(_streams(plan, size) for size in sizes) else None
+        self._network = network if any(_streams(network, size) for size in sizes) else None
         self._made: dict[str, Steps] = {}
 
     def steps(self, along: str | None) -> Steps:
@@ -61,9 +62,10 @@ def _schedule(plan: Plan, along: str) -> Schedule:
     return schedule_of(plan, along, frozenset(plan.input_types), False)
 
 
-def _streams(plan: Plan, along: str) -> bool:
+def _streams(network: Network, along: str) -> bool:
+    plan = network.plan
     try:
-        _schedule(plan, along)
+        schedule_of(plan, along, frozenset(plan.input_types), stored=stored_masks(network))
     except Error:
         return False
     return True
