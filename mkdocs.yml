@@ -18,9 +18,12 @@ nav:
   - Manual:
       - Start:
           - getting-started.md
+          - coming-from.md
           - vit.md
           - tutorial.md
-          - coming-from.md
+      - Bring a model in:
+          - importing.md
+          - checkpoints.md
       - Networks:
           - networks.md
           - inference.md
@@ -29,8 +32,6 @@ nav:
           - playground.md
       - Models:
           - models.md
-          - importing.md
-          - checkpoints.md
           - export.md
           - freezing.md
           - streaming.md
@@ -38,6 +39,10 @@ nav:
           - scaling.md
       - Your own ops:
           - writing-an-op.md
+          - op-shapes.md
+          - op-code.md
+          - op-families.md
+          - step-forms.md
           - testing-ops.md
           - changing-ops.md
           - site.md
@@ -45,8 +50,8 @@ nav:
           - python-api.md
           - cli.md
           - trust-and-limits.md
-          - conformance.md
           - performance.md
+          - conformance.md
           - architecture.md
   - Ops: [reference/ops/index.md]
   - Networks: [reference/networks/index.md]
