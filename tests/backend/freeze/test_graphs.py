@@ -146,6 +146,17 @@ def test_packed_convolutions_keep_their_windows(checked, layer):
     checked(model, *shapes, kernel=kernels.packed_convolution)
 
 
+@needs_native
+def test_winograds_method_takes_in_a_norm_a_sum_and_an_activation(checked):
+    def function(x, f, norm, g):
+        return F.relu(g(h := F.relu(norm(f(x)))) + h)
+
+    layers = nn.Conv2d(4, 5, 3), nn.BatchNorm2d(5), nn.Conv2d(5, 5, 3, padding="same")
+    shapes = (1, 4, 14, 15), (3, 4, 3, 8)
+    calls, _ = checked(Code(function, *layers), *shapes, kernel=kernels.native_winograd)
+    assert len([node for node in calls if node.target != "contiguous"]) == 2
+
+
 SUMS = {
     "the residual is broadcast": lambda x, f, g: f(x) + g(x[:1]),
     "the product is broadcast": lambda x, f, g: f(x[:1]) + g(x),

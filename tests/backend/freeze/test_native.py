@@ -14,9 +14,10 @@ from torch.nn import functional as F
 
 from opspec.backend.freeze.functions import as_function, rewritten_graph, with_programs
 from opspec.backend.freeze.native.attention import native_attention
+from opspec.backend.freeze.native.convolution import Convolution, Winograd
 from opspec.backend.freeze.native.machine import processor
 from opspec.backend.freeze.native.packing import Packed
-from opspec.backend.freeze.native.product import Convolution, Product
+from opspec.backend.freeze.native.product import Product
 from opspec.backend.freeze.native.programs.program import MismatchError
 from opspec.backend.freeze.native.programs.replay import replayed
 from opspec.backend.freeze.tuning import tune
@@ -83,6 +84,7 @@ def test_torchs_compiler_is_given_torchs_own_calls():
         ((1, 1), (1, 1), (0, 0), (1, 1)),
         ((3, 2), (2, 1), (1, 3), (1, 2)),
         ((5, 5), (3, 3), (2, 0), (1, 1)),
+        ((1, 4), (1, 2), (0, 5), (1, 1)),
     ],
 )
 def test_a_convolution_is_right_at_every_edge_of_its_image(window):
@@ -93,6 +95,30 @@ def test_a_convolution_is_right_at_every_edge_of_its_image(window):
         for residual in (expected, bias[:, None, None]):
             torch.testing.assert_close(
                 convolution(x, residual), expected + residual, atol=2e-5, rtol=1e-5
+            )
+
+
+@pytest.mark.parametrize(
+    ("width", "depth", "padding"), [(70, 19, (1, 1)), (5, 130, (0, 3)), (200, 1, (2, 0))]
+)
+def test_winograds_method_gives_the_plain_sum_even_of_infinities(
+    width, depth, padding, monkeypatch
+):
+    weight, bias = torch.randn(width, depth, 3, 3) / depth**0.5, torch.randn(width)
+    convolution = Winograd(Packed(weight, bias, processor()), None, padding, processor())
+    for batch, *sides in [(1, 3, 3), (2, 4, 7), (3, 23, 18), (0, 4, 4)]:
+        for odd_one in (0, torch.inf, torch.nan):
+            x = torch.randn(batch, depth, *sides)
+            x[-1:, -1, -1, -2] = odd_one
+            expected = F.conv2d(x.double(), weight.double(), bias.double(), 1, padding).float()
+            residual = torch.randn_like(expected, memory_format=torch.channels_last)
+            with monkeypatch.context() as patch:
+                if odd_one == 0:  # the plain kernel must not stand in
+                    patch.delattr(Convolution, "_run")
+                    patch.delattr(Product, "_run")
+                found = convolution(x, residual)
+            torch.testing.assert_close(
+                found, expected + residual, atol=1e-5, rtol=1e-5, equal_nan=True
             )
 
 

@@ -104,16 +104,32 @@ def native_product(layer: Layer, example: Tensor) -> Run | None:
 
 def native_convolution(layer: Layer, example: Tensor) -> Run | None:
     """The same product, of each window of an image."""
-    from opspec.backend.freeze.native import packing, product
+    from opspec.backend.freeze.native import convolution, packing
 
     window = layer.function is F.conv2d and layer.window["groups"] == 1 and _even_window(layer)
     if not window or not (weights := packing.packed(layer)):
         return None
     padding, stride, dilation = map(tuple, window)
     extent = tuple(layer.weight.shape[2:])
-    return product.Convolution(
+    return convolution.Convolution(
         weights, layer.activation, layer.overwrites, extent, stride, padding, dilation
     )
+
+
+def native_winograd(layer: Layer, example: Tensor) -> Run | None:
+    """A 3 x 3 convolution with fewer multiplications, and more weights to read."""
+    from opspec.backend.freeze.native import convolution, machine, packing
+
+    window = layer.function is F.conv2d and layer.window["groups"] == 1 and _even_window(layer)
+    if not window or layer.weight.shape[2:] != (3, 3) or {*window[1], *window[2]} != {1}:
+        return None
+    # A race has the weights in the cache, and would hide their cost where they serve few pixels.
+    if example.numel() < _LEAST_PIXELS * layer.weight.shape[1]:
+        return None
+    weights, cpu = packing.packed(layer), machine.processor()
+    if weights is None or cpu is None:
+        return None
+    return convolution.Winograd(weights, layer.activation, tuple(window[0]), cpu)
 
 
 def native_attention(args: Any, kwargs: Any, is_needed_now: bool) -> Run | None:
@@ -131,8 +147,10 @@ KERNELS: tuple[Kernel, ...] = (
     packed_convolution,
     native_product,
     native_convolution,
+    native_winograd,
 )
 _SUM = "add"  # oneDNN's word
+_LEAST_PIXELS = 128
 
 
 def activating_apart(kernel: Kernel, layer: Layer, example: Tensor) -> Run | None:

@@ -174,11 +174,15 @@ class _Block:
         length: Value,
     ) -> None:
         code = self._code
-        with code.loop(0, count) as lane, code.loop(0, length) as row:
-            entry, score = (
-                corner.element([lane, row], strides, dtype.itemsize),
-                self._at(self._scores, row, lane),
-            )
+        is_shared = strides[0].equals(0)  # by all the queries, as a mask of padding is
+        with code.when(is_shared), code.loop(0, length) as row:
+            entry = corner.element([row], strides[1:], dtype.itemsize)
+            added = code.spread(mask_score(entry, dtype))
+            self._set(self._scores, row, [own + added for own in self._get(self._scores, row)])
+        lanes = code.choose(is_shared, code.constant(0), count)
+        with code.loop(0, lanes) as lane, code.loop(0, length) as row:
+            entry = corner.element([lane, row], strides, dtype.itemsize)
+            score = self._at(self._scores, row, lane)
             code.store(score, code.load(score, FLOAT) + mask_score(entry, dtype))
 
     def mix(self, first: Value, stride: Value, length: Value) -> None:

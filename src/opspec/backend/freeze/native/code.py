@@ -44,7 +44,7 @@ class Value:
     __sub__, __rsub__ = _operator("sub", "fsub"), _operator("sub", "fsub", reflected=True)
     __truediv__, __rtruediv__ = _operator("", "fdiv"), _operator("", "fdiv", reflected=True)
     __floordiv__, __mod__ = _operator("sdiv"), _operator("srem")
-    __lshift__, __and__ = _operator("shl"), _operator("and_")
+    __lshift__, __and__, __or__ = _operator("shl"), _operator("and_"), _operator("or_")
     __lt__, __gt__, __ge__ = _comparison("<"), _comparison(">"), _comparison(">=")
     equals = _comparison("==")
 

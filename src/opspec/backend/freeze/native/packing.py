@@ -19,6 +19,7 @@ from opspec.backend.freeze.native.machine import Processor, processor
 from opspec.backend.freeze.native.memory import lasting_copy
 
 _BLOCK_BYTES = 256 << 10  # this much of the input stays in the second cache while panels go by
+_LEAST_TILES = 12  # in a block; each block reads the whole weight, perhaps from memory
 _CHECKED_ROWS = 128  # at a time: they stay in the cache, and the first usually tell
 _LEAST_SHARED = 1 << 16  # multiply-adds; less is done before a second thread wakes
 
@@ -38,16 +39,14 @@ class Packed:
         self.bias = weight.new_zeros(self.width)
         if bias is not None:
             self.bias[:] = bias
-        block = tiles.ROWS * max(1, _BLOCK_BYTES // (4 * self.depth * tiles.ROWS))
+        block = tiles.ROWS * max(_LEAST_TILES, _BLOCK_BYTES // (4 * self.depth * tiles.ROWS))
         self._fixed = self.panels.data_ptr(), self.bias.data_ptr(), self.width, self.depth, block
 
     def arguments(
-        self, threads: Any, x: Any, out: Any, residual: Any, rows: int, *window: int
+        self, threads: Any, x: Any, out: Any, residual: Any, rows: int
     ) -> tiles.Arguments:
         is_small = rows * self.width * self._length < _LEAST_SHARED
-        return tiles.Arguments(
-            1 if is_small else threads, x, out, residual, rows, *self._fixed, *window
-        )
+        return tiles.Arguments(1 if is_small else threads, x, out, residual, rows, *self._fixed)
 
     def unpacked(self) -> Tensor:
         order = (0, 3, 2, 1) if self.panels.dtype is torch.bfloat16 else (0, 2, 3, 1)

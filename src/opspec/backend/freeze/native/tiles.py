@@ -6,7 +6,8 @@ of a few places with a panel or two, which stay in registers until they are fini
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -23,6 +24,7 @@ from opspec.backend.freeze.native.code import (
 )
 from opspec.backend.freeze.native.formulas import Formula
 from opspec.backend.freeze.native.machine import share_out
+from opspec.backend.freeze.native.windows import Windows
 
 ROWS = 6  # of a tile; with two vectors each, they fill the 16 registers of AVX2
 _RUN = 128  # terms that are summed by themselves: one long sum would lose their last digits
@@ -31,10 +33,10 @@ _FIRST_CACHE, _SECOND_CACHE = 3, 2  # as LLVM numbers them
 
 
 class Arguments(NamedTuple):
-    """The kernel's record. A linear layer has one tap, and reads its rows in order.
+    """The kernel's record. `residual` is 0 if there is none.
 
-    A convolution has `offsets`: for each place and tap, the byte of `x` where `depth` channels
-    begin, or -1 for the padding, which is read from `zeros`. `residual` is 0 if there is none.
+    For a convolution, `rows` counts the windows, `depth` the floats under one tap, and the
+    arguments of `Windows` follow.
     """
 
     threads: Any
@@ -47,49 +49,64 @@ class Arguments(NamedTuple):
     width: Any
     depth: Any
     block: Any  # rows that stay in the second cache while the panels go by
-    taps: Any = 1
-    offsets: Any = 0
-    zeros: Any = 0
+
+    @classmethod
+    def of(cls, code: Code) -> Arguments:
+        return cls(*code.arguments(len(cls._fields)))
 
 
 def write(code: Code, stored: torch.dtype, activation: Formula | None, convolves: bool) -> None:
     def write_share(code: Code, thread: Value, threads: Value) -> None:
-        given = Arguments(*code.arguments(len(Arguments._fields)))
-        tiles, pair = _Tiles(code, given, stored, activation, convolves), 4 * code.lanes
-        pairs, heights = (given.width + (pair - 1)) // pair, (given.rows + (ROWS - 1)) // ROWS
-        # Threads divide whichever is the larger, the weight or the input, and each reads the other.
-        by_rows = given.rows > given.width
-        first, last = (
-            code.choose(by_rows, end, pairs * n // threads) * pair
-            for n, end in ((thread, code.constant(0)), (thread + 1, pairs))
-        )
-        start, stop = (
-            code.least(code.choose(by_rows, heights * n // threads, end) * ROWS, given.rows)
-            for n, end in ((thread, 0), (thread + 1, heights))
-        )
+        given, pair = Arguments.of(code), 4 * code.lanes
+        windows = Windows(code, given.x, len(given)) if convolves else None
+        tiles = Tiles(code, given, stored, windows)
+        (start, stop), (first, last) = share(code, given, thread, threads)
         with code.loop(start, stop, given.block) as top, code.loop(first, last, pair) as column:
             bottom = code.least(top + given.block, stop)
             with code.loop(top, bottom, ROWS) as row:
                 tiles.fetch_next(column, column + pair < last, row - top, bottom - top)
-                tiles.write_pair(row, code.least(bottom - row, ROWS), column)
+                tiles.write_pair(row, code.least(bottom - row, ROWS), column, activation)
 
     share_out(code, write_share)
 
 
-class _Tiles:
+def share(code: Code, given: Arguments, thread: Value, threads: Value) -> list[list[Value]]:
+    """Where a thread's rows start and stop, and where its columns do.
+
+    Threads divide whichever is the larger, the weight or the input, and each reads the other.
+    """
+    pair, by_rows = 4 * code.lanes, given.rows > given.width
+    pairs, heights = (given.width + (pair - 1)) // pair, (given.rows + (ROWS - 1)) // ROWS
+    rows = [
+        code.least(code.choose(by_rows, heights * n // threads, end) * ROWS, given.rows)
+        for n, end in ((thread, 0), (thread + 1, heights))
+    ]
+    columns = [
+        code.choose(by_rows, end, pairs * n // threads) * pair
+        for n, end in ((thread, code.constant(0)), (thread + 1, pairs))
+    ]
+    return [rows, columns]
+
+
+def finish(
+    given: Arguments, span: Span, sums: Value, row: Value, column: Value, activation: Formula | None
+) -> None:
+    """Store a vector of a row's sums from `column` on, with the bias, residual and activation."""
+    offset = (row * given.width + column) * 4
+    value = Variable(sums + span.load(given.bias + column * 4))
+    with sums.code.when(given.residual > 0):
+        value.increase(span.load(given.residual + offset))
+    span.store(given.out + offset, activation(value.value) if activation else value.value)
+
+
+class Tiles:
     def __init__(
-        self,
-        code: Code,
-        given: Arguments,
-        stored: torch.dtype,
-        activation: Formula | None,
-        convolves: bool,
+        self, code: Code, given: Arguments, stored: torch.dtype, windows: Windows | None = None
     ) -> None:
-        self._code, self._given, self._stored = code, given, stored
-        self._activation, self._convolves = activation, convolves
-        self._length = given.depth * given.taps  # of a panel, in rows
+        self._code, self._given, self._stored, self._windows = code, given, stored, windows
+        taps = windows.down.taps * windows.across.taps if windows else 1
+        self._length = given.depth * taps  # of a panel, in rows
         self._row_bytes = 2 * code.lanes * stored.itemsize
-        self._totals = code.reserve(code.vector, 4 * ROWS).cast("ptrtoint", INTEGER)
 
     def fetch_next(self, column: Value, exists: Value, row: Value, rows: Value) -> None:
         """Give the coming tile its share of the next pair of panels, to fetch while it sums.
@@ -102,29 +119,42 @@ class _Tiles:
         ahead = self._length * (size + row // ROWS * self._pace)
         self._fetched = self._panel(column) + code.choose(self._pace > 0, ahead, 0)
 
-    def write_pair(self, row: Value, count: Value, column: Value) -> None:
+    def write_pair(
+        self, row: Value, count: Value, column: Value, activation: Formula | None
+    ) -> None:
+        code, given, pair = self._code, self._given, 4 * self._code.lanes
+        with code.loop(row, row + count) as n:  # by the time of `finish`, these are at hand
+            offset = (n * given.width + column) * 4
+            for line in range(0, 4 * pair, 64):
+                self._prefetch(given.out + offset + line, _FIRST_CACHE)
+                with code.when(given.residual > 0):
+                    self._prefetch(given.residual + offset + line, _FIRST_CACHE)
+        totals = code.reserve(code.vector, 4 * ROWS).cast("ptrtoint", INTEGER)
+        self.sum_pair(row, count, column, totals)
+        with code.loop(0, count) as n:
+
+            def write_vector(span: Span) -> None:
+                finish(given, span, span.load(totals + n * (4 * pair)), row + n, column, activation)
+
+            code.along(code.least(given.width - column, pair), write_vector)
+
+    def sum_pair(self, row: Value, count: Value, column: Value, totals: Value) -> None:
+        """Leave at `totals` four vectors of sums for each of the rows."""
         code, panel = self._code, 2 * self._code.lanes
-        with code.loop(row, row + count) as n:  # by the time of `_finish`, these are at hand
-            offset = (n * self._given.width + column) * 4
-            for line in range(0, 8 * panel, 64):
-                self._prefetch(self._given.out + offset + line, _FIRST_CACHE)
-                with code.when(self._given.residual > 0):
-                    self._prefetch(self._given.residual + offset + line, _FIRST_CACHE)
         for rows in range(1, ROWS + 1):
             with code.when(count.equals(rows)):
                 if 4 * rows + 5 <= code.registers:  # the sums, four of weights and one of `x`
-                    self._sum(row, rows, column, [code.constant(0), code.constant(panel)])
+                    self._sum(row, rows, column, [code.constant(0), code.constant(panel)], totals)
                 else:
                     with code.loop(0, 2 * panel, panel) as own:
-                        self._sum(row, rows, column, [own])
-        self._finish(row, count, column)
+                        self._sum(row, rows, column, [own], totals)
 
-    def _sum(self, row: Value, count: int, column: Value, panels: list[Value]) -> None:
+    def _sum(
+        self, row: Value, count: int, column: Value, panels: list[Value], totals: Value
+    ) -> None:
         code, given = self._code, self._given
         columns = [start + lane for start in panels for lane in (0, code.lanes)]
-        places = [
-            [self._totals + (4 * code.lanes * n + at) * 4 for at in columns] for n in range(count)
-        ]
+        places = [[totals + (4 * code.lanes * n + at) * 4 for at in columns] for n in range(count)]
         starts = [self._panel(column + own) for own in panels]
         sums = [[Variable(code.floats(0)) for _ in columns] for _ in range(count)]
         pairs = [pair for own in zip(places, sums, strict=True) for pair in zip(*own, strict=True)]
@@ -136,9 +166,7 @@ class _Tiles:
                 code.store(place, code.load(place, code.vector) + total.value)
                 total.value = code.floats(0)
 
-        taps = code.loop(0, given.taps) if self._convolves else nullcontext(code.constant(0))
-        with taps as tap, code.loop(0, given.depth, _RUN) as first:
-            inputs = [self._input(row + n, tap) for n in range(count)]
+        with self._taps(row, count) as (tap, inputs), code.loop(0, given.depth, _RUN) as first:
             with code.loop(first, code.least(first + _RUN, given.depth)) as k:
                 step = tap * given.depth + k
                 weights = [w for at in starts for w in self._widened(at + step * self._row_bytes)]
@@ -152,28 +180,16 @@ class _Tiles:
                 put_by()
         put_by()
 
-    def _finish(self, row: Value, count: Value, column: Value) -> None:
-        code, given, pair = self._code, self._given, 4 * self._code.lanes
-        with code.loop(0, count) as n:
-            offset = ((row + n) * given.width + column) * 4
-
-            def write_vector(span: Span) -> None:
-                value = Variable(span.load(self._totals + n * (4 * pair)))
-                value.increase(span.load(given.bias + column * 4))
-                with code.when(given.residual > 0):
-                    value.increase(span.load(given.residual + offset))
-                result = self._activation(value.value) if self._activation else value.value
-                span.store(given.out + offset, result)
-
-            code.along(code.least(given.width - column, pair), write_vector)
-
-    def _input(self, row: Value, tap: Value) -> Value:
-        code, given = self._code, self._given
-        if not self._convolves:
-            address: Value = given.x + row * given.depth * 4
-            return address
-        offset = code.load(given.offsets + (row * given.taps + tap) * 8)
-        return code.choose(offset < 0, given.zeros, given.x + offset)
+    @contextmanager
+    def _taps(self, row: Value, count: int) -> Iterator[tuple[Value, list[Value]]]:
+        """Loop over the taps, with the address of each row's floats. A linear layer has one."""
+        code, given, windows = self._code, self._given, self._windows
+        if windows is None:
+            yield code.constant(0), [given.x + (row + n) * given.depth * 4 for n in range(count)]
+            return
+        corners = [windows.corner(row + n) for n in range(count)]
+        with code.loop(0, windows.down.taps) as y, code.loop(0, windows.across.taps) as x:
+            yield y * windows.across.taps + x, [windows.pixel(at, y, x) for at in corners]
 
     def _panel(self, column: Value) -> Value:
         address: Value = self._given.panels + column * self._length * self._stored.itemsize
