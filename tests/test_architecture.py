@@ -91,7 +91,7 @@ def test_no_op_is_named_in_the_engine():
         # An argument of torch's attention, and one of its GELU.
         **{f"backend/freeze/native/{n}.py": {"scale"} for n in ("attention", "programs/lowering")},
         "backend/freeze/native/formulas.py": {"tanh"},
-        "backend/freeze/tracing.py": {"chunk"},  # a tensor's method
+        "backend/freeze/graph/tracing.py": {"chunk"},  # a tensor's method
         "infer/dtypes.py": {"any"},  # a family of dtypes
         "base/dtypes.py": {"any", "complex", "real"},
         **{f"backend/{n}.py": {"complex"} for n in ("emit/programs", "weights/differences")},

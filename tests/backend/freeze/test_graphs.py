@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 
 import pytest
 import torch
@@ -253,6 +254,7 @@ NOT_A_GRAPH = {
     "a loop over a size": lambda x: torch.stack([x[i] * i for i in range(x.shape[0])]),
     "a loop over rows": lambda x: torch.stack([row.cumsum(0) for row in x.unbind(0)]),
     "parts of a fixed size": lambda x: torch.cat([part.flip(0) for part in x.split(2)]),
+    "a size in a set": lambda x: -x if x.shape[0] in {5, 6} else x,
     "a length": lambda x: x * len(x),
     "a change in place": changed_through_a_view,
 }
@@ -263,6 +265,20 @@ def test_other_code_is_called_as_it_is_and_its_neighbours_are_still_tuned(checke
     model = nn.Sequential(nn.Linear(4, 4), Code(function), nn.Linear(4, 4))
     calls, _ = checked(model, (1, 4), (5, 4))
     assert ["kernel" in node.meta for node in calls] == [True, False, True]
+
+
+QUESTIONS = {
+    "a tensor": lambda x: isinstance(x, torch.Tensor) and torch.is_tensor(torch.cat([x, x])),
+    "a size": lambda x: isinstance(x.shape[0], int) and not isinstance(x.shape[0], torch.Tensor),
+    "an abstract class": lambda x: isinstance(x.shape, Sequence),
+}
+
+
+@pytest.mark.parametrize("holds", QUESTIONS.values(), ids=QUESTIONS)
+def test_code_that_asks_for_a_class_is_traced_with_the_true_answer(checked, holds):
+    model = Code(lambda x, f: f(x) * x.shape[0] if holds(x) else f(x), nn.Linear(4, 4))
+    calls, _ = checked(model, (1, 4), (5, 4))
+    assert any("kernel" in node.meta for node in calls)
 
 
 def test_a_layer_that_changes_its_input_is_respected(checked):

@@ -19,8 +19,8 @@ from opspec.backend.freeze.functions import (
     rewritten_graph,
     with_programs,
 )
+from opspec.backend.freeze.graph.tracing import OtherFormError
 from opspec.backend.freeze.steps import Stepping
-from opspec.backend.freeze.tracing import OtherFormError
 from opspec.backend.freeze.tuning import agrees, best_times, timed, tune
 from opspec.backend.model.block import Network, unwrapped
 from opspec.base.diagnostics import error, listing

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, fx, nn
 
 from opspec.backend.freeze.draws import same_draws
-from opspec.backend.freeze.layers import gather_layers
-from opspec.backend.freeze.merging import lasting_memory, merge_linear_layers, merge_repeats
-from opspec.backend.freeze.rewriting import simplify, skip_unused_rows
-from opspec.backend.freeze.tracing import trace
+from opspec.backend.freeze.graph.layers import gather_layers
+from opspec.backend.freeze.graph.merging import lasting_memory, merge_linear_layers, merge_repeats
+from opspec.backend.freeze.graph.rewriting import simplify, skip_unused_rows
+from opspec.backend.freeze.graph.tracing import trace
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from attrs import evolve
 from torch import Tensor
 from torch.nn import functional as F
 
-from opspec.backend.freeze.layers import Activation, Layer
+from opspec.backend.freeze.graph.layers import Activation, Layer
 
 Run: TypeAlias = Callable[..., Tensor]
 Kernel: TypeAlias = Callable[[Layer, Tensor], Run | None]

@@ -19,7 +19,7 @@ from opspec.backend.freeze.functions import (
     rewritten_graph,
     with_programs,
 )
-from opspec.backend.freeze.tracing import call_apart
+from opspec.backend.freeze.graph.tracing import call_apart
 from opspec.backend.freeze.tuning import agrees, tune
 from opspec.backend.model.block import Network
 from opspec.backend.stream.layers import stored_masks

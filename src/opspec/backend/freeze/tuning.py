@@ -17,7 +17,7 @@ from torch.nn import functional as F
 from torch.utils._pytree import tree_flatten
 
 from opspec.backend.freeze import kernels
-from opspec.backend.freeze.layers import Layer
+from opspec.backend.freeze.graph.layers import Layer
 
 _SHORTEST_SAMPLE = 2e-4  # seconds
 _LEAST_ROUNDS, _MOST_ROUNDS = 2, 9

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from opspec.backend.freeze.layers import Activation
+from opspec.backend.freeze.graph.layers import Activation
 from opspec.backend.freeze.native import tiles, winograd
 from opspec.backend.freeze.native.formulas import Formula
 from opspec.backend.freeze.native.machine import Processor, compiled

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch.nn import functional as F
 
-from opspec.backend.freeze.layers import Activation
+from opspec.backend.freeze.graph.layers import Activation
 from opspec.backend.freeze.native.code import Value
 
 Formula = Callable[..., Value]

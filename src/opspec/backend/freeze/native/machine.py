@@ -35,7 +35,7 @@ def processor() -> Processor | None:
     """This processor, with the vectors that torch uses on it. `None` if there are no kernels."""
     # Asking torch also honours ATEN_CPU_CAPABILITY, which keeps a machine to narrower vectors.
     vectors = {"AVX512": (16, 32), "AVX2": (8, 16)}.get(torch.backends.cpu.get_cpu_capability())
-    if vectors is None or _openmp() is None:
+    if vectors is None or not _openmp():
         return None
     try:
         llvm.check_jit_execution()
@@ -101,7 +101,7 @@ def share_out(code: Code, write: Callable[[Code, Value, Value], None]) -> None:
 
     The threads are those of torch's OpenMP library: a second pool would fight it for the cores.
     """
-    start, *questions = _openmp() or ()
+    start, *questions = _openmp()
     part = Code(code.function.module, "part", code.lanes, code.registers)
     write(part, *[part.call(ask, gives=WORD).cast("sext", INTEGER) for ask in questions])
     part.builder.ret_void()
@@ -110,10 +110,11 @@ def share_out(code: Code, write: Callable[[Code, Value, Value], None]) -> None:
     code.call(start, body, code.record, threads.cast("trunc", WORD), code.constant(0, WORD))
 
 
-def _openmp() -> list[Any] | None:
+def _openmp() -> list[Any]:
+    """The addresses of these functions, or none if torch has other threads."""
     names = "GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads"
     try:
         library = ctypes.CDLL(torch._C.__file__)
         return [ctypes.cast(getattr(library, name), ctypes.c_void_p).value for name in names]
     except (OSError, AttributeError):
-        return None
+        return []

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from opspec.backend.freeze.layers import Layer
+from opspec.backend.freeze.graph.layers import Layer
 from opspec.backend.freeze.native import tiles
 from opspec.backend.freeze.native.machine import Processor, processor
 from opspec.backend.freeze.native.memory import lasting_copy

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from opspec.backend.freeze.layers import Activation
+from opspec.backend.freeze.graph.layers import Activation
 from opspec.backend.freeze.native import tiles
 from opspec.backend.freeze.native.formulas import ACTIVATIONS, Formula
 from opspec.backend.freeze.native.machine import Kernel, compiled, is_plain

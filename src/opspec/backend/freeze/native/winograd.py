@@ -31,7 +31,7 @@ def weight_rows(weight: Tensor, lanes: int) -> Tensor:
     mix = weight.new_tensor([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]).double() / 2
     terms = (torch.kron(mix, mix) @ weight.double().reshape(-1, 9).T).float()
     terms = F.pad(terms.view(TERMS, *weight.shape[:2]), (0, 0, 0, -len(weight) % (4 * lanes)))
-    return terms.unflatten(1, (-1, 4 * lanes)).transpose(0, 1).flatten(0, 2)
+    return torch.unflatten(terms, 1, (-1, 4 * lanes)).transpose(0, 1).flatten(0, 2)
 
 
 def scratch_length(depth: int, lanes: int) -> int:

@@ -12,13 +12,13 @@ from torch import Tensor, fx
 from torch.fx.node import map_aggregate, map_arg
 from torch.nn import functional as F
 
-from opspec.backend.freeze.layers import activation_of
+from opspec.backend.freeze.graph.layers import activation_of
+from opspec.backend.freeze.graph.tracing import arguments, function_of
 from opspec.backend.freeze.native.attention import native_attention
 from opspec.backend.freeze.native.formulas import ACTIVATIONS, ARITHMETIC, Formula, either, same
 from opspec.backend.freeze.native.programs import few_queries, rows
 from opspec.backend.freeze.native.programs.caches import Growth
 from opspec.backend.freeze.native.programs.program import THREADS, MismatchError, Program
-from opspec.backend.freeze.tracing import arguments, function_of
 from opspec.backend.stream import cache
 
 _MOST_ELEMENTS = 1 << 17  # one thread goes through a tensor here, and torch's all share a larger

@@ -13,8 +13,8 @@ from typing import Any
 from torch import Tensor, fx, nn
 from torch.fx.node import map_aggregate
 
+from opspec.backend.freeze.graph.tracing import has_effect
 from opspec.backend.freeze.native.programs.lowering import Lowering
-from opspec.backend.freeze.tracing import has_effect
 
 
 def replayed(graph: fx.Graph, inputs: Sequence[Tensor]) -> fx.Graph:

@@ -12,7 +12,7 @@ from attrs import define, frozen
 from torch import Tensor, fx
 from torch.nn import functional as F
 
-from opspec.backend.freeze.tracing import arguments, function_of, prune
+from opspec.backend.freeze.graph.tracing import arguments, function_of, prune
 
 SUMS = (operator.add, torch.add, Tensor.add)
 _CONVOLUTIONS = (F.conv1d, F.conv2d, F.conv3d)

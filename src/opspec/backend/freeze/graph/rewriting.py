@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, fx
 from torch.nn import functional as F
 
-from opspec.backend.freeze.layers import SUMS, activation_of
-from opspec.backend.freeze.tracing import arguments, function_of, prune
+from opspec.backend.freeze.graph.layers import SUMS, activation_of
+from opspec.backend.freeze.graph.tracing import arguments, function_of, prune
 
 _DROPOUTS = (F.dropout, F.dropout1d, F.dropout2d, F.dropout3d, F.alpha_dropout)
 _PRODUCTS = (operator.mul, torch.mul, Tensor.mul)

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, fx
 from torch.nn import functional as F
 
-from opspec.backend.freeze.layers import Layer, layer_of
-from opspec.backend.freeze.tracing import function_of, prune
+from opspec.backend.freeze.graph.layers import Layer, layer_of
+from opspec.backend.freeze.graph.tracing import function_of, prune
 
 _SMALL = 1024  # elements; constants up to this size are compared by value
 # Whether these give a view depends on the strides, so the example cannot tell.

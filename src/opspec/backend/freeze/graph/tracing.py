@@ -8,6 +8,7 @@ on a size or on data, or that has hooks or side effects, stays in the graph as a
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -18,6 +19,7 @@ from torch import Tensor, fx, nn
 from torch.fx.node import map_aggregate
 
 from opspec.backend.freeze.draws import generators, same_draws
+from opspec.backend.freeze.graph.callers import is_models_isinstance
 
 # These are the same for every input that the entry check lets in.
 _STATIC = {"dim", "ndim", "ndimension", "dtype", "device", "is_floating_point", "is_complex"}
@@ -56,6 +58,13 @@ class Value(fx.Proxy):
         if self.count is None:
             raise UntraceableError("the length may depend on a run-time size")
         return self.count
+
+    def __hash__(self) -> int:
+        raise UntraceableError("a set or a dict would not find the value that this stands for")
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.example) if is_models_isinstance(sys._getframe(1)) else Value
 
 
 class Tracer(fx.proxy.GraphAppendingTracer):
