@@ -3,6 +3,7 @@
 import copy
 import pickle
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -177,6 +178,18 @@ def test_an_output_that_was_computed_once_is_the_callers_to_change(constant, alw
     frozen = opspec.freeze(model, x)
     frozen(x)[1].zero_()
     torch.testing.assert_close(frozen(x), model(x))
+
+
+def test_another_threads_draws_are_neither_undone_nor_taken_for_the_models(always_tuned):
+    drawn = []
+
+    def function(f, x):
+        with ThreadPoolExecutor(1) as pool:
+            drawn.append(pool.submit(torch.rand, ()).result().item())
+        return nn.functional.scaled_dot_product_attention(f(x), x, x)
+
+    assert opspec.freeze(Around(function), torch.ones(1, 1, 2, 4)).kernels
+    assert len(set(drawn)) == len(drawn) > 1
 
 
 def test_a_hook_runs_once_a_call(model):

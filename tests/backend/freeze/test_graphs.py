@@ -293,7 +293,9 @@ def test_a_layer_that_changes_its_input_is_respected(checked):
 def test_noise_is_drawn_on_every_call():
     model = nn.Sequential(nn.Linear(4, 4), Code(lambda x: x + torch.randn(4)))
     x = torch.ones(1, 4)
+    generator = torch.get_rng_state()
     frozen = opspec.freeze(model, x)
+    assert generator.equal(torch.get_rng_state())
     assert not frozen(x).equal(frozen(x))
 
 

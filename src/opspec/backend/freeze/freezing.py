@@ -10,7 +10,7 @@ from functools import partial
 from torch import Tensor, nn
 
 from opspec.backend.freeze import cuda
-from opspec.backend.freeze.draws import same_draws
+from opspec.backend.freeze.draws import first_run, same_draws
 from opspec.backend.freeze.frozen import Frozen, WithInputs
 from opspec.backend.freeze.functions import (
     as_function,
@@ -45,26 +45,39 @@ def freeze(model: nn.Module, /, *example_inputs: Tensor, **named_inputs: Tensor)
             if isinstance(layer, nn.RNNBase):  # a copy has lost the one block that cuDNN reads
                 layer.flatten_parameters()
         inputs = [tensor.detach().clone() for tensor in examples]
-        contest, has_checks = _Contest(eager, inputs), False
-        with or_warning("runs its layers as they are"):
-            with same_draws(device):
-                graph = rewritten_graph(eager, inputs, checks_forms=not isinstance(whole, Network))
-                has_checks = any("is_check" in node.meta for node in graph.nodes)
-                kernels = tune(graph, inputs)
-            contest.enter(general := as_function(graph), kernels)
-            has_small_calls = contest.seconds < _SMALL_CALL * len(graph.nodes)
-            if has_small_calls and (programs := with_programs(graph, general, inputs)):
-                contest.enter(programs, kernels | {"native_program": 1})
-        if device.type == "cuda" and not cuda.has_hooks(eager):
-            with or_warning("uses no CUDA graph"):
-                with same_draws(device):
-                    replay = cuda.replayed(contest.winner, inputs)
-                if replay:
-                    contest.enter(replay, contest.kernels | {"cuda_graph": 1})
-        run = eager.around(contest.winner) if isinstance(eager, WithInputs) else contest.winner
-        run = partial(_or_else, run, eager) if has_checks else run
+        with first_run(partial(_timed_on_copies, eager, inputs), device) as (seconds, expected):
+            contest = _Contest(eager, inputs, seconds, expected)
+            run = _fastest(contest, eager, inputs, checks_forms=not isinstance(whole, Network))
+        run = eager.around(run) if isinstance(eager, WithInputs) else run
         steps = Stepping(whole, for_one_text=False).steps if isinstance(whole, Network) else None
         return Frozen(whole, run, inputs, contest.kernels, steps)
+
+
+def _fastest(
+    contest: _Contest, model: nn.Module, inputs: Sequence[Tensor], checks_forms: bool
+) -> Callable[..., object]:
+    """Enter the tuned graph, then its programs or its CUDA graph, and give the winner."""
+    device, has_checks = inputs[0].device, False
+    with or_warning("runs its layers as they are"):
+        with same_draws(device):
+            graph = rewritten_graph(model, inputs, checks_forms=checks_forms)
+            has_checks = any("is_check" in node.meta for node in graph.nodes)
+            kernels = tune(graph, inputs)
+        contest.enter(general := as_function(graph), kernels)
+        has_small_calls = contest.seconds < _SMALL_CALL * len(graph.nodes)
+        if has_small_calls and (programs := with_programs(graph, general, inputs)):
+            contest.enter(programs, kernels | {"native_program": 1})
+    if device.type == "cuda" and not cuda.has_hooks(model):
+        with or_warning("uses no CUDA graph"):
+            with same_draws(device):
+                replay = cuda.replayed(contest.winner, inputs)
+            if replay:
+                contest.enter(replay, contest.kernels | {"cuda_graph": 1})
+    return partial(_or_else, contest.winner, model) if has_checks else contest.winner
+
+
+def _timed_on_copies(run: Callable[..., object], inputs: Sequence[Tensor]) -> tuple[float, object]:
+    return timed(partial(run, *[tensor.clone() for tensor in inputs]))
 
 
 def _or_else(tuned: Callable[..., object], model: nn.Module, *inputs: Tensor) -> object:
@@ -76,14 +89,17 @@ def _or_else(tuned: Callable[..., object], model: nn.Module, *inputs: Tensor) ->
 class _Contest:
     """Holds the fastest function so far that gives the model's outputs on the example."""
 
-    def __init__(self, model: nn.Module, inputs: Sequence[Tensor]) -> None:
+    def __init__(
+        self, model: nn.Module, inputs: Sequence[Tensor], seconds: float, expected: object
+    ) -> None:
         self.winner: Callable[..., object] = model
         self.kernels: dict[str, int] = {}
         self._inputs = inputs
-        self.seconds, self._expected = self._first_run(model)
+        self.seconds, self._expected = seconds, expected
 
     def enter(self, run: Callable[..., object], kernels: dict[str, int]) -> None:
-        seconds, result = self._first_run(run)
+        with same_draws(self._inputs[0].device):
+            seconds, result = _timed_on_copies(run, self._inputs)
         if not agrees(result, self._expected):
             raise RuntimeError("the rewritten model's outputs differ on the example")
         times = [self.seconds, seconds]
@@ -93,10 +109,6 @@ class _Contest:
                 times = best_times(calls, times, _BUDGET)
         if times[1] <= _TIE * times[0]:
             self.winner, self.kernels, self.seconds = run, kernels, times[1]
-
-    def _first_run(self, run: Callable[..., object]) -> tuple[float, object]:
-        with same_draws(self._inputs[0].device):
-            return timed(partial(run, *[tensor.clone() for tensor in self._inputs]))
 
 
 def _examples(

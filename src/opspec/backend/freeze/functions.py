@@ -31,7 +31,7 @@ def or_warning(outcome: str) -> Iterator[None]:
     try:
         yield
     except Exception as caught:
-        warnings.warn(f"the frozen model {outcome}: {caught}", RuntimeWarning, stacklevel=5)
+        warnings.warn(f"the frozen model {outcome}: {caught}", RuntimeWarning, stacklevel=6)
 
 
 def rewritten_graph(

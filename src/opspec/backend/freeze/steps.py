@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from opspec.backend.freeze.draws import same_draws
+from opspec.backend.freeze.draws import first_run, same_draws
 from opspec.backend.freeze.functions import (
     as_function,
     freezing_modes,
@@ -139,25 +139,27 @@ class _Tuned:
     def _checked(
         self, make: Callable[..., Any], inputs: tuple[Tensor, ...], known: Callable[..., Any]
     ) -> Callable[..., Any]:
-        """What `make` gives, if that agrees with `known`. Each run gets a state of its own."""
+        """What `make` gives, if that agrees with the plain step, and otherwise `known`."""
         device = inputs[0].device
 
-        def copies() -> list[Tensor]:
+        def copies() -> list[Tensor]:  # each run gets a state of its own
             return [tensor.detach().clone() for tensor in inputs]
 
-        with freezing_modes(device):
+        def plainly() -> tuple[Tensor, ...]:
+            return tuple(self._plain(*copies()))  # an error here is the caller's own
+
+        with (
+            freezing_modes(device),
+            first_run(plainly, device) as expected,
+            or_warning("takes a step more slowly"),
+        ):
             with same_draws(device):
-                expected = tuple(known(*copies()))  # an error here is the caller's own
-            with or_warning("takes a step more slowly"):
-                with same_draws(device):
-                    run: Callable[..., Any] = make(copies()) or known
-                with same_draws(device):
-                    found, count = tuple(run(*copies())), self._outputs
-                if agrees(found[:count], expected[:count]) and agrees(
-                    found, expected, _STATE_SLACK
-                ):
-                    return run
-                raise RuntimeError("the rewritten step's outputs differ")
+                run: Callable[..., Any] = make(copies()) or known
+            with same_draws(device):
+                found, count = tuple(run(*copies())), self._outputs
+            if agrees(found[:count], expected[:count]) and agrees(found, expected, _STATE_SLACK):
+                return run
+            raise RuntimeError("the rewritten step's outputs differ")
         self._graph = None
         return known
 
