@@ -14,6 +14,7 @@ from torch.export import Dim, ExportedProgram
 
 from opspec.backend.importer.capture.checks import PassedChecks, Place
 from opspec.backend.importer.capture.examples import Example, Sizes, named_tensors
+from opspec.backend.importer.capture.repeats import repeats_spared
 from opspec.backend.importer.places import failure
 
 ROOT = "original"  # every path in the graph starts with it
@@ -41,7 +42,7 @@ def exported(
     ]
 
     def run(root: nn.Module, given: list[Tensor]) -> object:
-        with PassedChecks(answers) if answers else nullcontext():
+        with repeats_spared(), PassedChecks(answers) if answers else nullcontext():
             return example.call(root, given)
 
     flat = _Flat(module, run)
