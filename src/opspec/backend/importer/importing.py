@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import torch
@@ -16,7 +16,7 @@ from opspec.backend.importer.attempt import Attempt, FixedSizeError
 from opspec.backend.importer.capture.borrowing import borrowed
 from opspec.backend.importer.capture.examples import Example, Sizes, example_of
 from opspec.backend.importer.convert.missing import NoSpecError
-from opspec.backend.importer.progress import reporting
+from opspec.backend.importer.progress import Report, reporting
 from opspec.backend.importer.rules.book import RuleBook
 from opspec.backend.model.block import unwrapped
 from opspec.backend.model.tensors import all_tensors
@@ -33,12 +33,13 @@ def imported(
     kwargs: Mapping[str, object],
     shape: str | None,
     registry: Registry,
+    report: Report | None = None,
 ) -> Imported:
     module = _checked(module)
     example = example_of(module, args, kwargs, shape)
     contracts = [*_with_batch(example), example] if shape is None else [example]
     with (
-        reporting() as report,
+        nullcontext(report) if report else reporting() as report,
         warnings.catch_warnings(action="ignore"),  # the module's own, which it would repeat
         torch.inference_mode(False),
         collector_paused(),

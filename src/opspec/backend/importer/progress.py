@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,8 +18,16 @@ _FORM = "importing: {desc} [{elapsed}]"
 def reporting() -> Iterator[Report]:
     """One step may take a minute, so a thread keeps the clock going."""
     done = threading.Event()
+    # Left to itself, tqdm shows nothing on a terminal that does not tell its size.
+    columns, rows = shutil.get_terminal_size()
     with tqdm(
-        bar_format=_FORM, leave=False, disable=None, delay=_QUIET_SECONDS, miniters=0
+        bar_format=_FORM,
+        leave=False,
+        disable=None,
+        delay=_QUIET_SECONDS,
+        miniters=0,
+        ncols=columns,
+        nrows=rows,
     ) as line:
 
         def tick() -> None:

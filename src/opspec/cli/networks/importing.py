@@ -22,6 +22,7 @@ from opspec.plan.request import make_request
 
 if TYPE_CHECKING:
     from opspec.backend.importer.assembly import Imported
+    from opspec.backend.importer.progress import Report
 
 _FACTORY = re.compile(r"(?:[\w.]+|.+\.py):[\w.]+")
 
@@ -100,6 +101,14 @@ def _files(args: argparse.Namespace, constants: str) -> _Files:
 
 
 def _of_factory(args: argparse.Namespace) -> Imported:
+    from opspec.backend.importer.progress import reporting
+
+    with reporting() as report:
+        report(f"making {args.source}")
+        return _made_and_imported(args, report)
+
+
+def _made_and_imported(args: argparse.Namespace, report: Report) -> Imported:
     from opspec.backend.importer.factories import made_by, with_inputs
     from opspec.backend.importer.importing import imported
 
@@ -114,7 +123,7 @@ def _of_factory(args: argparse.Namespace) -> Imported:
     elif args.set:
         raise error("E_ARGUMENT", f"--set does not apply: `{args.source}` gives its own example")
     shape = ", ".join(map(str, ports)) or None
-    return imported(made.module.eval(), made.args, made.kwargs, shape, registry)
+    return imported(made.module.eval(), made.args, made.kwargs, shape, registry, report)
 
 
 def _of_checkpoint(args: argparse.Namespace) -> Imported | _Files:
