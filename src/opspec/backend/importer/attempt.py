@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from unittest import mock
 
@@ -20,8 +21,10 @@ from opspec.backend.importer.capture.exporting import exported
 from opspec.backend.importer.capture.layers import Layers
 from opspec.backend.importer.capture.recognition import Recogniser
 from opspec.backend.importer.capture.survey import Survey
+from opspec.backend.importer.check.closeness import is_all_nan
 from opspec.backend.importer.check.comparison import Comparison
 from opspec.backend.importer.check.other_sizes import MismatchError, OtherSizes
+from opspec.backend.importer.check.short_inputs import shortened
 from opspec.backend.importer.check.training import Training
 from opspec.backend.importer.convert.graph import Graph
 from opspec.backend.importer.convert.sizes import Condition
@@ -48,11 +51,28 @@ class Attempt:
         self, loan: Loan, book: RuleBook, report: Report, example: Example, sizes: Sizes
     ) -> None:
         self._loan, self._book, self._report = loan, book, report
-        self._example, self._sizes, self._inputs = example, sizes, example.at(sizes)
+        self._example, self._sizes = example, sizes
         self._checker = Checker(book.registry, _dtype_of(loan.module, example))
         self._comparison = Comparison(loan, example, self._checker.dtype)
-        self._survey = Survey()
-        report("running the module")
+
+    def result(self) -> Imported:
+        """Only a capture in training mode shows every dropout rate, so that is tried first."""
+        if fewer := shortened(self._loan.module, self._example, self._sizes):
+            with _if_it_holds():
+                self._watch(fewer)
+                if self._training.has_run and not self._training.unlike:
+                    return self._compared(in_training=True)
+        self._watch(self._sizes)
+        if self._training.has_run:
+            with _if_it_holds():
+                return self._compared(in_training=True)
+        return self._compared(in_training=False)
+
+    def _watch(self, sizes: Sizes) -> None:
+        """Run the module in both modes."""
+        self._report("running the module")
+        loan, example = self._loan, self._example
+        self._watched, self._inputs, self._survey = sizes, example.at(sizes), Survey()
         loan.renew(training=False)
         try:
             self._expected = self._comparison.original(self._inputs, self._survey)
@@ -64,23 +84,10 @@ class Attempt:
             raise error(CODE, "the module returns no tensor", span_of_forward(loan.module))
         self._defaults = {name: self._default_of(name) for name in sorted(example.optional)}
         self._training = Training(self._comparison, self._inputs, self._survey)
-        self._recogniser = Recogniser(book, [self._survey, self._training.survey])
-
-    def result(self) -> Imported:
-        """Only a capture in training mode shows every dropout rate, so that is tried first."""
-        if self._training.has_run:
-            try:
-                # Its errors are not shown, so it need not record the line of each call.
-                with mock.patch.object(fx_config, "do_not_emit_stack_traces", True, create=True):
-                    return self._compared(in_training=True)
-            except FixedSizeError:
-                raise
-            except Error:
-                pass
-        return self._compared(in_training=False)
+        self._recogniser = Recogniser(self._book, [self._survey, self._training.survey])
 
     def _default_of(self, name: str) -> int:
-        if (value := self._comparison.default_of(name, self._inputs)) is None:
+        if (value := self._comparison.default_of(name, self._example.at(self._sizes))) is None:
             message = f"`{name}` cannot be optional: `None` does not act as all ones or all zeros"
             raise error(CODE, message, span_of_forward(self._loan.module), "remove its `?`")
         return value
@@ -110,33 +117,45 @@ class Attempt:
         loan, comparison, inputs = self._loan, self._comparison, self._inputs
         graph = self._captured(in_training, self._sizes)
         self._require_open_sizes(graph)
+        guards = graph.guards()
+        if not all(guard.holds(self._watched) for guard in guards) and self._watched != self._sizes:
+            raise error(CODE, "the module took another path on the shorter inputs")
         made = self._assembled(graph, [], [])
-        self._report("comparing at the example")
+        self._report("comparing the two")
         self._require_same(comparison.differs(made.model.eval(), inputs, self._expected))
+        self._unsettle(made, graph, training=True)
         notes = self._training.notes(made, self._unlike)
+        if all(map(is_all_nan, self._expected.values())):
+            notes.append("The original gives only NaN on the example, which shows little.")
         self._report("comparing at other sizes")
-        loan.renew(training=False)
-        loan.unsettle()
-        fill(made, loan, graph.store)
-        made.model.eval()
+        self._unsettle(made, graph, training=False)
         if self._survey.has_own_gradient and (how := comparison.gradients_differ(made, inputs)):
             notes.append(self._training.note_on_gradients(how))
         is_same_at = partial(self._is_same_at, graph, in_training)
-        others = OtherSizes(comparison, made.model, self._sizes, graph.guards(), is_same_at)
+        others = OtherSizes(comparison, made.model, self._sizes, guards, is_same_at)
         try:
             conditions = others.conditions()
         except MismatchError as caught:
             raise self._mismatch(str(caught)) from None
         if conditions or notes:
             made = self._assembled(graph, conditions, notes)
-        finish(made, loan, graph.store)
-        if conditions or self._sizes != self._example.sizes or not loan.is_plain:
+        if conditions or self._watched != self._example.sizes or not loan.is_plain:
             self._compare_as_given(made, graph)
+        finish(made, loan, graph.store)
         return made
+
+    def _unsettle(self, made: Imported, graph: Graph, training: bool) -> None:
+        """Start both afresh, with the same varied weights, and the model in that mode."""
+        self._loan.renew(training=False)
+        self._loan.unsettle()
+        fill(made, self._loan, graph.store)
+        made.model.train(training)
 
     def _compare_as_given(self, made: Imported, graph: Graph) -> None:
         """On the user's own example, with each layer in its own mode."""
+        self._report("comparing at the example")
         inputs = self._example.at(self._example.sizes)
+        self._loan.settle(surely=True)
         self._loan.renew(training=None)
         try:
             expected = self._comparison.original(inputs)
@@ -144,7 +163,6 @@ class Attempt:
             raise failure("the module fails on the example", caught, code="E_ARGUMENT") from caught
         finish(made, self._loan, graph.store)
         self._require_same(self._comparison.differs(made.model, inputs, expected))
-        finish(made, self._loan, graph.store)
 
     def _is_same_at(self, graph: Graph, in_training: bool, sizes: Sizes) -> bool:
         if sum(map(math.prod, self._example.shapes_at(sizes) or ())) > _MOST_VALUES:
@@ -188,6 +206,18 @@ class Attempt:
         fix = "look for what `torch.export` cannot see: Python state, NumPy, or `.data`"
         span = span_of_forward(self._loan.module)
         return Error(Diagnostic(CODE, message, span, notes=(how,), helps=(fix,)))
+
+
+@contextmanager
+def _if_it_holds() -> Iterator[None]:
+    """A try whose errors are not shown, so that it need not record the line of each call."""
+    try:
+        with mock.patch.object(fx_config, "do_not_emit_stack_traces", True, create=True):
+            yield
+    except FixedSizeError:
+        raise
+    except Error:
+        pass
 
 
 def _dtype_of(module: nn.Module, example: Example) -> torch.dtype:

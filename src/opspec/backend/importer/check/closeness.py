@@ -16,6 +16,10 @@ def tolerance_of(dtype: torch.dtype) -> float:
     return _TOLERANCES.get(dtype, _USUAL_TOLERANCE)
 
 
+def is_all_nan(tensor: Tensor) -> bool:
+    return tensor.numel() > 1 and bool(tensor.isnan().all())
+
+
 def are_close(found: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float) -> bool:
     pairs = zip(found, expected, strict=True)
     return not any(difference(ours, theirs, tolerance) for ours, theirs in pairs)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from opspec.backend.importer.assembly import Imported
 from opspec.backend.importer.capture.borrowing import Loan
-from opspec.backend.importer.capture.examples import Example, Sizes, named_tensors
+from opspec.backend.importer.capture.examples import Example, named_tensors
 from opspec.backend.importer.capture.survey import Survey
 from opspec.backend.importer.check.chance import FixedChance
 from opspec.backend.importer.check.closeness import difference, tolerance_of
@@ -24,7 +24,6 @@ Outputs = dict[str, Tensor]
 class Comparison:
     def __init__(self, loan: Loan, example: Example, dtype: torch.dtype) -> None:
         self.loan, self.example, self._dtype = loan, example, dtype
-        self._generator = torch.Generator().manual_seed(0)
 
     def original(self, inputs: Inputs, survey: Survey | None = None) -> Outputs:
         """What the module on loan gives, in the mode that it is in."""
@@ -81,24 +80,6 @@ class Comparison:
         for weight in [weight for weight in trained.values() if weight.transposed]:
             found[weight.source] = found[weight.source].t()
         return self._first_difference(found, expected)
-
-    def varied(self, sizes: Sizes) -> list[Tensor]:
-        """Inputs of those sizes with other values, which keep to the example's range."""
-        return [self._other_values(tensor) for tensor in self.example.at(sizes)]
-
-    def _other_values(self, tensor: Tensor) -> Tensor:
-        if not tensor.numel() or not tensor.ndim:
-            return tensor
-        noise = torch.rand(tensor.shape, generator=self._generator).to(tensor.device)
-        if tensor.is_complex():
-            return tensor * (0.5 + noise / 2)
-        if bool((tensor == 1).all()) and tensor.ndim > 1 and tensor.shape[-1] > 1:
-            tensor[-1, ..., -1] = 0  # a mask that hides nothing shows nothing
-        elif tensor.is_floating_point() and not torch.equal(tensor, tensor.round()):
-            return tensor * (0.5 + noise / 2).to(tensor.dtype)
-        elif tensor.is_floating_point() and not tensor.any():
-            return noise.to(tensor.dtype)
-        return tensor
 
     def _gradients(
         self, run: Callable[..., object], inputs: Sequence[Tensor], weights: dict[str, nn.Parameter]

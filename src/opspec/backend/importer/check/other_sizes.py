@@ -14,6 +14,7 @@ from functools import cached_property
 
 from opspec.backend.importer.capture.examples import Sizes
 from opspec.backend.importer.check.comparison import Comparison
+from opspec.backend.importer.check.other_values import variations
 from opspec.backend.importer.convert.sizes import Condition
 from opspec.backend.importer.places import is_users, span_in_trace
 from opspec.backend.model.block import Network
@@ -68,7 +69,9 @@ class OtherSizes:
         if not self._verdicts:  # a module that keeps state in Python shows it on its second run
             self._verdict(sizes)
         self._verdicts.pop(tuple(sizes.values()), None)
-        if self._accepts(sizes) and (how := self._verdict(sizes)) not in (None, _REFUSED):
+        if not self._accepts(sizes) or self._verdict(sizes) == _REFUSED:
+            sizes = self._captured  # the other values and weights must still be seen
+        if (how := self._verdict(sizes)) not in (None, _REFUSED):
             values = ", ".join(f"{name} = {size}" for name, size in sizes.items())
             raise MismatchError(f"{f'where {values}' if sizes else 'on other values'}, {how}")
         return self._needed
@@ -152,7 +155,7 @@ class OtherSizes:
         key = tuple(sizes.values())
         if key not in self._verdicts:
             comparison = self._comparison
-            for inputs in (comparison.varied(sizes), comparison.example.at(sizes)):
+            for inputs in variations(comparison.example.at(sizes)):
                 try:
                     expected = comparison.original(inputs)
                 except Exception:

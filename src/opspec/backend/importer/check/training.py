@@ -22,6 +22,7 @@ class Training:
         self.survey = Survey()
         self._outputs: Outputs | None = None
         self._loan.renew(training=True)
+        self._loan.unsettle()
         with suppress(Exception):  # it may need targets, or a larger batch
             self._outputs = comparison.original(inputs, self.survey)
         self._buffers = dict(self._loan.module.named_buffers())
@@ -36,9 +37,10 @@ class Training:
         return self._outputs is not None
 
     def notes(self, made: Imported, unlike: Sequence[nn.Module]) -> list[str]:
+        """The model must be in training mode, and have the loan's unsettled weights."""
         if self._outputs is None:
             return ["In training, the original fails on the example, so that was not compared."]
-        how = self._comparison.differs(made.model.train(), self._inputs, self._outputs)
+        how = self._comparison.differs(made.model, self._inputs, self._outputs)
         if not (how := how or self._comparison.state_differs(made, self._buffers)):
             return []
         kinds = list(dict.fromkeys(type(module).__name__ for module in unlike))
