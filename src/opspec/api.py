@@ -276,7 +276,7 @@ def export_onnx(
     from opspec.backend.stream.session import Session
 
     if isinstance(model, Session):
-        step.export_step(model.steps, path, example_inputs, start)
+        step.export_step(model.steps, path, example_inputs, start, guard)
     elif start is not None:
         message = "`start` is for the export of a step"
         raise error("E_ARGUMENT", message, None, "pass opspec.stream(model) in place of the model")

@@ -80,3 +80,25 @@ def test_a_first_state_that_is_computed_needs_its_file(fails, tmp_path):
     assert "both go to" in fails("E_ARGUMENT", opspec.export_onnx, session, path, start=path)
     assert "export of a step" in fails("E_ARGUMENT", opspec.export_onnx, model, path, start=path)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_the_file_refuses_what_a_session_would_refuse_or_hold_back(tmp_path):
+    text = """x[B, T, 4] -> out
+require_size(avg_pool(transpose(1, 2), 2), T, "<=", 40)
+h = transpose(1, 2)
+softmax(h @ transpose(h, 1, 2) + triu(full(T // 2, T // 2, value="-inf"), 1)) @ h"""
+    model, path, x = opspec.network(text), tmp_path / "step.onnx", torch.randn(2, 42, 4)
+    opspec.export_onnx(opspec.stream(model), path)
+    state = {
+        port.name: np.zeros(
+            [{"B": 2}.get(n, 0) if isinstance(n, str) else n for n in port.shape],
+            "int64" if "int64" in port.type else "float32",
+        )
+        for port in onnxruntime.InferenceSession(path).get_inputs()[1:]
+    }
+    found = stepped(path, "x", x[:, :38].split([3, 1, 34], 1), state)
+    torch.testing.assert_close(found, model(x[:, :38]))
+    for count, words in ((4, "needs T <= 40"), (1, "needs a chunk that adds to T // 2")):
+        with pytest.raises(Exception, match=words):
+            stepped(path, "x", [x[:, :count]], state)

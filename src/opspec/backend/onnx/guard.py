@@ -26,19 +26,28 @@ _OPERATORS = {
 
 
 def add_guard(graph: ir.Graph, plan: Plan) -> None:
-    """Each need is a node that fails when it is broken, and whose name is the message."""
-    needs = entry.size_needs(plan)
+    inputs = dict(zip(map(entry.shape_name, plan.input_types), graph.inputs, strict=True))
+    guard_inputs(graph, entry.size_needs(plan), inputs, list(graph.inputs))
+
+
+def guard_inputs(
+    graph: ir.Graph, needs: dict[str, str], inputs: dict[str, ir.Value], waiting: list[ir.Value]
+) -> None:
+    """Each need is a node that fails when it is broken, and whose name is the message.
+
+    Its source reads the shapes of `inputs`, by an index, or their values.
+    """
     if not needs:
         return
-    users = {value: list(value.uses()) for value in graph.inputs}
-    nodes = _Formulas(dict(zip(map(entry.shape_name, plan.input_types), graph.inputs, strict=True)))
+    users = {value: list(value.uses()) for value in waiting}
+    nodes = _Formulas(inputs)
     flags = [
         (f"the model needs {text}", nodes.value(ast.parse(source, mode="eval").body))
         for text, source in needs.items()
     ]
     one = _one_if_all(nodes, flags)
     # Every input waits for the guard, so no optimiser can drop it, and no layer can fail first.
-    for value in graph.inputs:
+    for value in waiting:
         if value.shape:
             passed = nodes.add("Expand", value, one)
             passed.type, passed.shape = value.type, value.shape.copy()
@@ -80,6 +89,8 @@ class _Formulas(Nodes):
         match tree:
             case ast.Constant(int(number)):
                 return self.ints(number)
+            case ast.Name(name):
+                return self.add("Reshape", self._inputs[name], self.ints(1))
             case ast.Subscript(ast.Name(shape), ast.Constant(int(axis))):
                 return self.add("Shape", self._inputs[shape], start=axis, end=axis + 1)
             case ast.BinOp(left, ast.FloorDiv(), right):

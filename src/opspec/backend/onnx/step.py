@@ -28,6 +28,7 @@ from opspec.backend.onnx.export import (
     opset_for,
     traced_program,
 )
+from opspec.backend.onnx.step_needs import Port, size_needs, step_needs
 from opspec.backend.onnx.step_samples import Inputs, samples_for, sizes_in
 from opspec.backend.stream.layers import in_eval_mode
 from opspec.backend.stream.splitting import chunks_of, joined
@@ -42,10 +43,10 @@ from opspec.symbolic.show import plain
 if TYPE_CHECKING:
     import onnx_ir
 
-Port = tuple[str, PlainShape]
 
-
-def export_step(steps: Steps, path: object, examples: Sequence[Tensor], start: object) -> None:
+def export_step(
+    steps: Steps, path: object, examples: Sequence[Tensor], start: object, guard: bool
+) -> None:
     """`examples` are inputs of the whole pass. An optional one that they lack is left out."""
     model, target = network_in(steps.network, "export_onnx"), tensor_file.as_path(path)
     check_exportable(model)
@@ -54,7 +55,7 @@ def export_step(steps: Steps, path: object, examples: Sequence[Tensor], start: o
         raise error("E_ARGUMENT", f"the step and its start cannot both go to {target}")
     device = next(iter(model.state_dict().values()), torch.empty(0)).device
     with torch.no_grad(), torch.autocast(device.type, enabled=False), ExitStack() as files:
-        export = _Export(Steps(model, steps.along), examples)  # a frozen model's are not traceable
+        export = _Export(Steps(model, steps.along), examples, guard)  # tuned ones are not traceable
         if not (start_target or export.starts_with_zeros):
             message = "this network's first state must be computed, so it needs a second file"
             raise error("E_ARGUMENT", message, None, 'name one: start="start.onnx", or --start')
@@ -69,8 +70,8 @@ def export_step(steps: Steps, path: object, examples: Sequence[Tensor], start: o
 
 
 class _Export:
-    def __init__(self, steps: Steps, examples: Sequence[Tensor]) -> None:
-        self.steps, self.plan = steps, steps.plan
+    def __init__(self, steps: Steps, examples: Sequence[Tensor], guard: bool) -> None:
+        self.steps, self.plan, self.guard = steps, steps.plan, guard
         self.whole = in_eval_mode(steps.network)
         if examples:
             self.whole(*examples)  # which refuses wrong ones
@@ -150,13 +151,23 @@ class _Export:
             later = tuple([f"next.{n}" if str(n).endswith(".length") else n for n in given])
             outputs.append((name.replace("state.", "next.", 1), later) if changes else None)
         results = [result for result in self.results if result is not None]
-        return self._graph(self.step, self.traced, [*chunks, *self.state], results, outputs)
+        ports = [*chunks, *self.state]
+        return self._graph(
+            self.step, self.traced, ports, results, outputs, step_needs(schedule, ports)
+        )
 
     def start_graph(self) -> onnx_ir.Model:
         inputs = self.samples[0].inputs
         ports = [(name, self.plan.input_shapes[name]) for name in inputs]
         start = self.steps.start(self.given)
-        return self._graph(start, tuple(inputs.values()), ports, self.first, self.state)
+        return self._graph(
+            start,
+            tuple(inputs.values()),
+            ports,
+            self.first,
+            self.state,
+            size_needs(self.schedule, ports),
+        )
 
     def _graph(
         self,
@@ -165,9 +176,11 @@ class _Export:
         ports: Sequence[Port],
         results: Sequence[Tensor],
         outputs: Sequence[Port | None],
+        needs: dict[str, str],
     ) -> onnx_ir.Model:
         """An output whose port is `None` is left out."""
         from opspec.backend.onnx.graph import name_ports, repair, restore_halves, tidy
+        from opspec.backend.onnx.guard import guard_inputs
 
         assert isinstance(module, nn.Module)
         dynamic = tuple(
@@ -181,8 +194,12 @@ class _Export:
         for index in reversed([index for index, port in enumerate(outputs) if port is None]):
             graph.outputs.pop(index)
         name_ports(graph, [*ports, *filter(None, outputs)])
+        if self.guard:
+            named = {f"port{index}": value for index, value in enumerate(graph.inputs)}
+            own = [v for v, (n, _) in zip(graph.inputs, ports, strict=True) if n in self.given]
+            guard_inputs(graph, needs, named, own)  # not the state, which would be copied
         tidy(program.model)
-        program.model.metadata_props["opspec.conditions"] = json.dumps(self.plan.conditions)
+        program.model.metadata_props["opspec.conditions"] = json.dumps(list(needs))
         return program.model
 
     def check(self, step_file: Path, start_file: Path | None) -> None:

@@ -253,8 +253,10 @@ class _StepWriter(_Writer):
                 self.call(stage, _variables(stage.inputs))
         self.blocks.append([])
         for key, slot in schedule.slots.items():
+            name = self.slots[key]
+            if key[0] is Role.POSITION and key not in self.ready:
+                self.add(f"{name} = {name} + {self.lengths[self.chunk_length]}")
             if slot.keep is not None:
-                name = self.slots[key]
                 self.add(f"{name} = _recent({name}, {slot.grows}, {slot.keep})")
         outputs = [self._wanted(t, self.variant.last) for t in self.flat.outputs.values()]
         chunks = [f"x{tensor}" for tensor in schedule.chunks.values()]

@@ -101,6 +101,9 @@ class Schedule(Timings):
         # After a stride, a chunk may give no position.
         self.may_be_empty: set[Size] = set()
         self.slots: dict[tuple[object, ...], Slot] = {}
+        if self.has_time(tuple([entry.condition for entry in network.requirements])):
+            # An exported step has no other way to tell the length so far.
+            self.slots[Role.POSITION, self.length] = Slot("position", (), "int64")
         for stage in self.steps:
             self._add_slots(stage)
         self._add_context([t for t in self.flat.outputs.values() if t is not None])
