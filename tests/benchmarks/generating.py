@@ -1,6 +1,6 @@
 """Times generation beside transformers, and beside llama.cpp if `llama-bench` is on PATH.
 
-python tests/benchmarks/generating.py [--rounds N] [smollm2] [gpt2]
+python tests/benchmarks/generating.py [--rounds N] [--device cuda] [smollm2] [gpt2]
 
 llama.cpp's file is written with the `gguf` package. Its time leaves out the prompt and the choice
 of each token, which the others' include.
@@ -40,7 +40,8 @@ def theirs(model, ids, count):
 
 def race(contenders, ids, count, rounds, **trials):
     """Seconds for each new token of a row, and each contender's tokens."""
-    calls = {name: partial(generate, ids, count) for name, generate in contenders.items()}
+    # Fetching the tokens waits for a GPU.
+    calls = {name: lambda run=run: run(ids, count).cpu() for name, run in contenders.items()}
     tokens = {name: call() for name, call in calls.items()}
     trials |= {name: lambda _, call=call: seconds(call) / count for name, call in calls.items()}
     return medians(trials, rounds), tokens
@@ -75,12 +76,14 @@ def llama_cpp(path, _):
     return 1 / json.loads(done.stdout)[0]["avg_ts"]
 
 
-def compare(name, rounds, folder):
-    checkpoint, targets = CHECKPOINTS[name], TARGETS[name]
+def compare(name, rounds, folder, device):
+    is_cpu = device.type == "cpu"
+    checkpoint, targets = CHECKPOINTS[name], TARGETS[name] if is_cpu else {FLOAT32: 4}
     load = partial(transformers.AutoModelForCausalLM.from_pretrained, checkpoint)
     model, peer = opspec.from_pretrained(checkpoint), load(dtype=torch.float32)
+    model, peer = model.to(device), peer.to(device)
     text = transformers.AutoTokenizer.from_pretrained(checkpoint)(TEXT * 40).input_ids
-    text = torch.tensor(text)[None]
+    text = torch.tensor(text, device=device)[None]
     short, made = text[:, :8], []
     to_freeze = seconds(lambda: made.append(opspec.freeze(model, short)))
     to_begin = seconds(lambda: opspec.generate(made[0], short, 2))
@@ -89,7 +92,7 @@ def compare(name, rounds, folder):
 
     everyone, size = dict(both), 2 if BFLOAT16 in targets else 4
     weights = torch.ones(model.plan.parameters * size // 4)
-    others = {FLOOR: lambda _: min(seconds(weights.sum) for _ in range(5))}
+    others = {FLOOR: lambda _: min(seconds(weights.sum) for _ in range(5))} if is_cpu else {}
     if BFLOAT16 in targets:
         everyone[BFLOAT16] = partial(theirs, load(dtype=torch.bfloat16))
     if LLAMA in targets and shutil.which("llama-bench"):
@@ -125,6 +128,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("models", nargs="*", metavar="MODEL", help=" or ".join(CHECKPOINTS))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--device", type=torch.device, default="cpu")
     args = parser.parse_args()
     if unknown := set(args.models) - set(CHECKPOINTS):
         parser.error(f"there is no model {unknown.pop()}")
@@ -134,7 +138,7 @@ def main():
     print(f"{torch.get_num_threads()} threads, {vectors}, torch {torch.__version__}\n\n{HEAD}")
     with tempfile.TemporaryDirectory() as folder:
         for name in args.models or CHECKPOINTS:
-            compare(name, args.rounds, Path(folder))
+            compare(name, args.rounds, Path(folder), args.device)
 
 
 if __name__ == "__main__":

@@ -61,6 +61,41 @@ def test_so_it_does_from_a_model_that_takes_no_mask():
         assert row[5:].tolist() == alone[0, -6:].tolist()
 
 
+@pytest.mark.parametrize("port", ["mask?[B, T]:bool", "attention_mask[B, T]:int64"])
+def test_so_it_does_where_the_mask_leaves_padding_in_the_positions(port):
+    name = port.partition("[")[0].rstrip("?")
+    text = f"""ids[B, T]:int64, {port} -> out
+h = pos_embed(embedding(ids, 23, 8), 12)
+attention(h, 2, causal=True, mask=cast({name}, "bool"))
+linear(23)"""
+    model = lively(opspec.network(text))
+    found = opspec.generate(model, IDS, 6, mask=MASK)
+    for row, ids, real in zip(found, IDS, MASK, strict=True):
+        assert row[5:].equal(opspec.generate(model, ids[real][None], 6)[0, -6:])
+
+
+NO_STEP = """ids[B, T]:int64 -> out
+h = pos_embed(embedding(23, 8), 16)
+linear(h + flip(cumsum(flip(flip(dropout(h, 0.5), 1), 1), 1), 2), 23)"""
+
+
+def test_a_causal_network_without_a_step_generates_by_whole_passes():
+    model = lively(opspec.network(NO_STEP))
+    with pytest.warns(UserWarning, match="each token takes a whole pass: flip"):
+        found = opspec.generate(model.train(), IDS, 6, mask=MASK)
+    for row, ids, real in zip(found, IDS, MASK, strict=True):
+        assert row[5:].equal(by_whole_passes(model.eval(), ids[real][None], 6)[0, -6:])
+
+
+@pytest.mark.filterwarnings("ignore:each token takes")
+def test_whole_passes_do_not_hide_a_look_ahead(fails):
+    head = "ids[B, T]:int64 -> out\nh = embedding(23, 23)\n"
+    mixing = opspec.network(head + "attention(1)")
+    assert "later tokens change" in fails("E_CONSTRAINT", opspec.generate, mixing, IDS * 0, 1)
+    late = opspec.network(head + "(h - mean(h, 1, keepdim=True)) * cast(arange(T) > 9)[:, None]")
+    assert "mean looks ahead" in fails("E_CONSTRAINT", opspec.generate, late, IDS, 9)
+
+
 def test_an_encoder_takes_its_inputs_and_its_mask_by_name():
     model = lively(opspec.network(opspec.zoo("flan_t5_small"), constants={**SIZES, "hidden": 9}))
     start, mask = torch.zeros(3, 1, dtype=torch.int64), MASK.flip(1)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeAlias
 
 import torch
+from attrs import evolve
 from torch import Tensor
 
+from opspec.backend.generation.replaying import RECORDERS, ReplayingSession, can_replay
 from opspec.backend.generation.request import (
     Roles,
     checked_ids,
@@ -16,11 +21,16 @@ from opspec.backend.generation.request import (
     roles_of,
 )
 from opspec.backend.generation.sampling import Sampler, is_whole, wrong
-from opspec.backend.stream.session import Session
-from opspec.base.diagnostics import error
+from opspec.backend.generation.whole_passes import WholePasses, are_alike, random_ids
+from opspec.backend.model.block import Network
+from opspec.backend.stream.layers import in_eval_mode
+from opspec.backend.stream.session import PAST_THE_END, Session
+from opspec.backend.stream.steps import Steps
+from opspec.base.diagnostics import Error, error
 
 # From the next ids of each row, or `None` for the prompts, to the scores of the token after them.
 Scorer: TypeAlias = Callable[[Tensor | None], Tensor]
+_WORTH_RECORDING = 16  # new tokens; a recording and its trials take about seven steps
 
 
 def generate(model: object, ids: Tensor, max_new_tokens: int, /, **options: Any) -> Tensor:
@@ -52,10 +62,13 @@ def new_tokens(
     stops = set(checked_tokens("stop", stop, roles.vocabulary))
     barred = torch.tensor(checked_tokens("suppress", suppress, roles.vocabulary), device=ids.device)
     mask, context = checked_inputs(roles, ids, mask, inputs)
-    if mask is None or roles.mask:
-        score = _together(roles, ids, mask, context)
+    if mask is None or _ignores_padding(roles, ids, context):
+        score = _together(roles, ids, mask, context, max_new_tokens)
     else:
         score = _by_length(roles, ids, mask, context)
+    if isinstance(roles.steps, Error):
+        why = roles.steps.diagnostics[0].message
+        warnings.warn(f"each token takes a whole pass: {why}", stacklevel=4)
 
     def tokens() -> Iterator[Tensor]:
         new, ended = None, dict[int, int]()
@@ -74,21 +87,27 @@ def new_tokens(
 
 
 def _together(
-    roles: Roles, ids: Tensor, mask: Tensor | None, context: Mapping[str, Tensor]
+    roles: Roles, ids: Tensor, mask: Tensor | None, context: Mapping[str, Tensor], count: int = 1
 ) -> Scorer:
-    session, plan = Session(roles.steps, context), roles.steps.plan
-    dtype = getattr(torch, plan.input_dtypes[roles.ids])
-    first, later = {}, {}
-    if roles.mask and (mask is not None or roles.mask not in plan.optional_inputs):
-        mask = torch.ones_like(ids, dtype=torch.bool) if mask is None else mask
-        first, later = {roles.mask: mask}, {roles.mask: mask.new_ones(len(ids), 1)}
-        # Padding may be any number, even one that no table has.
+    """`count` is the most tokens that it will be asked for."""
+    if isinstance(roles.steps, Error):
+        run = partial(_whole_pass, roles, context)
+        return WholePasses(run, roles.steps, ids, roles.vocabulary)
+    is_frozen = not isinstance(roles.model, Network)
+    is_worth = is_frozen and ids.device.type in RECORDERS and count >= _WORTH_RECORDING
+    if is_worth and can_replay(roles.steps, context, roles.ids, roles.mask):
+        session: Session = ReplayingSession(roles.steps, context, roles.output)
+        if mask is None:
+            mask = torch.ones_like(ids, dtype=torch.bool)
+    else:
+        session = Session(roles.steps, context)
+    if mask is not None:  # padding may be any number, even one that no table has
         ids = ids.where(mask, ids[:, -1:])
+    later = None if mask is None else mask.new_ones(len(ids), 1)
 
     def score(new: Tensor | None) -> Tensor:
-        chunk, masks = (ids, first) if new is None else (new[:, None], later)
-        outputs = session(**{roles.ids: chunk.to(dtype)}, **masks, last=True)
-        scores: Tensor = outputs[roles.output] if isinstance(outputs, tuple) else outputs
+        chunk = _named(roles, ids, mask) if new is None else _named(roles, new[:, None], later)
+        scores = _scores_in(roles, session(**chunk, last=True))
         if scores.shape[1] != 1:
             raise error("E_RUNTIME", "the model gave no scores for the last token")
         return scores[:, 0]
@@ -96,9 +115,45 @@ def _together(
     return score
 
 
+def _named(roles: Roles, ids: Tensor, mask: Tensor | None) -> dict[str, Tensor]:
+    """As the model's inputs, in its dtypes."""
+    plan, given = roles.plan, {roles.ids: ids}
+    if roles.mask and (mask is not None or roles.mask not in plan.optional_inputs):
+        given[roles.mask] = torch.ones_like(ids) if mask is None else mask
+    return {name: x.to(getattr(torch, plan.input_dtypes[name])) for name, x in given.items()}
+
+
+def _scores_in(roles: Roles, outputs: Any) -> Tensor:
+    scores: Tensor = outputs[roles.output] if isinstance(outputs, tuple) else outputs
+    return scores
+
+
+@torch.no_grad()
+def _whole_pass(roles: Roles, context: Mapping[str, Tensor], ids: Tensor) -> Tensor:
+    model = in_eval_mode(roles.model) if isinstance(roles.model, Network) else roles.model
+    try:
+        return _scores_in(roles, model(**_named(roles, ids, None), **context))
+    except IndexError as caught:
+        raise error("E_RUNTIME", f"{PAST_THE_END}: {caught}") from caught
+
+
+def _ignores_padding(roles: Roles, ids: Tensor, context: Mapping[str, Tensor]) -> bool:
+    """Whether its mask keeps padding out of positions too, as most of transformers' do not."""
+    if isinstance(roles.steps, Error) or not roles.mask:
+        return False
+    # A frozen model would tune steps for these chunks alone.
+    plain = evolve(roles, steps=Steps(roles.steps.network, roles.steps.along))
+    probe = random_ids(ids[:, -1:], length := min(ids.shape[1], 8), roles.vocabulary)
+    real = torch.arange(length, device=ids.device).expand_as(probe) >= length // 2
+    with suppress(Error):  # the model need not take these lengths
+        alone = _together(plain, probe[:, length // 2 :], None, context)(None)
+        return are_alike(_together(plain, probe, real, context)(None), alone)
+    return False
+
+
 def _by_length(roles: Roles, ids: Tensor, mask: Tensor, context: Mapping[str, Tensor]) -> Scorer:
-    """For a model that takes no mask: rows of each length go without padding, on their own."""
-    plan, lengths = roles.steps.plan, mask.sum(1)
+    """Rows of each length go without padding, on their own."""
+    plan, lengths = roles.plan, mask.sum(1)
     batch = plan.input_types[roles.ids][0][0]
     groups = []
     for length in sorted(set(lengths.tolist())):

@@ -10,9 +10,9 @@ from attrs import frozen
 from torch import Tensor
 
 from opspec.backend.generation.sampling import is_whole, wrong
-from opspec.backend.model.block import network_in, unwrapped
+from opspec.backend.model.block import Network, network_in, unwrapped
 from opspec.backend.stream.steps import Steps, steps_of
-from opspec.base.diagnostics import did_you_mean, error, listing
+from opspec.base.diagnostics import Error, did_you_mean, error, listing
 from opspec.base.dtypes import PLAN_DTYPES
 from opspec.plan.plan import Plan
 from opspec.symbolic.show import show
@@ -21,9 +21,14 @@ from opspec.symbolic.size import Shape
 
 @frozen
 class Roles:
-    """What the model's ports mean to generation. `mask` is the input that marks real tokens."""
+    """What the model's ports mean to generation. `mask` is the input that marks real tokens.
 
-    steps: Steps
+    In place of `steps` it may have the error that says why there are none.
+    """
+
+    model: Any
+    plan: Plan
+    steps: Steps | Error
     ids: str
     mask: str | None
     output: int
@@ -35,17 +40,25 @@ def roles_of(model: object) -> Roles:
     if not (isinstance(plan, Plan) and hasattr(type(unwrapped(model)), "steps")):  # unless frozen
         plan = network_in(model, "generate").plan
     output, shape = _scores(plan)
-    steps = steps_of(model, show(shape[1]))
-    if any(weight.is_meta for weight in steps.network.parameters()):
-        raise error("E_ARGUMENT", "generate needs real weights, not the meta device's")
-    types = steps.plan.input_types
+    types = plan.input_types
     sequences = [name for name, (own, _) in types.items() if own == shape[:2]]
-    ids = [name for name in sequences if types[name][1] in ("int64", "int32")]
+    masks = [n for n in sequences if types[n][1] == "bool" or n.rpartition("_")[2] == "mask"]
+    ids = [n for n in sequences if types[n][1] in ("int64", "int32") and n not in masks]
     if not ids:
         message = f"generate needs an input of token ids, as in ids{show(shape[:2])}:int64"
         raise error("E_ARGUMENT", message, None, "opspec.stream runs any other causal model")
-    masks = [name for name in sequences if types[name][1] == "bool"]
-    return Roles(steps, ids[0], masks[0] if masks else None, output, cast("int", shape[2]))
+    steps: Steps | Error
+    try:
+        steps = steps_of(model, show(shape[1]))
+    except Error as caught:
+        if caught.code != "E_CONSTRAINT":
+            raise
+        steps = caught
+    model = unwrapped(model)
+    if isinstance(model, Network) and any(weight.is_meta for weight in model.parameters()):
+        raise error("E_ARGUMENT", "generate needs real weights, not the meta device's")
+    mask = masks[0] if masks else None
+    return Roles(model, plan, steps, ids[0], mask, output, cast("int", shape[2]))
 
 
 def _scores(plan: Plan) -> tuple[int, Shape]:
@@ -85,8 +98,9 @@ def checked_inputs(
 
     `mask` is the prompt's, unless the model gives that name to an input of its context.
     """
-    plan = roles.steps.plan
-    chunks = roles.steps.schedule(frozenset(plan.input_types)).chunks
+    plan = roles.plan
+    along = plan.ports[roles.ids].axis_names[1]
+    chunks = [name for name in plan.input_types if along in plan.ports[name].axis_names]
     context = {name: value for name, value in named.items() if value is not None}
     if mask is not None and "mask" in plan.input_types and "mask" not in chunks:
         is_flags = plan.input_dtypes["mask"] == "bool"

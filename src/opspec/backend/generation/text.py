@@ -52,7 +52,8 @@ class Writer:
         if context:
             ids, prompt = self._special("decoder_start_token_id") or [0], ""
         stop = [token for token in self._special("eos_token_id") if token < roles.vocabulary]
-        runner = Stepping(model) if max_new_tokens > _WORTH_TUNING else model
+        is_tuned = max_new_tokens > _WORTH_TUNING and not isinstance(roles.steps, Error)
+        runner = Stepping(model) if is_tuned else model
         start = torch.tensor([ids])
         tokens = new_tokens(runner, start, max_new_tokens, stop=stop, **options, **context)
         # A token's text depends on those before it, and may end in the middle of a character.

@@ -11,8 +11,10 @@ from torch import Tensor
 
 from opspec.backend.stream.chunks import UNCHANGED, Contract, named_inputs
 from opspec.backend.stream.splitting import with_columns
-from opspec.backend.stream.steps import Steps, Variant
+from opspec.backend.stream.steps import Run, Steps, Variant
 from opspec.base.diagnostics import error
+
+PAST_THE_END = "an id or a position is past the end of its table"
 
 
 class _Progress(NamedTuple):
@@ -88,7 +90,7 @@ class Session:
             try:
                 outputs, self._progress = self._advanced(self._progress, given, last)
             except IndexError as caught:
-                message = f"an id or a position is past the end of its table: {caught}"
+                message = f"{PAST_THE_END}: {caught}"
                 span = self.steps.failing_call(caught)
                 raise error("E_RUNTIME", message, span, UNCHANGED) from caught
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
@@ -118,7 +120,7 @@ class Session:
         variant = Variant(contract.given, not progress.done, count == 1, last and count > 1)
         if last and len(contract.schedule.clocks) > 1:  # one position may give several
             variant = variant._replace(last=True)
-        results = self.steps.step(variant)(*chunks, *progress.state)
+        results = self._step(variant)(*chunks, *progress.state)
         tensors = contract.schedule.flat.outputs.values()
         timeless = tuple(
             [
@@ -134,6 +136,9 @@ class Session:
         return outputs, progress._replace(
             state=results[len(tensors) :], done=done, outputs=timeless
         )
+
+    def _step(self, variant: Variant) -> Run:
+        return self.steps.step(variant)
 
     def _no_outputs(self, progress: _Progress, device: torch.device) -> list[Tensor | None]:
         schedule, outputs = progress.contract.schedule, list[Tensor | None]()
