@@ -69,6 +69,7 @@ def start():
 def pretrained():
     """A new process loads a checkpoint from the Hub's cache, and runs it on eight tokens."""
     run = "torch.no_grad()(model)(torch.ones(1, 8, dtype=torch.int64))"
+    run += "\nimport os\nos._exit(0)"  # the time ends at the output, not after Python has tidied up
     for name, kind in {
         "openai-community/gpt2": "GPT2LMHeadModel",
         "HuggingFaceTB/SmolLM2-135M-Instruct": "LlamaForCausalLM",

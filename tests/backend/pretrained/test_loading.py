@@ -66,6 +66,20 @@ def test_a_name_on_the_hub(original, asked):
     assert "404" in refusal("someone/else")
 
 
+@pytest.mark.parametrize("cached", ["the latest", "older", "older and unfit"])
+def test_the_cache_serves_only_while_it_has_the_latest(
+    cached, original, asked, tmp_path, monkeypatch
+):
+    older = saved("GPT2LMHeadModel", config_of("gpt2", n_layer=1), tmp_path)
+    edit_config(tmp_path, n_head=3 if "unfit" in cached else older.config.n_head)
+    file = (original[0] if cached == "the latest" else tmp_path) / "model.safetensors"
+    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *_, revision: str(file))
+    with torch.inference_mode():  # which other threads are not in
+        assert_same(opspec.from_pretrained("someone/tiny"), expected(original[1]))
+    assert asked == ["config.json"]
+    assert "404" in refusal("someone/else")
+
+
 def test_it_is_float32_unless_told_otherwise(tmp_path):
     saved("GPT2LMHeadModel", config_of("gpt2"), tmp_path).bfloat16().save_pretrained(tmp_path)
     assert opspec.from_pretrained(tmp_path)(IDS).dtype == torch.float32

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor, nn
@@ -37,8 +38,12 @@ def fill(
         for k in empty
         if k not in kept
     }
+    # Torch copies a transposed matrix on one core, and any other tensor on all.
+    turned = {key for key, tensor in new.items() if _is_transpose(values[key], tensor)}
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        list(pool.map(lambda key: tensors.fill(new[key], values[key]), turned))
     for key, value in values.items():
-        if key not in kept:
+        if key not in kept and key not in turned:
             tensors.fill(new.get(key, slots[key]), value)
     if made := {key: _as(slots[key], tensor) for key, tensor in (kept | new).items()}:
         made |= {key: made[owner] for key, owner in ties.items() if owner in made}
@@ -55,6 +60,12 @@ def _kept(slots: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> dict[str
         if value.is_contiguous() and value.numel() and uses[value.data_ptr()] == 1
         if value.data_ptr() % value.element_size() == 0
     }
+
+
+def _is_transpose(value: Tensor, target: Tensor) -> bool:
+    if target.is_inference():  # which only the thread that is in that mode may write
+        return False
+    return value.ndim == 2 and value.dtype == target.dtype and value.T.is_contiguous()
 
 
 def _as(slot: Tensor, tensor: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from opspec.backend.model import capacity, tensors
 from opspec.backend.model.block import Network
 from opspec.backend.model.build import skeleton
 from opspec.backend.pretrained.constants import refusal
-from opspec.backend.pretrained.location import Location, locate
+from opspec.backend.pretrained.location import Location, with_latest
 from opspec.backend.pretrained.text import Recipe, recipe_for
 from opspec.base.diagnostics import Error, error
 from opspec.frontend.source import Source
@@ -38,18 +38,18 @@ def from_pretrained(
 ) -> Network:
     if not isinstance(architecture, str | None):
         raise error("E_ARGUMENT", '`architecture` names a class, as in architecture="BertModel"')
-    compute = plan_dtype(dtype)
-    target, place = capacity.device_of(device), locate(name, revision)
-    recipe = recipe_for(place, architecture)
-    if recipe is None:
+    compute, target = plan_dtype(dtype), capacity.device_of(device)
+
+    def in_zoo(place: Location) -> Network | None:
+        recipe = recipe_for(place, architecture)
+        return _in_zoo(recipe, place, compute, target, backend) if recipe else None
+
+    place, model = with_latest(name, revision, in_zoo)
+    if model is None:
         from opspec.backend.pretrained.foreign import imported_checkpoint
 
-        return (
-            imported_checkpoint(place, architecture, getattr(torch, compute))
-            .model.to(target)
-            .eval()
-        )
-    return _in_zoo(recipe, place, compute, target, backend).eval()
+        model = imported_checkpoint(place, architecture, getattr(torch, compute)).model
+    return model.to(target).eval()
 
 
 def _in_zoo(
@@ -84,7 +84,7 @@ def _in_zoo(
         first = caught.diagnostics[0]
         helps = (_ANOTHER_HEAD.format(recipe.family.prefix),) if first.notes else first.helps
         raise Error(evolve(first, helps=helps)) from None
-    return model.to(target)
+    return model
 
 
 def _built(plan: Plan) -> Network:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 from attrs import frozen
 
 from opspec.backend.checkpoints.keymap import read_keymap, shipped
 from opspec.backend.checkpoints.sources import hub, layout
-from opspec.base.diagnostics import error
+from opspec.base.diagnostics import Error, error
 
 # A Hub model's name may end in `.en` or `-0.6B`, but not as these do.
 _FILE_SUFFIX = re.compile(r"\.([A-Za-z]{3,}|py|pt|md)$")
 _DIGEST = re.compile("[0-9a-f]{64}")
+_Made = TypeVar("_Made")
 
 
 @frozen
@@ -88,6 +91,32 @@ def locate(source: object, revision: str | None = None) -> Location:
         fix = "build the network yourself, then use `opspec.load_weights`"
         raise error("E_WEIGHTS", f"{name} has no {layout.CONFIG}", None, fix)
     return Location(name, folder, layout.read_config(folder / layout.CONFIG))
+
+
+def with_latest(
+    source: object, revision: str | None, make: Callable[[Location], _Made]
+) -> tuple[Location, _Made]:
+    """A checkpoint, and what `make` gives for it.
+
+    It starts on a model in the cache while the Hub is asked for a newer one, which is rare.
+    """
+    is_name = isinstance(source, str) and hub.names_a_model(source)
+    weights = hub.cached(str(source), revision, layout.SINGLE) if is_name else None
+    if weights is None:
+        place = locate(source, revision)
+        return place, make(place)
+    with ThreadPoolExecutor(1) as pool:
+        latest = pool.submit(locate, source, revision)
+        try:
+            config = layout.read_config(weights.with_name(layout.CONFIG))
+            made = make(Location(str(source), weights.parent, config, True, revision))
+        except Error:
+            pass  # it is raised again below, unless the latest has no such fault
+        else:
+            if latest.result().folder == weights.parent:
+                return latest.result(), made
+            del made
+    return latest.result(), make(latest.result())
 
 
 def _on_names(name: str) -> str:

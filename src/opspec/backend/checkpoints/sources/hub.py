@@ -70,6 +70,15 @@ def download_config(name: str, revision: str | None, file: str = layout.CONFIG) 
         return Path(client.hf_hub_download(repository, str(inner / file), revision=revision))
 
 
+def cached(name: str, revision: str | None, file: str) -> Path | None:
+    """The file as it was last fetched, without asking the Hub."""
+    client = optional("huggingface_hub", "hub", f"downloading {name}")
+    repository, inner = _parts(name)
+    with _keeping_the_reason(name):
+        found = client.try_to_load_from_cache(repository, str(inner / file), revision=revision)
+    return Path(found) if isinstance(found, str) else None
+
+
 def _patient_bar() -> type:
     """The client's progress bar, but only on a terminal, and only for a fetch that takes time."""
     from huggingface_hub.utils.tqdm import tqdm
