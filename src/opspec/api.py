@@ -110,8 +110,8 @@ def diff(
 ) -> Diff:
     """How two networks differ in structure. The result is false if they do not.
 
-    Each is a plan, a model, a network's text, or the `Path` of a network, of a plan's JSON or of
-    a saved model.
+    Each is a plan, a model, a network's text or `Path`, or the file of a plan's JSON or of a
+    saved model.
     """
     from opspec.report.diff import Diff
 
@@ -122,10 +122,12 @@ def as_plan(
     source: Plan | torch.nn.Module | str | os.PathLike[str], registry: Registry | None
 ) -> Plan:
     """The plan of whatever `diff` takes."""
-    from opspec.plan.stored_files import is_saved_model, is_stored
+    from opspec.plan.stored_files import STORED_SUFFIXES, is_saved_model, is_stored
 
     if isinstance(source, Plan):
         return source
+    if isinstance(source, str) and "\n" not in source and source.endswith(STORED_SUFFIXES):
+        source = Path(source)
     if isinstance(source, os.PathLike) and is_stored(path := Path(source)):
         if is_saved_model(path):
             return load(path, device="meta", registry=registry).plan

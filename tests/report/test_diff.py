@@ -43,7 +43,22 @@ def test_the_spelling_does_not_count():
         (
             "linear(8, name='a')\nlinear(8)",
             "linear(8, name='a')\nlinear(8, tie='a')",
-            [("changed", "a", "was named n1; is an earlier layer again")],
+            [("changed", "a", "is an earlier layer again")],
+        ),
+        (
+            "linear(8, name='a')\nlinear(8, name='b')\nlinear(tie='a')",
+            "linear(8, name='a')\nlinear(8, name='b')\nlinear(tie='b')",
+            [("changed", "b", "is called again in place of a")],
+        ),
+        (
+            "def f(x):\n    linear(8)\nf(name='b')",
+            "def g(x):\n    linear(8)\n    relu()\ng(name='b')",
+            [("changed", "b", "was made by f"), ("added", "b.n1", "[B, 8] -> [B, 8]")],
+        ),
+        (
+            "def f(x):\n    linear(8)\nf()",
+            "def g(x):\n    linear(8)\ng()",
+            [("changed", "n0", "was made by f")],
         ),
         (
             "def f(x):\n    linear(8)\nf()",
@@ -60,6 +75,46 @@ def test_the_spelling_does_not_count():
 def test_each_kind_of_change(old, new, expected):
     assert lines(old, new) == expected
     assert opspec.resolve(HEAD + old) != opspec.resolve(HEAD + new)
+
+
+def test_named_layers_that_move_are_the_same_layers():
+    a, b = "a = linear(x, 8, name='a')\n", "b = linear(x, 8, name='b')\n"
+    assert lines(a + b + "a - b", b + a + "a - b") == [("changed", "a", "has moved")]
+    a, b = "linear(8, name='a')\n", "layer_norm(name='b')\n"
+    assert lines(a + b, b + a) == [
+        ("changed", "b", "takes x"),
+        ("changed", "a", "has moved; takes b"),
+        ("changed", "", "gives a"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fitting"),
+    [
+        (
+            "linear(4, bias=False)",
+            "def f(x):\n    linear(4, bias=False)\nf()",
+            {"n0.n0.weight": "n0.weight"},
+        ),
+        (
+            "def f(x):\n    rms_norm(name='a')\nf()",
+            "rms_norm(name='a')",
+            {"a.weight": "n0.a.weight"},
+        ),
+        ("layer_norm(name='norm')", "rms_norm(name='norm')", {"norm.weight": "norm.weight"}),
+        ("layer_norm(name='norm')", "linear(4, bias=False, name='norm')", {}),
+    ],
+)
+def test_weights_fit_though_their_layer_was_regrouped_or_replaced(old, new, fitting):
+    found = opspec.diff(HEAD + old, HEAD + new)
+    assert (found.fitting, found.resized) == (fitting, {})
+
+
+def test_a_line_inserted_in_a_loop_is_one_line():
+    text = HEAD + "for width in [3, 4, 5]:\n    linear(width)\n    {}\n    relu()"
+    found = opspec.diff(text.format(""), text.format("layer_norm()"))
+    assert [change.line for change in found.changes] == [4, 4, 4]
+    assert "+ n1 .. n7 (3)  layer_norm  [B, 3] -> [B, 3], and others\n" in str(found)
 
 
 def test_outputs_that_swap_differ():
@@ -97,6 +152,18 @@ def test_a_change_in_every_pass_is_one_line():
 def test_long_networks_are_compared():
     text = HEAD + "for _ in range(3000):\n    linear({})\n    relu()"
     assert len(opspec.diff(text.format(8), text.format(9)).changed) == 3000
+    framed = text.format(8).replace("for", "tanh()\nfor") + "\ntanh()"
+    assert len(opspec.diff(text.format(8), framed).changes) == 2
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_inserted_layers_are_all_that_differs_in_a_loop(seed):
+    chooser, layers = random.Random(seed), ["linear(8)", "relu()", "layer_norm()"]
+    old = chooser.choices(layers, k=chooser.randint(1, 5))
+    new = list(old)
+    new.insert(chooser.randint(0, len(old)), chooser.choice(layers))
+    texts = ["\n    ".join(["for _ in range(5):", *body]) for body in (old, new)]
+    assert [kind for kind, _, _ in lines(*texts)] == ["added"] * 5
 
 
 def test_the_command_takes_every_kind_of_file(tmp_path, monkeypatch, capsys):
@@ -105,6 +172,7 @@ def test_the_command_takes_every_kind_of_file(tmp_path, monkeypatch, capsys):
     opspec.save(model, "a.safetensors")
     (tmp_path / "a.json").write_text(model.plan.to_json())
     (tmp_path / "b.opnet").write_text(HEAD + "linear(5)")
+    assert not opspec.diff("a.safetensors", "a.json")
     assert main(["diff", "a.safetensors", "a.json", "--exit-code"]) == 0
     assert "same structure" in capsys.readouterr().out
     assert main(["diff", "a.json", "b.opnet", "--exit-code", "--format", "json"]) == 1

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
+STORED_SUFFIXES = (".json", ".safetensors")
+
 
 def is_stored(path: Path) -> bool:
     """Whether it is a plan's JSON or a saved model."""

@@ -42,6 +42,13 @@ class Diff:
             for key in node.weight_keys
             if (source := comparison.paths[node.path] + key.removeprefix(node.path)) in old.weights
         }
+        # Another op in a layer's place may have weights of the same key and shape.
+        free = old.weights.keys() - sources.values()
+        sources = {
+            key: sources.get(key, key)
+            for key, weight in new.weights.items()
+            if key in sources or (key in free and old.weights[key].shape == weight.shape)
+        }
         self.fitting = {
             key: source
             for key, source in sources.items()
@@ -130,15 +137,14 @@ def _moved(old: Dim | None, new: Dim | None) -> str:
 
 
 def _folded(changes: Sequence[Change]) -> Iterator[tuple[str, str, str]]:
-    """One row for a change that every pass of a loop has."""
+    """One row for a change that one line of the text makes in several passes or blocks."""
     groups: dict[object, list[Change]] = {}
     for change in changes:
-        outer, dot, name = change.path.rpartition(".")
-        is_numbered = re.fullmatch(r"n\d+", name)  # these are different layers
-        place = (
-            re.sub(r"\d+", "#", outer) + dot + (name if is_numbered else re.sub(r"\d+", "#", name))
-        )
-        groups.setdefault((change.kind, place, change.op, change.detail), []).append(change)
+        place = change.line, re.sub(r"\d+", "#", change.path)
+        how = change.detail if change.kind == "changed" else change.kind  # whatever its shapes
+        groups.setdefault((place, change.op, how), []).append(change)
     for first, *others in groups.values():
-        path = f"{first.path} .. {others[-1].path} ({1 + len(others)})" if others else first.path
-        yield f"{_MARKS[first.kind]} {path}", first.op, first.detail
+        last = f" .. {others[-1].path}" if others and others[-1].path != first.path else ""
+        count = f" ({1 + len(others)})" if others else ""
+        more = ", and others" if any(other.detail != first.detail for other in others) else ""
+        yield f"{_MARKS[first.kind]} {first.path}{last}{count}", first.op, first.detail + more

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from opspec import api
 from opspec.base.diagnostics import error
-from opspec.cli.common import add_size_options, emit, plan_from, registry_from
+from opspec.cli.common import add_size_options, emit, is_checkpoint, plan_from, registry_from
 from opspec.plan.plan import Plan
 from opspec.plan.stored_files import is_stored
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    what = "a network file, a zoo name, a plan's JSON or a saved model"
+    what = "a network file, a zoo name, a checkpoint, a plan's JSON or a saved model"
     parser.add_argument("old", metavar="OLD", help=what)
     parser.add_argument("new", metavar="NEW", help="another of those")
     add_size_options(parser)
@@ -22,7 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    stored = [name for name in (args.old, args.new) if is_stored(Path(name))]
+    stored = [
+        name for name in (args.old, args.new) if is_stored(Path(name)) and not is_checkpoint(name)
+    ]
     if stored and (args.shape or args.set or args.dtype):
         raise error("E_ARGUMENT", f"--shape, --set and --dtype do not apply to {stored[0]}")
     sides: list[Path | Plan] = [
