@@ -84,11 +84,14 @@ def sharded(index, *shards):
         ("/runs/b.pt", {"runs/b.pt": ()}, ["runs/a.pt"]),
     ],
 )
-def test_only_the_models_files_are_fetched(inner, needed, others, publish, classifier, trained):
+def test_only_the_models_files_are_fetched(
+    inner, needed, others, publish, classifier, trained, capsys
+):
     cache = publish(needed | dict.fromkeys(others, ()))
     opspec.load_weights(classifier, f"someone/model{inner}", revision="v2")
     torch.testing.assert_close(classifier.state_dict(), trained, rtol=0, atol=0)
     assert files_in(cache) == needed.keys()
+    assert capsys.readouterr().err == ""  # no progress bar
 
 
 def test_the_config_comes_with_the_weights(publish, classifier, tmp_path, fails):

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
+from types import ModuleType
 
 from opspec.backend.checkpoints.sources import layout
 from opspec.backend.extras import optional
@@ -37,7 +38,10 @@ def download(name: str, revision: str | None) -> Path:
         wanted = [glob.escape(str(folder / file)) for file in (*files, layout.CONFIG)]
         with _keeping_the_reason(name):
             root = client.snapshot_download(
-                repository, revision=revision, allow_patterns=wanted, tqdm_class=_patient_bar()
+                repository,
+                revision=revision,
+                allow_patterns=wanted,
+                tqdm_class=_patient_bar(client),
             )
         return Path(root, folder)
 
@@ -79,11 +83,10 @@ def cached(name: str, revision: str | None, file: str) -> Path | None:
     return Path(found) if isinstance(found, str) else None
 
 
-def _patient_bar() -> type:
+def _patient_bar(client: ModuleType) -> type:
     """The client's progress bar, but only on a terminal, and only for a fetch that takes time."""
-    from huggingface_hub.utils.tqdm import tqdm
 
-    class Bar(tqdm):
+    class Bar(client.utils.tqdm):  # type: ignore[name-defined,misc]
         def __init__(self, *args: object, **options: object) -> None:
             super().__init__(*args, **options | {"delay": _QUIET_SECONDS, "disable": None})
 
