@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -15,7 +16,7 @@ from torch.nn import functional as F
 from opspec.backend.freeze.functions import as_function, rewritten_graph, with_programs
 from opspec.backend.freeze.native.attention import native_attention
 from opspec.backend.freeze.native.convolution import Convolution, Winograd
-from opspec.backend.freeze.native.machine import processor
+from opspec.backend.freeze.native.machine import compiled, processor
 from opspec.backend.freeze.native.packing import Packed
 from opspec.backend.freeze.native.product import Product
 from opspec.backend.freeze.native.programs.program import MismatchError
@@ -295,6 +296,17 @@ def test_one_program_runs_in_several_threads():
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(with_programs(graph, as_function(graph), [inputs[0]]), inputs))
     torch.testing.assert_close(torch.stack(found), model(inputs))
+
+
+def test_threads_that_compile_one_kernel_at_once_get_the_copy_that_lasts():
+    both = threading.Barrier(2)
+
+    def write(code):
+        both.wait(60)
+
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(compiled, [write, write])
+    assert first is second is compiled(write)
 
 
 @pytest.mark.slow

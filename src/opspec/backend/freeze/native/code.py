@@ -10,6 +10,7 @@ from llvmlite import ir
 
 INTEGER, WORD, FLOAT, POINTER = ir.IntType(64), ir.IntType(32), ir.FloatType(), ir.PointerType()
 PROCEDURE = ir.FunctionType(ir.VoidType(), [POINTER])
+FIRST_CACHE, SECOND_CACHE = 3, 2  # as LLVM numbers them
 Operand: TypeAlias = "Value | float"
 _Method: TypeAlias = "Callable[[Value, Operand], Value]"
 
@@ -129,6 +130,10 @@ class Code:
 
     def store(self, address: Value, value: Value) -> None:
         self.builder.store(value.raw, self.pointer(address).raw, align=1)
+
+    def prefetch(self, address: Value, cache: int) -> None:
+        hints = [self.constant(n, WORD) for n in (0, cache, 1)]  # to read it, as data
+        self.intrinsic("prefetch.p0", None, self.pointer(address), *hints)
 
     def call(self, target: Value | int, *arguments: Value, gives: Any = None) -> Value:
         """Call the C function at an address."""

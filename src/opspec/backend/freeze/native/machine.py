@@ -77,7 +77,16 @@ class Kernel:
         self._call(struct.pack(f"{len(arguments)}q", *arguments))
 
 
-compiled = cache(Kernel)
+_KERNELS: dict[Hashable, Kernel] = {}
+
+
+def compiled(write: Callable[..., None], *options: Hashable) -> Kernel:
+    """It lasts as long as the process, so other code may hold its address alone.
+
+    Threads that compile it at once get one copy, which `functools.cache` does not promise.
+    """
+    key = write, options
+    return _KERNELS.get(key) or _KERNELS.setdefault(key, Kernel(write, *options))
 
 
 def is_plain(tensor: torch.Tensor) -> bool:

@@ -17,6 +17,7 @@ from opspec.backend.freeze.graph.layers import Layer
 from opspec.backend.freeze.native import tiles
 from opspec.backend.freeze.native.machine import Processor, processor
 from opspec.backend.freeze.native.memory import lasting_copy
+from opspec.backend.freeze.native.sums import ROWS
 
 _BLOCK_BYTES = 256 << 10  # this much of the input stays in the second cache while panels go by
 _LEAST_TILES = 12  # in a block; each block reads the whole weight, perhaps from memory
@@ -39,7 +40,7 @@ class Packed:
         self.bias = weight.new_zeros(self.width)
         if bias is not None:
             self.bias[:] = bias
-        block = tiles.ROWS * max(_LEAST_TILES, _BLOCK_BYTES // (4 * self.depth * tiles.ROWS))
+        block = ROWS * max(_LEAST_TILES, _BLOCK_BYTES // (4 * self.depth * ROWS))
         self._fixed = self.panels.data_ptr(), self.bias.data_ptr(), self.width, self.depth, block
 
     def arguments(

@@ -33,12 +33,14 @@ def window_arguments(zeros: int, channels: int, axes: Sequence[Axis]) -> tuple[i
 
 
 class Windows:
-    """Those of the images at `x`, by the kernel's arguments from the `first` on."""
+    """Those of the images at `x`, by the `window_arguments` at the address `record`."""
 
-    def __init__(self, code: Code, x: Value, first: int) -> None:
+    def __init__(self, code: Code, x: Value, record: Value) -> None:
         count = len(Axis._fields)
-        self._zeros, self._channels, *rest = code.arguments(2 + 2 * count, first)
-        self._code, self._x = code, x
+        self._zeros, self._channels, *rest = [
+            code.load(record + 8 * n) for n in range(2 + 2 * count)
+        ]
+        self._code, self._x, self.record = code, x, record
         self.down, self.across = Axis(*rest[:count]), Axis(*rest[count:])
 
     def corner(self, place: Value) -> Corner:

@@ -18,10 +18,11 @@ from opspec.backend.freeze.native import tiles
 from opspec.backend.freeze.native.code import Code, Span, Value, Variable
 from opspec.backend.freeze.native.formulas import Formula
 from opspec.backend.freeze.native.machine import share_out
+from opspec.backend.freeze.native.sums import ROWS
 from opspec.backend.freeze.native.windows import Windows
 
 TERMS = 16
-_BLOCK = 9 * tiles.ROWS  # windows at a time: their terms and products stay in the second cache
+_BLOCK = 9 * ROWS  # windows at a time: their terms and products stay in the second cache
 _LINE = 16  # floats; a gap of one line keeps the terms from sharing a set of the cache
 _OWN = 3  # arguments, which come between the product's and the windows'
 
@@ -67,7 +68,7 @@ class _Block:
     ) -> None:
         self._code, self._given, self._activation = code, given, activation
         scratch, *self._sides = code.arguments(_OWN, len(given))
-        self._windows = Windows(code, given.x, len(given) + _OWN)
+        self._windows = Windows(code, given.x, code.record + 8 * (len(given) + _OWN))
         self._start = scratch + thread * scratch_length(given.depth, code.lanes) * 4
         self._flaws = Variable(code.floats(0))
 
@@ -83,11 +84,11 @@ class _Block:
 
     def multiply(self, stored: torch.dtype, count: Value, column: Value, goes_on: Value) -> None:
         code, pair = self._code, 4 * self._code.lanes
-        with code.loop(0, TERMS) as term, code.loop(0, count, tiles.ROWS) as row:
-            own = tiles.Tiles(code, self._given._replace(x=self._terms(term, 0)), stored)
-            at = column * TERMS + term * pair
-            own.fetch_next(at, goes_on | (term < TERMS - 1), row, count)
-            own.sum_pair(row, code.least(count - row, tiles.ROWS), at, self._products(term, row))
+        block = tiles.Block(code.constant(0), count)
+        with code.loop(0, TERMS) as term, code.loop(*block, ROWS) as row:
+            given, at = self._given._replace(x=self._terms(term, 0)), column * TERMS + term * pair
+            has_next = goes_on | (term < TERMS - 1)
+            tiles.sum_tile(given, stored, block, row, at, has_next, self._products(term, row))
 
     def store_square(self, n: Value, place: Value, column: Value) -> None:
         code, given, (height, width) = self._code, self._given, self._sides
