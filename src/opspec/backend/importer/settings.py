@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator, Mapping
 
 from torch import nn
@@ -24,7 +25,20 @@ def settings_of(module: nn.Module) -> dict[str, Setting]:
     for holder in holders:
         for name, value in _numbers(holder, "", 0):
             settings.setdefault(name, value)
+    if type(labels := getattr(holders[0], "num_labels", None)) is int:  # a config works it out
+        settings.setdefault("num_labels", labels)
+    defaults = {} if hasattr(module, "config") else _defaults_of(type(module))
+    for name, value in _numbers(defaults, "", 0):
+        settings.setdefault(name, value)
     return settings
+
+
+def _defaults_of(kind: type[nn.Module]) -> dict[str, object]:
+    """Many a module keeps no settings, and is made with the defaults of its class."""
+    if kind.__module__.startswith("torch."):
+        return {}
+    parameters = inspect.signature(kind.__init__).parameters.values()
+    return {parameter.name: parameter.default for parameter in parameters}
 
 
 def _numbers(holder: object, prefix: str, depth: int) -> Iterator[tuple[str, Setting]]:

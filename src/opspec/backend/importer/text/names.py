@@ -11,6 +11,7 @@ from collections.abc import Container, Iterator
 from opspec.frontend.calls.options import TAKEN_NAMES
 from opspec.spec.format.arguments import CALL_OPTIONS
 
+ATTENTION = re.compile("attention|attend|attn", re.IGNORECASE)
 _LONGEST, _LONGEST_KEYWORD = 48, 32
 
 

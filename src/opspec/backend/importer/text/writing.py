@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from opspec.backend.importer.program import Program, Weight, Written
 from opspec.backend.importer.text.flat import contract_of, write_flat
 from opspec.backend.importer.text.layout import INDENT, WIDTH, filled, wrapped
-from opspec.backend.importer.text.lines.body import Body, Context
+from opspec.backend.importer.text.lines.body import Body
+from opspec.backend.importer.text.lines.expressions import Context
 from opspec.backend.importer.text.lines.hints import Hints
 from opspec.backend.importer.text.names import identifier, unused_name
 from opspec.backend.importer.text.reading import are_same_graph

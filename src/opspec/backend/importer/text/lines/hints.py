@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from opspec.backend.importer.program import Call, Program, Scope
-from opspec.backend.importer.text.names import snake_case, words_of
+from opspec.backend.importer.text.names import ATTENTION, snake_case, words_of
 from opspec.backend.importer.text.structure.lists import LIST
 
 _ATTENTION_NAMES = ("q", "k", "v", "query", "key", "value")
@@ -23,16 +23,19 @@ class Hints:
         self._program = program
         calls = list(program.root.calls())
         self._origins = {number: name for name, number in program.inputs.items()}
-        self._follow(program.root)
-        self._origins |= {number: name for name, number in program.outputs.items()}
         self._ports: dict[int, str] = {}
         for call in reversed(calls):
             self._ports.update(self._destinations(call))
+        self._follow(program.root)
+        self._origins |= {number: name for name, number in program.outputs.items()}
 
     def _follow(self, scope: Scope) -> None:
         for item in scope.items:
             if isinstance(item, Call):
                 self._origins.update({n: self._origin(item, n) for n in item.outputs})
+                if len(item.outputs) == 3 and not item.weights and ATTENTION.search(scope.kind):
+                    parts = zip(item.outputs, "qkv", strict=True)
+                    self._origins.update({n: self._ports.get(n, name) for n, name in parts})
                 continue
             self._follow(item)
             *_, last = item.calls()

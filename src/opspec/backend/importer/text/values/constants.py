@@ -35,6 +35,10 @@ class Constants:
         self._widths = names  # the setting, or else the new name, for each
         results = [axis for number in program.outputs.values() for axis in roles.axes[number]]
         self._results = {axis.size for axis in results if axis.kind is Kind.FEATURES}
+        given = [axis for number in program.inputs.values() for axis in roles.axes[number]]
+        self._given = {axis.size for axis in given if axis.kind is Kind.FEATURES}
+        self._shared = {size for size in counts if counts[size] > 1}
+        self._tables = roles.tables
         self._main = self._main_width(counts)
         self._heads: dict[int, str] = {}
         self._head_sizes: dict[int, str] = {}
@@ -75,6 +79,8 @@ class Constants:
             return self._list(value, role)
         if isinstance(value, tuple):
             return f"[{', '.join(self.text_of(item, role) for item in value)}]"
+        if self._may_have_sides(value, role) and (name := self.settings.of_side(value, role)):
+            return self._define(name, str(value))
         if type(value) is int and role.sort is Sort.DEPTH and value:
             return self.setting(value, role) or self._depth(value, role)
         if (
@@ -93,7 +99,19 @@ class Constants:
             return (
                 self.setting(value, role) or self._root(value) or _fraction(value) or literal(value)
             )
+        if role.sort is Sort.EXTENT and isinstance(value, int) and value in self._tables:
+            return self._rows(value, role)
         return self.setting(value, role) or str(value)
+
+    def differs_by_side(self, value: object, role: Role, sides: set[str]) -> bool:
+        """Whether one number is two settings, as the depths of an encoder and a decoder are."""
+        may_differ = len(sides) > 1 and "" not in sides and self._may_have_sides(value, role)
+        return may_differ and self.settings.tells_sides_apart(value, role, sides)
+
+    def _may_have_sides(self, value: object, role: Role) -> bool:
+        """Not the main width, which the sides must mostly share."""
+        is_inner = role.is_width and value in self._widths and value != self._main
+        return type(value) is int and (is_inner or role.sort is Sort.DEPTH)
 
     def setting(self, value: object, role: Role) -> str | None:
         name = self.settings.name_for(value, role)
@@ -189,7 +207,23 @@ class Constants:
         text = f"{self._width(self._main)} // {self._count(heads)}" if is_share else str(size)
         return self._define(self._head_sizes[size], text)
 
+    def _rows(self, value: int, role: Role) -> str:
+        name = "max_positions" if value in self._tables else role.name
+        return self.setting(value, role) or self._define(name, str(value))
+
+    def _result_width(self, value: int) -> str | None:
+        """A head's, where other layers happen to be as wide."""
+        if value not in self._shared or value not in self._results or value in self._given:
+            return None
+        is_named = value in self.settings.values.values() or self._is_listed(value)
+        name = self.settings.of_result(value) or (None if is_named else "out_features")
+        return name and self._define(name, str(value))
+
     def _size(self, value: int, role: Role) -> str | None:
+        if role.is_rows and (value in self._tables or value not in self._results):
+            return self._rows(value, role)
+        if role.sort is Sort.WIDTH and role.is_last and (name := self._result_width(value)):
+            return name
         if role.sort is Sort.COUNT and (name := self.settings.name_for(value, role)):
             return self._define(name, str(value))
         if role.sort is Sort.SIZE and (found := self._part(value, role)):
@@ -246,6 +280,9 @@ class Constants:
             first = own[0] if isinstance(own[0], int) and not self._main else 0
             if first and value % first == 0 and value // first <= _MOST_TIMES:
                 return f"{value // first} * {self._define(name, literal(own))}[0]"
+        # Twice an inner width is a gated layer's, but thrice the main one is attention's.
+        if not role.may_be_heads and value % 2 == 0 and (name := self.settings.inner(value // 2)):
+            return f"2 * {self._define(name, str(value // 2))}"
         for base in [size for size in (self._main, *named) if size > _SMALL]:
             if value % base == 0 and value // base <= _MOST_TIMES:
                 return f"{value // base} * {self._width(base)}"

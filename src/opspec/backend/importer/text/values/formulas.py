@@ -14,6 +14,7 @@ from opspec.backend.importer.text.structure.outline import Node
 from opspec.backend.importer.text.values.arguments import is_same
 from opspec.backend.importer.text.values.constants import Constants, ratio_of
 from opspec.backend.importer.text.values.roles import Role, Sort
+from opspec.backend.importer.text.values.settings import side_of
 
 # A value at each place where it matters.
 Column = Mapping[Place, object]
@@ -79,8 +80,10 @@ class Formulas:
             self._by_run(values, role)
 
     def _by_run(self, values: _ByRun, role: Role) -> str:
-        if _is_constant(values):
-            return self.constants.text_of(_first(values), role)
+        sides = {side_of(*run.origin) for run in values}
+        if _is_constant(values) and not self.constants.differs_by_side(_first(values), role, sides):
+            side = (min(sides) or role.side) if len(sides) == 1 else ""
+            return self.constants.text_of(_first(values), evolve(role, side=side))
         for parameter in self.parameters:
             if found := _in_terms_of(parameter, values, role):
                 return found
@@ -190,7 +193,7 @@ class Formulas:
             role = parameter.role
             (text, count), *others = Counter(map(literal, parameter.values.values())).most_common()
             is_plain = text in ("None", "False", "True", "0", "1", "0.0", "1.0", "{}")
-            is_usual = is_plain or (count > others[0][1] + 1 and text.isdigit())
+            is_usual = is_plain or (text.isdigit() and all(count > n + 1 for _, n in others))
             is_needed = role.is_list or role.sort is Sort.DEPTH or (role.is_size and not is_plain)
             if is_usual and not is_needed:
                 parameter.default = text
@@ -271,4 +274,5 @@ def for_layer(parameter: Parameter, subject: str, words: frozenset[str]) -> Role
         is_detail=False,
         subject=subject or role.subject,
         words=role.words | words,
+        side=side_of(subject),
     )

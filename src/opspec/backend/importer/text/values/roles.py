@@ -9,12 +9,11 @@ from typing import Any
 from attrs import evolve, frozen
 
 from opspec.backend.importer.program import Formula, Program
-from opspec.backend.importer.text.names import words_of
+from opspec.backend.importer.text.names import ATTENTION, words_of
 from opspec.backend.importer.text.structure.outline import Node
 from opspec.backend.importer.text.values.axes import Axis, Kind, input_axes, result_axes
 
-_ATTENTION = re.compile("attention|attend|attn", re.IGNORECASE)
-
+POSITION_WORDS = frozenset(("pos", "position", "positional", "wpe"))
 _DETAILS = ("other", "length")
 _ROTARY = re.compile("rotary|rope", re.IGNORECASE)
 
@@ -47,6 +46,8 @@ class Role:
     beside: frozenset[object] = frozenset()
     may_be_heads: bool = True
     is_detail: bool = False  # a number in a formula, which no one would look for as a parameter
+    is_last: bool = False  # of a layer whose result goes to an output, and meets no other tensor
+    side: str = ""  # such as the decoder, where it is for that alone
 
     @property
     def is_width(self) -> bool:
@@ -55,6 +56,11 @@ class Role:
     @property
     def is_size(self) -> bool:
         return self.is_width or self.sort is Sort.EXTENT
+
+    @property
+    def is_rows(self) -> bool:
+        """Whether it counts the rows of a table, which no width decides."""
+        return self.sort is Sort.COUNT and "embedding" in words_of(self.name)
 
     def as_list(self) -> Role:
         has_plural = not (self.name.endswith("s") or self.sort is Sort.FLAG)
@@ -76,9 +82,11 @@ class Roles:
             run
             for run in root.walk()
             if run.children
-            and any(_ATTENTION.search(n.kind) for n in (run, *run.children) if n is run or n.call)
+            and any(ATTENTION.search(n.kind) for n in (run, *run.children) if n is run or n.call)
         }
         self.has_attention = bool(self._attending)
+        self._last = _last_tensors(program)
+        self.tables: set[int] = set()  # the rows of each table of positions
         for node in root.walk():
             if node.call:
                 self._follow(node)
@@ -92,6 +100,9 @@ class Roles:
             if node.has_weights and type(value) is int and name in declared and declared[name].binds
         ]
         self.widths += widths
+        if words_of(*node.origin[-1:]) & POSITION_WORDS:
+            counts = [v for k, v in node.args.items() if self._is_count(node, k)]
+            self.tables.update(count for count in counts if isinstance(count, int))
         given = [self.axes[number] for _, number in node.call.inputs]
         if len(given) == 1:
             given = [self._reordered(node, given[0])]
@@ -143,9 +154,9 @@ class Roles:
             and item is not None
             and isinstance(sizes, tuple)
             and len(sizes) > 2
-            and value in sizes[item + 1 :]
+            and value in (sizes[item + 1 :] or (sizes[-2:-1] if _is_buffer(node) else ()))
         ):
-            sort = Sort.EXTENT  # as in a table of 16 positions by 16 features
+            sort = Sort.EXTENT  # as in a table of 16 positions by 16 features, or a square mask
         if sort is Sort.WINDOW:
             words |= words_of(self._around[node].kind)
         elif sort is Sort.EXTENT:
@@ -161,6 +172,7 @@ class Roles:
             beside=frozenset(axis.size for axis in self.given_axes(node)),
             may_be_heads=self._may_have_heads(node),
             is_detail=is_number or (name in _DETAILS and not node.has_weights),
+            is_last=node.call.outputs[0] in self._last,
         )
 
     def _sort(self, node: Node, name: str, value: object) -> Sort:
@@ -183,7 +195,7 @@ class Roles:
             return Sort.WINDOW
         if node.has_weights and node.inputs and argument and argument.binds:
             return Sort.WIDTH
-        if node.has_weights and node.inputs and op.index.get(name) in op.required:
+        if self._is_count(node, name):
             return Sort.COUNT
         found = [
             a for n in node.call.outputs for a in self.axes[n] if a.size in items and a.size != 1
@@ -193,6 +205,12 @@ class Roles:
             return Sort.EXTENT
         is_shape = node.has_weights or bool(argument and argument.binds) or kind == "int"
         return Sort.SIZE if kinds and (is_shape or any(a.is_new for a in found)) else Sort.OTHER
+
+    def _is_count(self, node: Node, name: str) -> bool:
+        assert node.call
+        op = node.call.op
+        is_needed = op.index.get(name) in op.required and not op.spec.args[name].binds
+        return is_needed and node.has_weights and bool(node.inputs)
 
     def _is_of_frequencies(self, node: Node) -> bool:
         assert node.call
@@ -209,3 +227,16 @@ class Roles:
 
     def given_axes(self, node: Node) -> list[Axis]:
         return self.axes[node.call.inputs[0][1]] if node.call and node.call.inputs else []
+
+
+def _is_buffer(node: Node) -> bool:
+    return any(weight.buffer for call in node.calls for weight in call.weights.values())
+
+
+def _last_tensors(program: Program) -> set[int]:
+    """Those from which only calls with one input and no weights lead, and to the outputs."""
+    last, others = set(program.outputs.values()), set[int]()
+    for call in reversed(list(program.root.calls())):
+        is_last = len(call.inputs) == 1 and not call.weights and others.isdisjoint(call.outputs)
+        (last if is_last else others).update(number for _, number in call.inputs)
+    return last - others

@@ -6,6 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from attrs import evolve
+
 from opspec.backend.importer.text.names import words_of
 from opspec.backend.importer.text.values.roles import Role, Sort
 
@@ -31,7 +33,11 @@ _VAGUE = frozenset(_words("num n size rate prob p"))
 _EXCLUSIVE = frozenset(
     _words("path decoder encoder text vision adapter summary layerdrop init mask final")
 )
-_SIDE = re.compile("^(encoder|decoder|text|vision)_")
+_RESULTS = frozenset(_words("classe class label vocab out output target action"))
+_INNER = frozenset(_words("intermediate ff ffn"))
+_FEATURES = frozenset(_words("hidden model width dim channel feature"))
+_SIDES = frozenset(_words("encoder decoder text vision"))
+_SIDE = re.compile(f"^({'|'.join(sorted(_SIDES))})_")
 _NARROW = frozenset(_words("attention attn activation classifier pooler embd feat"))
 
 
@@ -47,8 +53,28 @@ class Settings:
         self._words = {name: words_of(name) for name in self.values}
 
     def name_for(self, value: object, role: Role) -> str | None:
-        names = [name for name, own in self.values.items() if own == value]
-        return self.best([name for name in names if self.suits(name, role)], role)
+        return self.best([name for name in self._with(value) if self.suits(name, role)], role)
+
+    def of_result(self, value: int) -> str | None:
+        """The number of classes, or the like."""
+        return next((n for n in self._with(value) if self._words[n] & _RESULTS), None)
+
+    def inner(self, value: int) -> str | None:
+        """The width inside a feed-forward layer."""
+        return next((n for n in self._with(value) if self._words[n] & _INNER), None)
+
+    def of_side(self, value: object, role: Role) -> str | None:
+        """The setting of the decoder, say, where the encoder has another of the same value."""
+        sided = evolve(role, words=role.words | {role.side})
+        names = [name for name in self._with(value) if self.suits(name, sided)]
+        own = [name for name in names if role.side in self._words[name]]
+        return self.best(own, sided)
+
+    def tells_sides_apart(self, value: object, role: Role, sides: Iterable[str]) -> bool:
+        return len({self.of_side(value, evolve(role, side=side)) for side in sides}) > 1
+
+    def _with(self, value: object) -> list[str]:
+        return [name for name, own in self.values.items() if own == value]
 
     def suits(self, name: str, role: Role) -> bool:
         words = self._words[name]
@@ -56,6 +82,7 @@ class Settings:
         if role.is_width:
             is_other = is_depth or words & (_NOT_WIDTHS | _PARTS)
             is_count = role.sort is Sort.COUNT and "group" in words & role.words
+            is_other = is_other or (role.is_rows and words & _FEATURES)
             return is_count or (not is_other and not words.isdisjoint(_WIDTHS))
         if role.sort is Sort.EXTENT:
             return bool(words & _EXTENTS)
@@ -94,6 +121,11 @@ class Settings:
 
     def _shared(self, name: str, words: frozenset[str]) -> int:
         return sum(any(_are_alike(a, b) for b in words) for a in self._words[name] - _VAGUE)
+
+
+def side_of(*names: str) -> str:
+    """The part of a model that has settings of its own, such as its decoder, on a module's path."""
+    return next((side for name in names for side in sorted(words_of(name) & _SIDES)), "")
 
 
 def _are_alike(a: str, b: str) -> bool:
