@@ -170,6 +170,15 @@ def test_a_config_that_cannot_be_met(changes, words, folder):
     assert words in refusal(folder)
 
 
+def test_rotary_scaling_that_was_added_by_hand(tmp_path):
+    saved("LlamaForCausalLM", config_of("llama", rope_theta=30.0), tmp_path)
+    edit_config(tmp_path, rope_scaling={"type": "linear", "factor": 2.0})
+    assert "has one `rope_theta`" in refusal(tmp_path)  # transformers would drop the 30
+    edit_config(tmp_path, rope_theta=30.0)
+    theirs = transformers.LlamaForCausalLM.from_pretrained(tmp_path)
+    assert_same(opspec.from_pretrained(tmp_path), expected(theirs))
+
+
 @pytest.mark.parametrize("kind", ["gpt2", "unheard_of"])
 def test_a_checkpoints_own_code_is_never_run(kind, folder):
     (folder / "own.py").write_text("open('ran', 'w').close()")
