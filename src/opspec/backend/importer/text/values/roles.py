@@ -47,6 +47,7 @@ class Role:
     may_be_heads: bool = True
     is_detail: bool = False  # a number in a formula, which no one would look for as a parameter
     is_last: bool = False  # of a layer whose result goes to an output, and meets no other tensor
+    is_rows: bool = False  # of a table that whole numbers look up, so that no width decides it
     side: str = ""  # such as the decoder, where it is for that alone
 
     @property
@@ -56,11 +57,6 @@ class Role:
     @property
     def is_size(self) -> bool:
         return self.is_width or self.sort is Sort.EXTENT
-
-    @property
-    def is_rows(self) -> bool:
-        """Whether it counts the rows of a table, which no width decides."""
-        return self.sort is Sort.COUNT and "embedding" in words_of(self.name)
 
     def as_list(self) -> Role:
         has_plural = not (self.name.endswith("s") or self.sort is Sort.FLAG)
@@ -173,6 +169,7 @@ class Roles:
             may_be_heads=self._may_have_heads(node),
             is_detail=is_number or (name in _DETAILS and not node.has_weights),
             is_last=node.call.outputs[0] in self._last,
+            is_rows=sort is Sort.COUNT and "int" in self._dtype_given(node),
         )
 
     def _sort(self, node: Node, name: str, value: object) -> Sort:
@@ -205,6 +202,9 @@ class Roles:
             return Sort.EXTENT
         is_shape = node.has_weights or bool(argument and argument.binds) or kind == "int"
         return Sort.SIZE if kinds and (is_shape or any(a.is_new for a in found)) else Sort.OTHER
+
+    def _dtype_given(self, node: Node) -> str:
+        return self.program.tensors[node.calls[0].inputs[0][1]].dtype
 
     def _is_count(self, node: Node, name: str) -> bool:
         assert node.call
