@@ -124,6 +124,16 @@ def counted_axis(made: LookBack, x: Tensor) -> int | None:
     return long[0] if len(long) == 1 else None
 
 
+def counts_on(made: LookBack, before: Tensor | None, x: Tensor, dim: int) -> bool:
+    """Whether `x` counts along `dim`, and `before` is one less than its first."""
+    less = None if before is None else made(before, "shift", anywhere=True)
+    cut = made(less.x, "narrow", anywhere=True) if less and less.args["offset"] == -1 else None
+    if cut is None or cut.args.get("start") or not is_exactly(cut.args.get("stop"), 1):
+        return False
+    axes = {counted_axis(made, unexpanded(made, each)) for each in (x, cut.x)}
+    return axes == {dim % x.ndim} == {cut.args["dim"] % x.ndim}
+
+
 def taken_whole(
     made: LookBack, written: Callable[[int], object], x: Tensor, indices: Sequence[Tensor | None]
 ) -> Tensor | None:
