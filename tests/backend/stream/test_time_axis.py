@@ -38,6 +38,9 @@ y + conv1d(y, 8, 3, padding=2, {CONV})[:, :-2]""",
     "token shift": "x - pad(x, 0, 0, 1, -1) + cumsum(x, 1)",
     "stacked frames": "gru(reshape(None, 16), 4)",
     "split frames": "gru(reshape(None, 4), 4)",
+    "odd lengths": """
+y = reshape(repeat_interleave(x, 2, 1)[:, 3:], None, 4)
+reshape(reshape(y, None, 8), None, 2)""",
     "prefix": """
 concat([expand(parameter(3, 8), B, -1, -1), cls_token(x)])
 attention(2, causal=True)""",
@@ -64,6 +67,8 @@ REFUSED = {
     "roll(1, 1)": "looks ahead",
     "x[:, -1]": "looks ahead",
     "pad(0, 0, 0, 1)": "looks ahead",
+    "rearrange('b t (p d) -> b (p t) d', p=2)": "no steps along T add up to",
+    "x @ transpose(x, 1, 2)": "no steps along T add up to",
     "reshape(8, T)": "mixes T with other axes",
     "softmax(x @ transpose(x, 1, 2)) @ x": "hide the later ones by a mask",
     "cross_attention(x, x, 2)": "looks ahead",

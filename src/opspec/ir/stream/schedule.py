@@ -157,10 +157,14 @@ class Schedule(Timings):
             return kind if isinstance(kind, Diagnostic) else None
         if kind.outer == 1 and (kind.columns is None or takes_pairs):
             return kind.unfinished
-        maker = next((stage for stage in self.flat.stages if tensor in stage.outputs), None)
-        shape = show(self.flat.types[tensor][0])
+        shape, span, tangled = show(self.flat.types[tensor][0]), None, {tensor}
+        for stage in reversed(self.flat.stages):  # back to the call that began it
+            if not tangled.isdisjoint(stage.outputs):
+                timings = {t: own for _, t in stage.given if (own := self.timing(t))}
+                span = stage.span
+                tangled = {t for t, own in timings.items() if own.outer != 1 or own.columns}
         message = f"`{name}` is {shape}, which no steps along {self.along} add up to"
-        return Diagnostic("E_CONSTRAINT", message, maker.span if maker else None)
+        return Diagnostic("E_CONSTRAINT", message, span)
 
     def _needed_stages(self) -> list[Stage]:
         needed = set(self.flat.outputs.values())

@@ -20,6 +20,7 @@ from opspec.symbolic.size import (
     constant_floor,
     leaves,
     may_be_zero,
+    quotient,
     substitute,
     terms_of,
     unknowns,
@@ -57,6 +58,8 @@ class ShapeReader:
     def read(self, size: Dim) -> Dim | None:
         if size in self.axes:
             return self.axes[size]
+        if (multiple := self._in_proportion(size)) is not None:
+            return multiple
         if leaves(size) <= self._leaves.keys():
             found: Dim = substitute(size, self._leaves)
             return found
@@ -67,6 +70,17 @@ class ShapeReader:
                 return None
             total += math.prod(factors, start=coefficient)
         return total
+
+    def _in_proportion(self, size: Dim) -> Dim | None:
+        """To an axis such as `2 * T - 3`. A way through `T` would not hold for a chunk of it."""
+        for whole, axis in self.axes.items():
+            if isinstance(whole, Size) and isinstance(size, Size) and whole.terms.get(()):
+                if isinstance(parts := quotient(whole, size), int):
+                    return axis // parts
+                ratio = quotient(size, whole)
+                if ratio is not None and (times := self.read(ratio)) is not None:
+                    return axis * times
+        return None
 
     def _atom(self, atom: Atom) -> Dim | None:
         if type(atom) is not Applied:
