@@ -72,7 +72,9 @@ def test_a_stored_mask_counts_as_it_is_now(agrees, fails):
     model = network(line)
     model.m.weight.copy_(torch.ones(24, 24).tril())
     agrees(model, inputs())
+    session = opspec.stream(model)
     model.m.weight[21, 23] = 1
+    assert "softmax looks ahead" in fails("E_CONSTRAINT", session, **inputs())
     assert "softmax looks ahead" in fails("E_CONSTRAINT", opspec.stream, model)
 
 
@@ -108,3 +110,18 @@ def check_random_masks(streamed, seeds):
 @pytest.mark.slow
 def test_no_random_mask_is_taken_wrongly(streamed):
     check_random_masks(streamed, range(40))
+
+
+@pytest.mark.slow
+def test_an_imported_decoder_streams_and_generates_transformers_tokens(streamed):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 8}
+    config = transformers.GPTNeoXConfig(
+        vocab_size=30, num_hidden_layers=1, initializer_range=0.5, use_cache=False, **sizes
+    )
+    theirs, ids = transformers.GPTNeoXForCausalLM(config).eval(), torch.randint(30, (2, 7))
+    model = opspec.from_torch(theirs, ids, shape="ids[B, T]:int64")
+    found = streamed(model, {"ids": ids}, [3, 1])
+    torch.testing.assert_close(found, theirs(ids).logits, rtol=1e-4, atol=1e-4)
+    options = {"attention_mask": torch.ones_like(ids), "eos_token_id": None, "pad_token_id": 0}
+    assert opspec.generate(model, ids, 6).equal(theirs.generate(ids, max_new_tokens=6, **options))

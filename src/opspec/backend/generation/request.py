@@ -111,6 +111,7 @@ def checked_inputs(
         if name not in plan.input_types:
             known = f"it has {listing(f'`{n}`' for n in plan.input_types)}"
             helps = did_you_mean(name, [*plan.input_types, *_OPTIONS], known)
+            helps = (f"here that is `{_THEIRS[name]}`",) if name in _THEIRS else helps
             message = f"`{name}` is neither an option of generate nor an input of the model"
             raise error("E_ARGUMENT", message, None, *helps)
     needed = [name for name in plan.input_types if name not in plan.optional_inputs]
@@ -128,14 +129,22 @@ def checked_inputs(
 
 def checked_tokens(name: str, tokens: object, vocabulary: int) -> list[int]:
     """An option that is one id or several."""
-    given: Any = tokens.tolist() if isinstance(tokens, Tensor) else tokens
-    listed = [] if given is None else list(given) if isinstance(given, Iterable) else [given]
+    given: Any = tokens.tolist() if hasattr(tokens, "tolist") else tokens
+    is_several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    listed = [] if given is None else list(given) if is_several else [given]
     if not all(is_whole(token) and 0 <= token < vocabulary for token in listed):
         raise wrong(name, f"token ids from 0 to {vocabulary - 1}", tokens)
     return list(map(int, listed))
 
 
 _OPTIONS = "max_new_tokens", "temperature", "top_k", "top_p", "seed", "stop", "suppress", "mask"
+_THEIRS = {  # transformers' names
+    "attention_mask": "mask",
+    "do_sample": "temperature",
+    "eos_token_id": "stop",
+    "max_length": "max_new_tokens",
+    "suppress_tokens": "suppress",
+}
 
 
 def _flags(mask: object) -> Tensor:
@@ -143,7 +152,9 @@ def _flags(mask: object) -> Tensor:
     if not isinstance(mask, Tensor):
         raise error("E_ARGUMENT", f"`mask` must be a tensor, not {type(mask).__name__}")
     if mask.is_floating_point() or not ((mask == 0) | (mask == 1)).all():
-        raise error("E_ARGUMENT", "`mask` must be true, or 1, at each real token and 0 at padding")
+        raise error(
+            "E_ARGUMENT", "`mask` must be true, or the integer 1, at each real token, and else 0"
+        )
     return mask.bool()
 
 

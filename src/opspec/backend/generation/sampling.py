@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import warnings
 from numbers import Integral, Real
 
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from opspec.base.diagnostics import error
 
+_LARGEST = sys.float_info.max
 _FIRST_CANDIDATES = 64  # the nucleus is nearly always among so few, and a sort of all is slow
 
 
@@ -20,7 +22,9 @@ class Sampler:
     def __init__(
         self, temperature: float | None, top_k: int | None, top_p: float | None, seed: int | None
     ) -> None:
-        if temperature is not None and not (_is(temperature, Real) and 0 <= temperature < math.inf):
+        if temperature is not None and not (
+            _is(temperature, Real) and 0 <= temperature <= _LARGEST
+        ):
             raise wrong("temperature", "a number that is 0 or more", temperature)
         if top_k is not None and not (is_whole(top_k) and top_k >= 1):
             raise wrong("top_k", "a whole number that is 1 or more", top_k)
@@ -31,7 +35,7 @@ class Sampler:
         if temperature is None and (top_k, top_p) != (None, None):
             message = "top_k and top_p do nothing without a temperature: decoding is greedy"
             warnings.warn(message, stacklevel=5)
-        self._temperature, self._top_k, self._top_p = temperature, top_k, top_p
+        self._temperature, self._top_k, self._top_p = float(temperature or 0), top_k, top_p
         self._generator = None if seed is None else torch.Generator().manual_seed(int(seed))
 
     def __call__(self, scores: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import torch
 from torch import Tensor
@@ -78,6 +78,10 @@ class Session:
     def __deepcopy__(self, memo: object) -> Self:
         return self.fork()
 
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        fix = "`fork()` keeps a place in this process; elsewhere, give the sequence again"
+        raise error("E_ARGUMENT", "a session cannot be pickled", None, fix)
+
     def __repr__(self) -> str:
         return f"<session along {self.along}, at position {self.position}>"
 
@@ -99,6 +103,7 @@ class Session:
         self, progress: _Progress | None, given: dict[str, Tensor], last: bool
     ) -> tuple[list[Tensor | None], _Progress]:
         if progress is None:
+            self.steps.refresh()
             every = self._context | given
             every = {name: every[name] for name in self.steps.plan.input_types if name in every}
             contract = Contract(self.steps, every)

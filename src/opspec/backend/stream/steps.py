@@ -64,10 +64,15 @@ class Steps:
     def schedule(self, given: frozenset[str]) -> Schedule:
         return schedule_of(self.plan, self.along, given, self._is_trial, self._stored)
 
+    def refresh(self) -> None:
+        """Before a sequence: the model may have been cast, or given other masks."""
+        stored = self._stored and stored_masks(self.network)
+        made, compute = list(self._made.values()), self.network.compute
+        if stored != self._stored or any(each.compute is not compute for each in made):
+            self._layers, self._made, self._stored = {}, {}, stored
+
     def start(self, given: frozenset[str]) -> Run:
         """Takes the `given` inputs in the contract's order, and gives the first state."""
-        if any(made.compute is not self.network.compute for made in list(self._made.values())):
-            self._layers, self._made = {}, {}  # the model has been cast
         if given not in self._made:
             self._made[given] = self._module(self.schedule(given), None)
         return self._made[given]

@@ -48,7 +48,8 @@ class Masks:
     """Give it each call in order. `time_axes` has those of a tensor that came before."""
 
     def __init__(self, flat: Flat, stored: Stored, time_axes: Callable[[int], list[int]]) -> None:
-        later, diagonal = ({entry[0]: entry[side] for entry in stored} for side in (1, 2))
+        later = {name: bounds for name, bounds, _ in stored}
+        diagonal = {name: bounds for name, _, bounds in stored}
         self._later = _Cells(flat, time_axes, Bounds(1, inf), later)
         self._diagonal = _Cells(flat, time_axes, Bounds(0, 0), diagonal)
 

@@ -12,6 +12,7 @@ from opspec.ir.stream.masks import in_cell
 from opspec.ir.stream.stages import Flat
 from opspec.spec.format.model.stream import COLUMN, ROW, UNKNOWN
 from opspec.symbolic.expression import Expression
+from opspec.symbolic.show import plain
 from opspec.verify.cases.case import Case
 from opspec.verify.checks.watched_model import as_tensors
 from opspec.verify.failure import Failure, blaming, shown_with
@@ -35,7 +36,7 @@ def _check(case: Case, formula: Expression, chance: random.Random) -> None:
     stage = flat.stages[-1]
     for _ in range(_DRAWS):
         inputs = {
-            tensor: torch.full(shape, chance.choice(_VALUES)).to(getattr(torch, dtype))
+            tensor: torch.full(plain(shape), chance.choice(_VALUES)).to(getattr(torch, dtype))
             for tensor in flat.inputs.values()
             for shape, dtype in [flat.types[tensor]]
         }
