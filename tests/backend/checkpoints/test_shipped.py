@@ -350,6 +350,7 @@ def test_the_defaults_are_those_of_transformers(name):
     defaults |= defaults.get("rope_parameters", {})
     defaults["original_max_position_embeddings"] = defaults.get("max_position_embeddings")
     defaults["sliding_window"] = transformers.MistralConfig().sliding_window
+    defaults["rope_theta outside rope_parameters"] = defaults.get("rope_theta")
     ours = {k: s.default for k, s in read_keymap(name).config.items() if s.default is not None}
     assert ours and ours == {key: defaults[key] for key in ours}
 
