@@ -32,7 +32,7 @@ def composite(body, shape="x[B, D] -> out[B, D]"):
 
 def test_the_builtin_catalog_is_whole():
     registry = opspec.Registry()
-    assert len(registry) == len(list(registry)) >= 288
+    assert len(registry) == len(list(registry)) >= 296
     for name, op in registry.items():
         spec = op.spec
         assert spec.path.parent.name == spec.category, name

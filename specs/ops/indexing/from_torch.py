@@ -59,3 +59,15 @@ def windows(x: Tensor, axis: int, size: int, step: int) -> Tensor:
     starts = torch.arange((x.shape[axis] - size) // step + 1) * step
     whole: list[slice | Tensor] = [slice(None)] * axis
     return x[(*whole, starts[:, None] + torch.arange(size))].movedim(axis + 1, -1)
+
+
+def strided(
+    x: Tensor, sizes: Sequence[int], strides: Sequence[int], offset: int | None
+) -> Tensor | None:
+    """`as_strided`, of a tensor whose values fill its memory in their order."""
+    if not (x.is_contiguous() and same(x.storage_offset(), 0)):  # type: ignore[arg-type]
+        return None
+    places = torch.full((), offset or 0)
+    for size, stride in zip(sizes, strides, strict=True):
+        places = places[..., None] + torch.arange(size) * stride
+    return x.flatten()[places]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..core.from_torch import Op, is_number
+from ..core.from_torch import Op, is_number, tensors
 
 
 def compared(op: Op, x: Tensor, other: Tensor | float) -> Tensor:
@@ -29,3 +29,10 @@ def filled(op: Op, x: Tensor, mask: Tensor, value: Tensor | float, result: Tenso
         return torch.where(mask, value.to(x.dtype), x)
     value = value + 0 if x.is_floating_point() or not isinstance(value, float) else int(value)
     return op(x.expand(result.shape), mask, value=value)
+
+
+def of_bits(op: Op, first: Tensor | int, second: Tensor | int, result: Tensor) -> Tensor | None:
+    if result.dtype == torch.bool:
+        return None
+    dtype = torch.int32 if result.dtype == torch.int32 else torch.int64
+    return op(*[side.to(dtype) for side in tensors(first, second, result)])

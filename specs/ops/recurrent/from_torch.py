@@ -19,13 +19,16 @@ def read_sequence(
     x: Tensor | PackedSequence,
     state: State | None,
     **args: object,
-) -> tuple[Tensor, State] | None:
-    if not torch.is_tensor(x):
+) -> tuple[Tensor | PackedSequence, State] | None:
+    # The importer leaves packed sequences padded, batch first, with their mask as `batch_sizes`.
+    x, packed = (x.data, x) if isinstance(x, PackedSequence) else (x, None)
+    if packed and packed.batch_sizes.dtype != torch.bool:
         return None
-    is_time_first = x.ndim == 3 and not module.batch_first
+    is_time_first = x.ndim == 3 and not (module.batch_first or packed)
     out, *last = op(
         x.transpose(0, 1) if is_time_first else x,
         *_states(state),
+        mask=packed.batch_sizes if packed else None,
         hidden=module.hidden_size,
         layers=module.num_layers,
         bidirectional=module.bidirectional,
@@ -36,7 +39,8 @@ def read_sequence(
         weights=dict(module.named_parameters()),
         **args,
     )
-    return out.transpose(0, 1) if is_time_first else out, tuple(last) if last[1:] else last[0]
+    out = out.transpose(0, 1) if is_time_first else out
+    return packed._replace(data=out) if packed else out, tuple(last) if last[1:] else last[0]
 
 
 def read_step(

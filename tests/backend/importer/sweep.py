@@ -11,6 +11,7 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import is_dataclass
 from functools import partial
 
 import torch
@@ -21,9 +22,11 @@ from torch.utils._pytree import tree_map_only
 import opspec
 
 SAMPLES_OF_A_LAYER = 12
+ROUNDING = {torch.float16: (4e-3, 4e-3), torch.bfloat16: (3e-2, 3e-2)}  # four last places
 
 
 def tensors_in(value):
+    value = vars(value) if is_dataclass(value) and not isinstance(value, Mapping) else value
     if isinstance(value, Mapping | tuple | list):
         items = value.values() if isinstance(value, Mapping) else value
         return [tensor for item in items for tensor in tensors_in(item)]
@@ -36,21 +39,35 @@ def assert_same(model, module, *args, **kwargs):
     found = tensors_in(model(*[tensor.clone() for tensor in given]))
     args, kwargs = tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
     torch.manual_seed(0)
-    assert_close(found, tensors_in(module(*args, **kwargs)), rtol=1e-3, atol=1e-4, equal_nan=True)
+    expected = tensors_in(module(*args, **kwargs))
+    rtol, atol = ROUNDING.get(expected[0].dtype, (1e-3, 1e-4))
+    assert_close(found, expected, rtol=rtol, atol=atol, equal_nan=True)
 
 
-def check_family(name):
-    """Raises `opspec.Error` if it is refused, and `AssertionError` if it is wrong."""
+def check_family(name, is_open=True):
+    """Raises `opspec.Error` if it is refused, and `AssertionError` if it is wrong.
+
+    Unless `is_open`, no size is named, and the new inputs have the example's sizes.
+    """
     torch.manual_seed(0)
     case = FAMILIES[name]()
     module = case.module.eval()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "In training")
-        model = opspec.from_torch(module, shape=case.shape, **case.inputs(0))
+        model = opspec.from_torch(module, shape=case.shape if is_open else None, **case.inputs(0))
     with torch.no_grad():
         for number in range(3):
-            assert_same(model, module, **case.inputs(number))
+            assert_same(model, module, **case.inputs(number if is_open else 0))
     return model
+
+
+def check_model(name):
+    """Gives why it came in only at the example's sizes, if it did."""
+    try:
+        check_family(name)
+    except opspec.Error as caught:
+        check_family(name, is_open=False)
+        return caught.diagnostics[0].message
 
 
 def layers():
@@ -82,7 +99,7 @@ def check_layer(module, args, kwargs):
 
 def checks(kind, names):
     if kind == "models":
-        yield from ((name, partial(check_family, name)) for name in names or FAMILIES)
+        yield from ((name, partial(check_model, name)) for name in names or FAMILIES)
         return
     for name, info in layers().items():
         for training in (False, True) if info.train_and_eval_differ else (False,):
@@ -94,21 +111,21 @@ def main(kind, *names):
     counts = Counter()
     for name, check in checks(kind, names):
         try:
-            check()
+            why = check()
         except opspec.Error as caught:
             first = caught.diagnostics[0]
             verdict, why = "refused", "; ".join([first.message, *first.notes])
         except AssertionError as caught:
             verdict, why = "wrong", " ".join(str(caught).split())
         else:
-            verdict, why = "right", ""
+            verdict = "narrow" if why else "right"
         counts[verdict] += 1
         if why:
             print(f"{name}: {verdict}: {why:.300}", flush=True)
-    share = (
-        f"{counts['right']} of {counts.total()} came in ({counts['right'] / counts.total():.1%})"
-    )
-    print(f"{share}; {counts['refused']} refused, {counts['wrong']} wrong")
+    came = counts["right"] + counts["narrow"]
+    print(f"{came} of {counts.total()} came in ({came / counts.total():.1%})", end=", ")
+    print(f"{counts['narrow']} of them only at some sizes", end="; ")
+    print(f"{counts['refused']} refused, {counts['wrong']} wrong")
     return 1 if counts["wrong"] else 0
 
 

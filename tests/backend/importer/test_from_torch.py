@@ -412,7 +412,7 @@ def test_state_is_refused():
 
     x = torch.randn(2, 3)
     assert "changes `calls`" in str(refusal(Net(counting, calls=nn.Buffer(torch.zeros(()))), x))
-    assert "does not compute" in str(refusal(Net(counting, calls=0), x))
+    assert "depend on `calls`" in str(refusal(Net(counting, calls=0), x))
 
 
 @slow

@@ -26,6 +26,7 @@ from opspec.backend.importer.check.comparison import Comparison
 from opspec.backend.importer.check.other_sizes import MismatchError, OtherSizes
 from opspec.backend.importer.check.short_inputs import shortened
 from opspec.backend.importer.check.training import Training
+from opspec.backend.importer.check.unseen import unseen_cause
 from opspec.backend.importer.convert.graph import Graph
 from opspec.backend.importer.convert.sizes import Condition
 from opspec.backend.importer.places import CODE, failure, span_of_forward
@@ -82,6 +83,9 @@ class Attempt:
             raise failure(f"the module fails {at}", caught, code="E_ARGUMENT") from caught
         if not self._expected:
             raise error(CODE, "the module returns no tensor", span_of_forward(loan.module))
+        if cause := unseen_cause(self._comparison, self._inputs, self._expected):
+            message = f"the module's outputs depend on {cause}, and a network's cannot"
+            raise error(CODE, message, span_of_forward(loan.module))
         self._defaults = {name: self._default_of(name) for name in sorted(example.optional)}
         self._training = Training(self._comparison, self._inputs, self._survey)
         self._recogniser = Recogniser(self._book, [self._survey, self._training.survey])
@@ -107,8 +111,7 @@ class Attempt:
         self._unlike = [module for module in self._training.unlike if module not in found]
         for module in self._unlike:
             module.training = False
-        answers = self._training.survey.answers | self._survey.answers
-        captured = exported(loan.module, self._example, sizes, answers)
+        captured = exported(loan, self._example, sizes, [self._training.survey, self._survey])
         self._report("converting its calls")
         training = loan.paths.keys() - self._unlike if in_training else set()
         return Graph(captured, loan, self._example, sizes, layers, training)

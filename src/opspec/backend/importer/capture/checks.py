@@ -57,7 +57,9 @@ def _lines_of_checks(source: str) -> frozenset[int]:
     lines: set[int] = set()
     others: set[int] = set()
     for node in statements:
-        if isinstance(node, ast.Assert | ast.If) and _only_reports(node):
+        if isinstance(node, ast.Try) and node.handlers:  # what is raised there may be a choice
+            others.update(range(node.lineno, (node.body[-1].end_lineno or 0) + 1))
+        elif isinstance(node, ast.Assert | ast.If) and _only_reports(node):
             lines.update(range(node.lineno, (node.test.end_lineno or node.lineno) + 1))
         elif not _only_reports(node):
             others.update(

@@ -43,10 +43,21 @@ class FixedChance(TorchDispatchMode):
             return result.copy_(_shares(result))
         if packet in (aten.randn, aten.randn_like):
             return result.copy_(torch.special.ndtri(_shares(result)))
+        if packet is aten.uniform_:
+            low, high = _first_two(args[1:])
+            return result.copy_(_shares(result) * (high - low) + low)
+        if packet in (aten.normal, aten.normal_):
+            mean, spread = _first_two(args[1:] if packet is aten.normal_ else args)
+            return result.copy_(torch.special.ndtri(_shares(result)) * spread + mean)
         if packet is aten.native_dropout and args[2] is not False:  # as an accelerator runs it
             kept = _shares(args[0]) >= args[1]
             return args[0] * kept / max(1 - args[1], 1e-9), kept
         return result
+
+
+def _first_two(args: Sequence[Any]) -> list[Any]:
+    """The numbers of a distribution, which are 0 and 1 unless they are given."""
+    return [*args, *(0, 1)[len(args) :]][:2]
 
 
 def _shares(like: Tensor) -> Tensor:

@@ -44,7 +44,7 @@ class Comparison:
             return f"the network raises {reason(caught)}"
         if len(found) != len(expected):
             return f"the original gives {len(expected)} tensors, and the network {len(found)}"
-        return self._first_difference(dict(zip(expected, found, strict=True)), expected)
+        return self.first_difference(dict(zip(expected, found, strict=True)), expected)
 
     def default_of(self, name: str, inputs: Sequence[Tensor]) -> int | None:
         """The value throughout an input that `None` in its place is seen to mean, if any is."""
@@ -53,7 +53,7 @@ class Comparison:
             absent = self.original([*(given | {name: None}).values()])
             for value in (1, 0):
                 filled = torch.full_like(inputs[list(given).index(name)], value)
-                if not self._first_difference(
+                if not self.first_difference(
                     self.original([*(given | {name: filled}).values()]), absent
                 ):
                     return value
@@ -67,7 +67,7 @@ class Comparison:
         # One step may change a buffer by less than rounding, as it does a spectral norm's.
         if kept := [key for key in found if theirs[key]._version and not found[key]._version]:
             return f"`{kept[0]}` is not updated"
-        return self._first_difference(found, theirs)
+        return self.first_difference(found, theirs)
 
     def gradients_differ(self, imported: Imported, inputs: Sequence[Tensor]) -> str | None:
         trained = {k: w for k, w in imported.written.weights.items() if not (w.buffer or w.frozen)}
@@ -79,7 +79,7 @@ class Comparison:
         found = self._gradients(imported.model, inputs, ours)
         for weight in [weight for weight in trained.values() if weight.transposed]:
             found[weight.source] = found[weight.source].t()
-        return self._first_difference(found, expected)
+        return self.first_difference(found, expected)
 
     def _gradients(
         self, run: Callable[..., object], inputs: Sequence[Tensor], weights: dict[str, nn.Parameter]
@@ -97,7 +97,7 @@ class Comparison:
         found = torch.autograd.grad(results, list(wanted.values()), slopes, materialize_grads=True)
         return dict(zip(wanted, found, strict=True))
 
-    def _first_difference(self, found: Outputs, expected: Outputs) -> str | None:
+    def first_difference(self, found: Outputs, expected: Outputs) -> str | None:
         for name, tensor in found.items():
             tolerance = max(tolerance_of(self._dtype), tolerance_of(tensor.dtype))
             if how := difference(tensor, expected[name], tolerance):

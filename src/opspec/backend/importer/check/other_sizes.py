@@ -97,12 +97,22 @@ class OtherSizes:
                     return False
                 return may_matter
             seen += [cheap[min(place, len(cheap) - 1)] for place in (0, 1, 7)[:wanted] if cheap]
-        return any(self._verdict(sizes) for sizes in seen)
+        return any(self._differs(guard, sizes) for sizes in seen)
+
+    def _differs(self, guard: Condition, sizes: Sizes) -> bool:
+        """The original may refuse only the other sizes, as when they cut a length off."""
+        if self._verdict(sizes) == _REFUSED:
+            nearer = self._captured | {name: sizes[name] for name in self._names_in(guard)}
+            sizes = nearer if self._accepts(nearer) else sizes
+        return bool(self._verdict(sizes))
+
+    def _names_in(self, guard: Condition) -> list[str]:
+        return [name for name in self._captured if re.search(rf"\b{name}\b", str(guard))]
 
     def _where_it_fails(self, guard: Condition) -> Iterator[dict[str, int]]:
         """With the sizes in it changed, and the others as small as they may be."""
         numbers = _numbers_in(guard)
-        names = [name for name in self._captured if re.search(rf"\b{name}\b", str(guard))]
+        names = self._names_in(guard)
         base = self._smallest | {name: self._captured[name] for name in names}
         for moved in [[name] for name in names] + ([names] if names[1:] else []):
             size = self._captured[moved[0]]

@@ -10,6 +10,7 @@ from torch import nn
 from opspec.backend.importer.assembly import Imported
 from opspec.backend.importer.capture.survey import Survey
 from opspec.backend.importer.check.comparison import Comparison, Inputs, Outputs
+from opspec.backend.importer.check.unseen import unseen_cause
 from opspec.backend.importer.places import CODE, span_of_forward
 from opspec.base.diagnostics import Diagnostic, Error, short_listing
 
@@ -26,6 +27,7 @@ class Training:
         with suppress(Exception):  # it may need targets, or a larger batch
             self._outputs = comparison.original(inputs, self.survey)
         self._buffers = dict(self._loan.module.named_buffers())
+        self._unseen = self._outputs and unseen_cause(comparison, inputs, self._outputs)
         self.unlike = [
             module
             for module in self._loan.paths
@@ -41,6 +43,7 @@ class Training:
         if self._outputs is None:
             return ["In training, the original fails on the example, so that was not compared."]
         how = self._comparison.differs(made.model, self._inputs, self._outputs)
+        how = f"its outputs depend on {self._unseen}" if self._unseen else how
         if not (how := how or self._comparison.state_differs(made, self._buffers)):
             return []
         kinds = list(dict.fromkeys(type(module).__name__ for module in unlike))

@@ -168,12 +168,19 @@ class Converter(TorchDispatchMode):
             self.know(value)
 
     def change(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """A call that writes into its first argument, and gives that."""
-        new = self.traced(mutation.without_mutation(func), *args, **kwargs)
+        """A call that writes into its first argument, or into `out`, and gives that."""
+        name, kwargs = str(func.overloadpacket), dict(kwargs)
+        if (target := kwargs.pop("out", None)) is not None:
+            new = self.traced(func.overloadpacket, *args, **kwargs)
+        elif name.endswith("_") and (claims := self.book.for_call(name)):
+            scope = _scope(func, args, kwargs) | {"result": (target := args[0])}
+            new = self._by_rules(name, claims, [scope], [target])[0].fake
+        else:
+            target, new = args[0], self.traced(mutation.without_mutation(func), *args, **kwargs)
         if torch.Tag.inplace_view in func.tags:
             return new
-        self._write(self.value(args[0]), self.value(self.traced(new.to, args[0].dtype)))
-        return args[0]
+        self._write(self.value(target), self.value(self.traced(new.to, target.dtype)))
+        return target
 
     def constant(self, values: Tensor, fake: Tensor) -> Value:
         return Value(fake, weight=self.store.add(values), constant=values)
@@ -338,6 +345,8 @@ class Converter(TorchDispatchMode):
                 self._write(base, self.constant(values, base.fake))
             else:
                 changed = self.traced(mutation.with_view_changed, base.fake, target.view, new.fake)
+                if mutation.is_detached(target.view) and base.has_gradient:
+                    changed = self.traced(mutation.with_gradient_of, base.fake, changed)
                 self._write(base, self.value(changed))
         else:
             if target.weight and self.store.is_state(target):

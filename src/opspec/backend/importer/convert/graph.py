@@ -34,6 +34,8 @@ from opspec.backend.importer.rules.proposal import SYMBOLIC, DeclinedError, Work
 from opspec.base.diagnostics import Span, error
 from opspec.base.dtypes import dtype_name
 
+_ANY = -1  # in the place of a tensor, for a call that may have changed any
+
 
 class Graph:
     """The calls of a captured module. Raises `Error` with all that no spec stands for."""
@@ -67,11 +69,14 @@ class Graph:
         self._converter = Converter(book, checker, self._recording, self.store, self._fake_mode)
         self._missing = Missing(span_of_forward(loan.module))
         self._knows_items = False  # if so, we can tell sizes that torch could not
+        self._unsaid: set[int] = set()  # the results of calls that no op stands for
         self._changes: dict[str, Span | None] = {}
         self._numbers = {name: self._recording.tensor(fake) for name, fake in self._inputs.items()}
         self._learn_inputs(captured, placeholders)
         with _converting():
             self._outputs = self._run(captured.graph_module, [n.meta["val"] for n in placeholders])
+            if self._unsaid and not self._needs_unsaid():
+                self._missing.forget()
             self._check_state()
         self._missing.raise_if_any()
 
@@ -108,6 +113,9 @@ class Graph:
     ) -> Program:
         """`defaults` has the value that fills each optional input where it is left out."""
         converter, recording = self._converter, self._recording
+        if len(outputs) != len(self._outputs):
+            counts = f"{len(outputs)} when it is run, and {len(self._outputs)} when it is captured"
+            raise error(CODE, f"the module's outputs are {counts}")
         body, recording.stack = list(recording.calls), ()
         with _converting():
             results = self._distinct(self._outputs)
@@ -179,7 +187,8 @@ class Graph:
             if spec.kind in (InputKind.PARAMETER, InputKind.BUFFER) and key in self._loan.sources:
                 value.weight = weight = store.own(key)
                 value.has_gradient = not weight.buffer
-                if weight.buffer and not weight.stored:
+                # No op stores a complex buffer, so that is a constant too.
+                if weight.buffer and (not weight.stored or value.fake.is_complex()):
                     value.constant = store.values(weight)
                 uses = [user for user in node.users if tensors_in(user.meta.get("val"))]
                 readers.setdefault(weight.source, set()).update(user.target for user in uses)
@@ -227,8 +236,11 @@ class Graph:
             self._missing.add(
                 call, args, result, span_in_trace(node.meta.get("stack_trace")), caught
             )
+            if not isinstance(call, torch._ops.OpOverload) or call._schema.is_mutable:
+                self._unsaid.add(_ANY)
             for fake in tensors_in(result):  # so that the walk goes on, to what else is missing
-                converter.know(Value(fake, self._recording.tensor(fake)))
+                self._unsaid.add(number := self._recording.tensor(fake))
+                converter.know(Value(fake, number))
             return result
         finally:
             for weight in converter.changed:
@@ -282,6 +294,11 @@ class Graph:
         self._converter.in_training = (
             self._modules[stack[-1].path if stack else ""] in self._in_training
         )
+
+    def _needs_unsaid(self) -> bool:
+        """It may only have served a check, or a log."""
+        read = self._recording.needed(map(self._converter.number, self._outputs))[1]
+        return bool(self._unsaid & {_ANY, *read})
 
     def _check_state(self) -> None:
         """The only state that may change is that of a layer, which changes it in the same way."""

@@ -43,6 +43,9 @@ class Missing:
         helps = ("write a spec for the module, with its class under [stands_for.modules]",)
         self._found[key] = Diagnostic(CODE, message, span or self._fallback, helps=helps)
 
+    def forget(self) -> None:
+        self._found, self._has_no_spec = {}, False
+
     def raise_if_any(self) -> None:
         if self._found:
             raise (NoSpecError if self._has_no_spec else Error)(*self._found.values())

@@ -26,7 +26,7 @@ def without_mutation(call: Any) -> Any:
     home = getattr(torch.ops, call.namespace)
     if plain == name or written != call._schema.arguments[:1] or not hasattr(home, plain):
         raise DeclinedError("it writes into its arguments")
-    return getattr(home, plain)
+    return getattr(home, f"{plain}_functional", None) or getattr(home, plain)
 
 
 def shares_memory(first: Tensor, second: Tensor) -> bool:
@@ -46,3 +46,12 @@ def with_view_changed(base: Tensor, view: View, new: Tensor) -> Any:
         return view.of(new)
     places = view.of(torch.arange(base.numel(), device=base.device).reshape(base.shape))
     return base.flatten().scatter(0, places.flatten(), new.flatten()).reshape(base.shape)
+
+
+def is_detached(view: View) -> bool:
+    return getattr(view.call, "overloadpacket", None) is aten.detach
+
+
+def with_gradient_of(old: Tensor, new: Tensor) -> Tensor:
+    """Autograd does not see a write through `.data` or `.detach()`, so the gradient passes."""
+    return new.detach() + (old - old.detach())

@@ -72,7 +72,12 @@ def at_example(value: Any) -> Any:
     """A number, or what a symbolic one is at the example."""
     if not isinstance(value, SYMBOLIC):
         return value.value if isinstance(value, Worked) else value
-    return _FOR_DATA_SIZE if value.node.hint is None else value.node.hint
+    if value.node.hint is not None:
+        return value.node.hint
+    formula, known = value.node.expr, value.node.shape_env
+    hints = getattr(known, "backed_var_to_val", None) or known.var_to_val  # as torch 2.11 has it
+    number = formula.subs({s: hints.get(s, _FOR_DATA_SIZE) for s in formula.free_symbols})
+    return int(number) if number.is_Integer and number > 0 else _FOR_DATA_SIZE
 
 
 def plan_of(text: str, dtype: str, registry: Registry, file: str = "<network>") -> Plan:

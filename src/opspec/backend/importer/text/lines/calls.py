@@ -217,6 +217,8 @@ class Speller:
         is_count = len(node.outputs) == node.args[name] and not declared[name].binds
         if len(given) != len(made) or not (given and isinstance(at, int)) or is_count:
             return 0
+        if not -len(given) <= at < len(given):
+            return 0
         (size, kind, _), part = given[at], made[at].size
         is_cut = isinstance(size, int) and isinstance(part, int) and part < size > _MOST_PARTS
         return size if isinstance(size, int) and is_cut and kind is not Kind.POSITIONS else 0

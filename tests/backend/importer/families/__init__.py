@@ -1,0 +1,6 @@
+"""Small random models of many families, each with an example and the sizes to leave open."""
+
+from . import libraries, tasks, written
+from .cases import FAMILIES
+
+__all__ = ["FAMILIES", "libraries", "tasks", "written"]
