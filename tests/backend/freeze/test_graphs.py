@@ -281,12 +281,36 @@ def test_code_that_asks_for_a_class_is_traced_with_the_true_answer(checked, hold
     assert any("kernel" in node.meta for node in calls)
 
 
-def test_a_layer_that_changes_its_input_is_respected(checked):
-    def function(x, f, relu):
-        relu(h := f(x))
-        return h
+def branching(x, relu):
+    relu(x)
+    return x * 2 if x.shape[0] > 1 else x * 3
 
-    checked(Code(function, nn.Linear(4, 4), nn.ReLU(inplace=True)), (3, 4))
+
+def added_to(h, x):
+    h += x
+    return h
+
+
+IN_PLACE = {
+    "a sum": (lambda x, f, relu, _: added_to(h := f(x), x) * h, True),
+    "a sum that a view shows": (lambda x, f, relu, _: (h := f(x)).T.T * added_to(h, x), False),
+    "a view is returned": (lambda x, f, relu, _: ((h := f(x))[0], relu(h))[0], False),
+    "its base is done with": (lambda x, f, relu, _: relu(f(x).flatten()), True),
+    "its result is dropped": (lambda x, f, relu, _: (relu(h := f(x)), h)[1], True),
+    "it was read before": (lambda x, f, relu, _: (h := f(x)) * 2 + relu(h) + h, True),
+    "a view is kept": (lambda x, f, relu, _: (h := f(x))[:, :1] + relu(h), False),
+    "it is a view": (lambda x, f, relu, _: relu((h := f(x))[:, :1]) + h, False),
+    "it may be a view": (lambda x, f, relu, _: relu((h := f(x)).T.flatten()).sum() + h, False),
+    "its layer then branches": (lambda x, f, _, other: other(h := f(x)) + h, False),
+}
+
+
+@pytest.mark.parametrize(("function", "is_traced"), IN_PLACE.values(), ids=IN_PLACE)
+def test_a_change_in_place_is_traced_if_no_view_shows_it(checked, function, is_traced):
+    relu = nn.ReLU(inplace=True)
+    model = Code(function, nn.Linear(4, 4), relu, Code(branching, relu))
+    calls, _ = checked(model, (3, 4), (1, 4))
+    assert any("kernel" in node.meta for node in calls) == is_traced
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

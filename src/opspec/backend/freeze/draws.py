@@ -35,7 +35,7 @@ def first_run(run: Callable[[], _Result], device: torch.device) -> Iterator[_Res
     """What `run` gives. Within, generators are watched only if it draws, and are as it met them."""
     before, result, watch = _states(device), run(), _Watch()
     if not all(map(torch.equal, before, _states(device))):
-        with watch:  # type: ignore[no-untyped-call]
+        with watch:
             run()
     if watch.saw_draws:
         torch.set_rng_state(before[0])

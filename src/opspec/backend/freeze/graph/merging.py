@@ -10,14 +10,9 @@ from torch import Tensor, fx
 from torch.nn import functional as F
 
 from opspec.backend.freeze.graph.layers import Layer, layer_of
-from opspec.backend.freeze.graph.tracing import function_of, prune
+from opspec.backend.freeze.graph.tracing import function_of, may_be_view, prune
 
 _SMALL = 1024  # elements; constants up to this size are compared by value
-# Whether these give a view depends on the strides, so the example cannot tell.
-_SOMETIMES_VIEWS = (
-    *(Tensor.reshape, torch.reshape, Tensor.reshape_as, Tensor.flatten, torch.flatten),
-    *(Tensor.ravel, torch.ravel, Tensor.contiguous),
-)
 _NEED_STRIDES = (
     *(Tensor.view, Tensor.view_as, torch.view_as_complex, Tensor.as_strided, torch.as_strided),
     *(Tensor.stride, Tensor.is_contiguous, Tensor.storage_offset),
@@ -87,7 +82,7 @@ def _exposed(graph: fx.Graph) -> set[fx.Node]:
     for node in reversed(graph.nodes):
         function = function_of(node)
         cares = node.op == "output" or "module" in node.meta or function in _NEED_STRIDES
-        if cares or (_may_be_view(node) and node in exposed):
+        if cares or (may_be_view(node) and node in exposed):
             exposed.update(node.all_input_nodes)
     return exposed
 
@@ -96,14 +91,11 @@ def lasting_memory(graph: fx.Graph) -> set[fx.Node]:
     """The constants, and the nodes that may be views of one."""
     found: set[fx.Node] = set()
     for node in graph.nodes:
-        passes_on = _may_be_view(node) or "module" in node.meta
-        if node.op == "get_attr" or (passes_on and not found.isdisjoint(node.all_input_nodes)):
+        if node.op == "get_attr" or (
+            may_be_view(node) and not found.isdisjoint(node.all_input_nodes)
+        ):
             found.add(node)
     return found
-
-
-def _may_be_view(node: fx.Node) -> bool:
-    return node.meta.get("is_view") or function_of(node) in _SOMETIMES_VIEWS
 
 
 def _identity(node: fx.Node) -> Hashable | None:

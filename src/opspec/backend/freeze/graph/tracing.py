@@ -27,6 +27,11 @@ _STATIC |= {"is_cpu", "is_cuda", "is_meta", "is_nested", "requires_grad"}
 _APART = "_call_apart"
 # A size decides how many axes or parts these give.
 _FORM_BY_SIZE = torch.squeeze, Tensor.squeeze, torch.chunk, Tensor.chunk
+# Whether these give a view depends on the strides, so the example cannot tell.
+_SOMETIMES_VIEWS = (
+    *(Tensor.reshape, torch.reshape, Tensor.reshape_as, Tensor.flatten, torch.flatten),
+    *(Tensor.ravel, torch.ravel, Tensor.contiguous),
+)
 
 
 class UntraceableError(Exception):
@@ -37,12 +42,28 @@ class OtherFormError(Exception):
     """A call gives other ranks, dtypes or parts than it did when the graph was traced."""
 
 
+def _in_place(function: Callable[[Any, Any], Any]) -> Callable[[Value, object], Any]:
+    """For `x += y`, which Python would otherwise take for `x = x + y`."""
+
+    def method(self: Value, other: object) -> Any:
+        result = function(self, other)
+        return self.tracer.overwritten(self, result) if "rank" in self.node.meta else result
+
+    return method
+
+
 class Value(fx.Proxy):
     """`example` is its value in this run. `count` is its length, where no size can change that."""
 
     tracer: Tracer
     example: object
     count: int | None
+
+    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
+    __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
+    __iand__, __ior__ = _in_place(operator.and_), _in_place(operator.or_)
+    __ixor__, __ipow__ = _in_place(operator.xor), _in_place(operator.pow)
+    __ifloordiv__, __imod__ = _in_place(operator.floordiv), _in_place(operator.mod)
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.example, name)
@@ -72,6 +93,7 @@ class Tracer(fx.proxy.GraphAppendingTracer):
         super().__init__(fx.Graph())
         self._device, self._checks_forms = device, checks_forms
         self._constants: dict[int, Value] = {}
+        self._outdated: set[fx.Node] = set()
         self.hooked: list[fx.Node] = []
 
     def value(self, node: fx.Node, example: object, count: int | None = None) -> Value:
@@ -88,7 +110,20 @@ class Tracer(fx.proxy.GraphAppendingTracer):
             self._constants[id(tensor)] = self.value(node, tensor)
         return self._constants[id(tensor)]
 
+    def overwritten(self, value: Any, result: Any) -> Any:
+        """A change in place: whoever holds `value` now has `result`, and its views are outdated."""
+        if result.example is not value.example:  # a dropout changes nothing
+            family = _sharing_memory(value.node)
+            kinds = {(each.example.shape, each.dtype) for each in (value, result)}
+            if len(kinds) > 1 or any(node.op in ("placeholder", "get_attr") for node in family):
+                raise UntraceableError("it changes an input or a weight in place")
+            self._outdated |= family
+            vars(value).update(vars(result))
+        return value
+
     def create_arg(self, a: object) -> Any:
+        if isinstance(a, Value) and a.node in self._outdated:
+            raise UntraceableError("it reads a view of a tensor that was changed in place")
         return self.constant(a).node if isinstance(a, Tensor) else super().create_arg(a)
 
     def create_proxy(  # type: ignore[override]
@@ -99,6 +134,9 @@ class Tracer(fx.proxy.GraphAppendingTracer):
         kwargs: dict[str, object],
         **_: object,
     ) -> object:
+        if kwargs.get("inplace") is True and isinstance(changed := args[0], Value):
+            found = self.create_proxy(kind, target, args, kwargs | {"inplace": False})
+            return self.overwritten(changed, found)
         given = _flat((args, kwargs))
         tensors = [t for t in _examples(given) if isinstance(t, Tensor)]
         state = self._state(tensors)
@@ -155,7 +193,8 @@ class Tracer(fx.proxy.GraphAppendingTracer):
         with suppress(Exception), same_draws(self._device):
             if not hooked:
                 result = traced(*args, **kwargs)
-                if generators(self._device) == before:
+                nodes = [item.node for item in _flat(result) if isinstance(item, Value)]
+                if generators(self._device) == before and self._outdated.isdisjoint(nodes):
                     return result
         hooks_ran = hooked or self.hooked[earlier:]
         del self.hooked[earlier:]
@@ -244,9 +283,30 @@ def function_of(node: object) -> Callable[..., object] | None:
     return node.target if isinstance(node, fx.Node) and callable(node.target) else None
 
 
+def may_be_view(node: fx.Node) -> bool:
+    """Whether its result may lie in the memory of one of its operands."""
+    is_marked = node.meta.get("is_view") or "module" in node.meta
+    return is_marked or function_of(node) in _SOMETIMES_VIEWS
+
+
 def arguments(node: fx.Node, *names: str, **defaults: object) -> dict[str, Any]:
     """A call's arguments by name. `names`, then the keys of `defaults`, are its parameters."""
     return defaults | dict(zip([*names, *defaults], node.args, strict=False)) | dict(node.kwargs)
+
+
+def _sharing_memory(node: fx.Node) -> set[fx.Node]:
+    """The node, what it may be a view of, and all views of those."""
+
+    def bases(each: fx.Node) -> list[fx.Node]:
+        operands = each.all_input_nodes if may_be_view(each) else []
+        return operands if "module" in each.meta else operands[:1]
+
+    found, waiting = set[fx.Node](), [node]
+    while waiting:
+        if (each := waiting.pop()) not in found:
+            found.add(each)
+            waiting += [*bases(each), *[user for user in each.users if each in bases(user)]]
+    return found
 
 
 def _examples(values: Any) -> Any:

@@ -29,11 +29,11 @@ _AHEAD = 2048  # bytes between a panel's prefetch and its use
 
 
 class Tile(NamedTuple):
-    """The kernel's record: `count` rows of `x` from `row` on, of `depth` floats for each tap."""
+    """The kernel's record: `height` rows of `x` from `row` on, of `depth` floats for each tap."""
 
     x: Value
     row: Value
-    count: Value
+    height: Value
     depth: Value
     length: Value  # the rows of a panel: `depth` for each tap
     panels: Value
@@ -47,7 +47,7 @@ def write(code: Code, stored: torch.dtype, convolves: bool) -> None:
     tile, panel = Tile(*code.arguments(len(Tile._fields))), 2 * code.lanes
     sums = _Sums(code, tile, stored, Windows(code, tile.x, tile.windows) if convolves else None)
     for rows in range(1, ROWS + 1):
-        with code.when(tile.count.equals(rows)):
+        with code.when(tile.height.equals(rows)):
             if 4 * rows + 5 <= code.registers:  # the sums, four of weights and one of `x`
                 sums.write(rows, [code.constant(0), code.constant(panel)])
             else:
