@@ -33,7 +33,8 @@ def generators(device: torch.device) -> list[bytes]:
 @contextmanager
 def first_run(run: Callable[[], _Result], device: torch.device) -> Iterator[_Result]:
     """What `run` gives. Within, generators are watched only if it draws, and are as it met them."""
-    before, result, watch = _states(device), run(), _Watch()
+    watch = _Watch()  # type: ignore[no-untyped-call]
+    before, result = _states(device), run()
     if not all(map(torch.equal, before, _states(device))):
         with watch:
             run()
