@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 import opspec
-from opspec.backend.freeze import kernels
+from opspec.backend.freeze import kernels, tuning
 from opspec.backend.freeze.functions import as_function, rewritten_graph, with_programs
 from opspec.backend.freeze.native.machine import processor
 from opspec.backend.freeze.tuning import tune
@@ -156,6 +156,15 @@ def test_winograds_method_takes_in_a_norm_a_sum_and_an_activation(checked):
     shapes = (1, 4, 14, 15), (3, 4, 3, 8)
     calls, _ = checked(Code(function, *layers), *shapes, kernel=kernels.native_winograd)
     assert len([node for node in calls if node.target != "contiguous"]) == 2
+
+
+@needs_native
+@torch.no_grad()
+def test_a_tie_goes_to_the_kernel_that_leaves_the_channels_last(monkeypatch):
+    monkeypatch.setattr(kernels, "KERNELS", (kernels.default, kernels.native_convolution))
+    monkeypatch.setattr(tuning, "timed", lambda call, repeats=1: (1.0, call()))
+    inputs = [torch.randn(1, 3, 6, 6)]
+    assert tune(rewritten_graph(nn.Conv2d(3, 4, 3), inputs), inputs) == {"native_convolution": 1}
 
 
 SUMS = {

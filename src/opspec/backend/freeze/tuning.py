@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 import time
 from collections import Counter
@@ -155,7 +156,7 @@ def _fastest(
     expected = reference(*inputs)
     probes = [(probe, reference(*probe)) for probe in _not_finite(layer, inputs)]
     entries: list[tuple[_Entry, kernels.Run]] = []
-    calls, times = [], []
+    calls, times, handicaps = [], [], []
     is_settled = prefers_native or _is_bound_by_memory(layer, x)
     favourite = kernels.native_product if is_settled else None
     for kernel in sorted(kernels.KERNELS, key=lambda kernel: kernel is not favourite):
@@ -170,6 +171,7 @@ def _fastest(
                         entries.append((_Entry(kernel.__name__, variant), run))
                         calls.append(call)
                         times.append(seconds)
+                        handicaps.append(_handicap(layer, result))
                         break
         if entries and kernel is favourite:
             break
@@ -177,7 +179,13 @@ def _fastest(
         return fallback
     if len(entries) > 1 and min(times) < _LONG_LAYER:
         times = best_times(calls, times, _LAYER_BUDGET)
-    return entries[times.index(min(times))]
+    costs = list(map(operator.mul, times, handicaps))
+    return entries[costs.index(min(costs))]
+
+
+def _handicap(layer: Layer, result: Any) -> float:
+    """An image with its channels first slows what follows: a pooling, by more than ten times."""
+    return _CLEAR_LEAD if layer.window and not result.movedim(1, -1).is_contiguous() else 1
 
 
 def _is_bound_by_memory(layer: Layer, x: Tensor) -> bool:
