@@ -130,6 +130,16 @@ def test_what_only_training_would_show_is_warned_of(function):
         opspec.from_torch(Net(function).eval(), torch.randn(2, 4))
 
 
+class Unwilling(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x * 2)
+    backward = staticmethod(lambda *_: 1 / 0)
+
+
+def test_a_backward_that_fails_in_eval_mode_is_warned_of():
+    with pytest.warns(UserWarning, match="its own `backward`"):
+        opspec.from_torch(Net(lambda _, x: Unwilling.apply(x)).eval(), torch.randn(2, 4))
+
+
 def test_the_objects_that_a_module_holds_are_left_as_they_were():
     def recorded(self, x):
         self.meter.total += 1

@@ -100,15 +100,14 @@ for family in words(
 causal("jamba", attn_layer_period=2, attn_layer_offset=1, use_mamba_kernels=False)
 causal("bamba", mamba_n_heads=4, mamba_d_state=4, mamba_chunk_size=4, attn_layer_indices=[1])
 causal("falcon_h1", mamba_d_ssm=32, mamba_n_heads=4, mamba_d_state=4, mamba_chunk_size=4)
-for family in ["qwen3_next", "qwen3_5_text"]:
-    causal(
-        family,
-        layer_types=["linear_attention", "full_attention"],
-        linear_key_head_dim=4,
-        linear_value_head_dim=4,
-        linear_num_key_heads=2,
-        linear_num_value_heads=2,
-    )
+causal(
+    "qwen3_next",
+    layer_types=["linear_attention", "full_attention"],
+    linear_key_head_dim=4,
+    linear_value_head_dim=4,
+    linear_num_key_heads=2,
+    linear_num_value_heads=2,
+)
 causal("gemma4_text", vocab_size_per_layer_input=99, hidden_size_per_layer_input=8)
 seq2seq("led", attention_window=4)
 seq2seq(

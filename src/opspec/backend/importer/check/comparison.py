@@ -73,9 +73,12 @@ class Comparison:
         trained = {k: w for k, w in imported.written.weights.items() if not (w.buffer or w.frozen)}
         theirs = {w.source: self.loan.parameter(w.source) for w in trained.values()}
         ours = {w.source: imported.model.get_parameter(key) for key, w in trained.items()}
-        expected = self._gradients(
-            lambda *given: self.example.call(self.loan.module, given), inputs, theirs
-        )
+        try:
+            expected = self._gradients(
+                lambda *given: self.example.call(self.loan.module, given), inputs, theirs
+            )
+        except Exception as caught:  # its `backward` may work only in training mode
+            return f"the original raises {reason(caught)}"
         found = self._gradients(imported.model, inputs, ours)
         for weight in [weight for weight in trained.values() if weight.transposed]:
             found[weight.source] = found[weight.source].t()
