@@ -23,6 +23,7 @@ CAUSAL = {
     "cut": "softmax(where(tril(full(32, 32, value=1))[:T, :T] > 0, scores, other=-1e9)) @ x",
     "window": "scaled_dot_product_attention(q, k, x, mask=(j <= i) & (i - j < 3))",
     "padding": "scaled_dot_product_attention(q, k, x, mask=~(expand(j > i, B, -1, -1) | pads))",
+    "reshaped": "reshape(softmax(reshape(masked_fill(scores, j > i, -1e9), 1, T, T)), T, T) @ x",
     "linear": "tril(scores, -1) @ x",
     "layer": "attention(x, 2, attn_mask=j <= i, window_size=5)",
 }
@@ -65,6 +66,11 @@ def test_a_mask_that_may_show_a_later_position_is_refused(fails, name):
     model = network(AHEAD[name], device="meta")
     message = fails("E_CONSTRAINT", opspec.stream, model)
     assert re.search("(softmax|matmul|attention) .* cannot run step by step", message)
+
+
+def test_a_table_is_refused_by_code_that_takes_its_two_sizes_for_one(fails):
+    model = network('rearrange(tril(scores), "b t s -> b 1 t s")[:, 0] @ x')
+    assert "rearrange has no step form" in fails("E_CONSTRAINT", opspec.stream, model)
 
 
 def test_a_stored_mask_counts_as_it_is_now(agrees, fails):

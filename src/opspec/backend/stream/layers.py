@@ -23,7 +23,7 @@ def in_eval_mode(layer: nn.Module) -> nn.Module:
 
 def changed_parts(network: Network, schedule: Schedule) -> dict[str, str]:
     """The layers that the user put in, which steps call. Raises for one that they pass over."""
-    stepped = {stage.path for stage, form in schedule.forms.items() if form.has_step}
+    stepped = {s.path for s, form in schedule.forms.items() if form.has_step or form.is_placed}
     nodes = [node for node in network.plan.walk() if node.path in stepped or not node.leaf]
     changed = changed_layers(network)
     for path in ("", *(node.path for node in nodes)):

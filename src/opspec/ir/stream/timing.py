@@ -166,7 +166,7 @@ class Timings:
             return formula is not None and self.has_time(stage.evaluate(formula, time))
 
         gives_pairs = bool(self.time_axes(self._shape(stage.outputs[0]))[1:])
-        if gives_pairs and stream.pairs.step and not has_time(stream.pairs.mixes):
+        if gives_pairs and stream.pairs.step and not (stream.order or has_time(stream.pairs.mixes)):
             return self._pairs(stage, timed, is_placed=True)
         if has_time(stream.mixes):
             if stream.step or not self._is_masked(stage, stream, timed):
@@ -238,8 +238,15 @@ class Timings:
             if timing.axis - len(self._shape(tensor)) == columns - len(shape)
         ]
         time = first.axis if timed else None
-        self.forms[stage] = Form(time, first.length, False, None, (*histories,), True, is_placed)
+        self._note_pairs(stage, Form(time, first.length, histories=(*histories,)), is_placed)
         return [Timing(rows, first.length, 1, columns)] * len(stage.outputs)
+
+    def _note_pairs(self, stage: Stage, form: Form, is_placed: bool = False) -> None:
+        """To a `forward` the rows and the columns have one size, which in a step they do not."""
+        instance = stage.instance
+        if not is_placed and self.has_time(tuple(map(instance.values.get, instance.run_names))):
+            raise _RefusalError(f"has no step form for two axes of {self.along}")
+        self.forms[stage] = form._replace(has_pairs=True, is_placed=is_placed)
 
     def _is_masked(self, stage: Stage, stream: Stream, timed: dict[int, Timing]) -> bool:
         if not (stream.pairs.masked and any(t.columns is not None for t in timed.values())):
@@ -256,7 +263,7 @@ class Timings:
             raise self._looks_ahead(stream)
         if first.unfinished:
             return [first.unfinished] * len(stage.outputs)
-        self.forms[stage] = Form(time, first.length, histories=histories, has_pairs=True)
+        self._note_pairs(stage, Form(time, first.length, histories=histories))
         return [self._as_shaped(tensor) or Timeless.SO_FAR for tensor in stage.outputs]
 
     def _moved(self, stage: Stage, stream: Stream, timed: dict[int, Timing]) -> Sequence[Kind]:
@@ -264,6 +271,8 @@ class Timings:
         ((tensor, timing),) = timed.items()
         shape, result = self._shape(tensor), self._shape(stage.outputs[0])
         self.forms[stage] = Form(timing.axis, timing.length)
+        if timing.columns is not None:
+            self._note_pairs(stage, self.forms[stage], bool(stream.pairs.step))
         if stream.factors:
             factors = tuple(stage.evaluate(stream.factors, timing.axis))
             timing, shape = self._reshaped(timing, shape, factors), factors
