@@ -46,10 +46,15 @@ def put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate:
         mask = last.reshape((*last.shape, *[1] * after))
         if values.ndim <= after:
             return torch.where(mask, values.to(x.dtype), x)
+    scatter = torch.scatter_add if accumulate else torch.scatter
+    if last is not None and last.dtype != torch.bool and last.ndim == 1 and not before:
+        rows = torch.arange(x.shape[0])[last]  # counted from the first
+        places = rows[(slice(None), *[None] * (x.ndim - 1))].expand(-1, *x.shape[1:])
+        if values.ndim <= x.ndim:
+            return scatter(x, 0, places, values.to(x.dtype).expand(places.shape))
     numbers = torch.arange(math.prod(x.shape)).reshape(x.shape)
     places = torch.ops.aten.index(numbers, indices)
     values = values.reshape(values.shape[max(values.ndim - places.ndim, 0) :])
-    scatter = torch.scatter_add if accumulate else torch.scatter
     given = values.to(x.dtype).expand(places.shape).flatten()
     return scatter(x.flatten(), 0, places.flatten(), given).reshape(x.shape)
 

@@ -15,11 +15,17 @@ FAMILIES = {
     "llama": (GROUPED, "num_hidden_layers", {"intermediate_size": 56, "num_key_value_heads": 1}),
     "gemma2": (GROUPED | {"sliding_window": 3}, "num_hidden_layers", {"vocab_size": 70}),
     "qwen2": (SIZES | {"num_key_value_heads": 2}, "num_hidden_layers", {"hidden_size": 64}),
+    "mixtral": (SIZES | {"num_key_value_heads": 2}, "num_hidden_layers", {"hidden_size": 64}),
+    "phi3": (
+        SIZES | {"num_key_value_heads": 2, "pad_token_id": 0, "max_position_embeddings": 96},
+        "num_hidden_layers",
+        {"hidden_size": 64, "num_key_value_heads": 1},
+    ),
     "bert": (SIZES, "num_hidden_layers", {"hidden_size": 60, "num_attention_heads": 5}),
     "t5": (
         {"vocab_size": 99, "d_model": 48, "d_kv": 10, "d_ff": 80, "num_heads": 4},
         "num_layers",
-        {"d_model": 40, "d_ff": 56},
+        {"d_model": 40, "d_ff": 56, "num_decoder_layers": 3},
     ),
 }
 

@@ -199,6 +199,8 @@ class Speller:
         for parts, taken in _fractions() if all(wholes.values()) else ():
             if all(value_of(self.nodes[p]) * parts == n * taken for p, n in wholes.items()):
                 whole = tidy(self.formulas.text_of(wholes, Role("size", Sort.SIZE)))
+                if "+" in whole:  # its parts may be edited apart
+                    return self._text(value_of, evolve(self._role(name), sort=Sort.SIZE))
                 return None if whole.isdigit() else _fraction_of(whole, taken, parts)
         return None
 
@@ -207,7 +209,7 @@ class Speller:
         assert node.call
         declared = node.call.op.spec.args
         axes = [key for key, argument in declared.items() if argument.type == "axis"]
-        is_place = name in declared and declared[name].type == "int"
+        is_place = name in declared and declared[name].type == "int" and name != "step"
         if not (
             is_place and type(node.args.get(name)) is int and len(axes) == len(node.inputs) == 1
         ):

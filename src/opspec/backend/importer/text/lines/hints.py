@@ -25,7 +25,8 @@ class Hints:
         self._origins = {number: name for name, number in program.inputs.items()}
         self._ports: dict[int, str] = {}
         for call in reversed(calls):
-            self._ports.update(self._destinations(call))
+            for number, name in list(self._destinations(call)):
+                self._ports[number] = name if self._ports.get(number, name) == name else ""
         self._follow(program.root)
         self._origins |= {number: name for name, number in program.outputs.items()}
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+from opspec.backend.importer.text.structure.lists import LIST
 from opspec.backend.importer.text.structure.outline import Node
 
 _LONGEST_BODY = 200
@@ -112,7 +113,7 @@ def _is_worth_it(repeat: Repeat, nodes: Sequence[Node]) -> bool:
         if (is_module or repeat.passes > 2) and _are_equal(passes):
             return True
         return (is_module or not _has_repeat(layers[0])) if is_large else repeat.passes > 3
-    if not _is_chain(passes):
+    if not _is_chain(passes) or _gathers(passes):
         return False
     if len({tuple([node.label for node in each]) for each in layers}) == 1:
         return is_large or (is_long and (repeat.passes > 4 or _are_equal(passes)))
@@ -135,6 +136,14 @@ def _is_chain(passes: list[Sequence[Node]]) -> bool:
         {n for call in before for n in call.outputs} & {n for call in own for _, n in call.inputs}
         for before, own in itertools.pairwise(calls)
     )
+
+
+def _gathers(passes: list[Sequence[Node]]) -> bool:
+    """Whether each pass is one call that takes in a further tensor, as in a long sum."""
+    if len(passes[0]) > 1 or passes[0][0].has_weights or passes[0][0].kind == LIST:
+        return False
+    made = {number for each in passes for number in each[0].outputs}
+    return len({n for each in passes for n in each[0].inputs} - made) > len(passes)
 
 
 def _are_equal(passes: list[Sequence[Node]]) -> bool:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from opspec.backend.importer.text.layout import literal, tidy
-from opspec.backend.importer.text.names import unused_name, variable_name
+from opspec.backend.importer.text.names import ATTENTION, unused_name, variable_name
 from opspec.backend.importer.text.values.axes import Kind
 from opspec.backend.importer.text.values.roles import Role, Roles, Sort
 from opspec.backend.importer.text.values.settings import Settings
@@ -55,7 +55,11 @@ class Constants:
         return main
 
     def _find_heads(self, roles: Roles) -> None:
-        splits = dict.fromkeys(roles.splits)
+        # A layer that gives queries, keys and values at once may be split into heads first.
+        splits = [
+            (n, size // 3 if n * size == 3 * self._main and size % 3 == 0 else size)
+            for n, size in roles.splits
+        ]
         # The count for keys may be 1, or lie in a fused layer, and so be in no split of its own.
         for value in self.settings.values.values():
             if type(value) is int and value > 1 and (name := self.settings.part(value, True)):
@@ -110,7 +114,7 @@ class Constants:
 
     def _may_have_sides(self, value: object, role: Role) -> bool:
         """Not the main width, which the sides must mostly share."""
-        is_inner = role.is_width and value in self._widths and value != self._main
+        is_inner = role.is_width and value in self._widths.keys() - {self._main, *self._results}
         return type(value) is int and (is_inner or role.sort is Sort.DEPTH)
 
     def setting(self, value: object, role: Role) -> str | None:
@@ -141,7 +145,8 @@ class Constants:
             product = re.compile(rf"{heads} \* (\w+)")
             if found := product.fullmatch(str(value)):
                 return f"{self._count(heads)} * {found[1]}"
-            if value == heads and any(product.fullmatch(str(size)) for size in role.beside):
+            is_joined = any(product.fullmatch(str(size)) for size in role.beside)
+            if value == heads and (is_joined or ATTENTION.search(role.around)):
                 return self._count(heads)
         return None
 
@@ -176,7 +181,10 @@ class Constants:
     def _list(self, values: tuple[object, ...], role: Role) -> str:
         if role.sort is Sort.SIZE and (heads := self.settings.part(values, True)):
             return self._define(heads, literal(values))
-        name = self.setting(values, role) or self._define(role.name, literal(values))
+        # Two lists of the same formulas are the sizes of the same stages.
+        is_sizes = role.sort is Sort.EXTENT and not all(isinstance(n, int) for n in values)
+        alike = [name for name, text in self._names if is_sizes and text == literal(values)]
+        name = self.setting(values, role) or self._define([*alike, role.name][0], literal(values))
         self._lists.update({name: values} if role.is_width else {})
         return name
 
@@ -213,7 +221,7 @@ class Constants:
 
     def _result_width(self, value: int) -> str | None:
         """A head's, where other layers happen to be as wide."""
-        if value not in self._shared or value not in self._results or value in self._given:
+        if value not in self._shared or value in self._given:
             return None
         is_named = value in self.settings.values.values() or self._is_listed(value)
         name = self.settings.of_result(value) or (None if is_named else "out_features")
@@ -227,6 +235,9 @@ class Constants:
         if role.sort is Sort.COUNT and (name := self.settings.name_for(value, role)):
             return self._define(name, str(value))
         if role.sort is Sort.SIZE and (found := self._part(value, role)):
+            return found
+        is_foreign = ATTENTION.search(role.around) and self.settings.inner(value)
+        if is_foreign and value != self._main and (found := self._derived(value, role)):
             return found
         is_sure = role.sort is Sort.WIDTH or value > _SMALL
         if value in self._widths and (is_sure or "expert" in self._widths[value]):
@@ -275,6 +286,12 @@ class Constants:
         for heads, size in itertools.product(self._heads, self._head_sizes):
             if value == heads * size:
                 return f"{self._count(heads)} * {self._head_size(size)}"
+        # Queries and keys, or those and values, from one layer.
+        for many, few, size in itertools.product(self._heads, self._heads, self._head_sizes):
+            times = (value / size - many) / few
+            if many > few and times in (1, 2) and role.may_be_heads:
+                shared = f"{'2 * ' if times == 2 else ''}{self._count(few)}"
+                return f"({self._count(many)} + {shared}) * {self._head_size(size)}"
         named = [size for size, name in self._widths.items() if name in self.settings.values]
         for name, own in self.settings.lists(role).items():
             first = own[0] if isinstance(own[0], int) and not self._main else 0

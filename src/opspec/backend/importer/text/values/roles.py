@@ -31,6 +31,10 @@ class Sort(Enum):
     OTHER = auto()
 
 
+# What the letters of a pattern such as "b (h w) c" mostly stand for.
+_SIDES_OF_A_GRID = {"h": "row_count", "w": "column_count"}
+
+
 @frozen
 class Role:
     """`name` suits a parameter. `subject` is the layer that it is for, and `words` are hints.
@@ -48,6 +52,7 @@ class Role:
     is_detail: bool = False  # a number in a formula, which no one would look for as a parameter
     is_last: bool = False  # of a layer whose result goes to an output, and meets no other tensor
     is_rows: bool = False  # of a table that whole numbers look up, so that no width decides it
+    around: str = ""  # the class of the module that makes the call
     side: str = ""  # such as the decoder, where it is for that alone
 
     @property
@@ -144,19 +149,23 @@ class Roles:
         value = node.args.get(name)
         value = value[item] if item is not None and isinstance(value, tuple) else value
         sort, words = self._sort(node, name, value), words_of(name, node.kind, *node.origin[-2:])
-        sizes, declared = node.args.get(name), node.call.op.spec.args
+        sizes, declared, letter = node.args.get(name), node.call.op.spec.args, name
         if (
             not node.inputs
             and item is not None
             and isinstance(sizes, tuple)
             and len(sizes) > 2
-            and value in (sizes[item + 1 :] or (sizes[-2:-1] if _is_buffer(node) else ()))
+            and value in (sizes[item + 1 :] or (sizes[-2:-1] if _may_be_mask(node) else ()))
         ):
             sort = Sort.EXTENT  # as in a table of 16 positions by 16 features, or a square mask
         if sort is Sort.WINDOW:
             words |= words_of(self._around[node].kind)
         elif sort is Sort.EXTENT:
             name = "grid" if isinstance(value, tuple) else "length"
+        if letter not in declared and sort is Sort.EXTENT:
+            name = _SIDES_OF_A_GRID.get(letter, name)
+        elif letter == "h" and letter not in declared and self._may_have_heads(node):
+            name = "heads"
         if item is not None and sort is not Sort.EXTENT:
             name = "size" if sort is Sort.SIZE else f"{node.kind}_size"
         is_number = name in declared and declared[name].type == "number"
@@ -168,6 +177,7 @@ class Roles:
             beside=frozenset(axis.size for axis in self.given_axes(node)),
             may_be_heads=self._may_have_heads(node),
             is_detail=is_number or (name in _DETAILS and not node.has_weights),
+            around=self._around[node].kind,
             is_last=node.call.outputs[0] in self._last,
             is_rows=sort is Sort.COUNT and "int" in self._dtype_given(node),
         )
@@ -186,6 +196,8 @@ class Roles:
             return Sort.FLAG
         if kind in ("float", "floats", "number"):
             return Sort.REAL
+        if name == "step" and node.inputs:
+            return Sort.OTHER
         if kind not in ("int", "ints") or self._is_order(node, node.args.get(name)):
             return Sort.OTHER
         if argument and argument.length is not None and not argument.binds:
@@ -229,8 +241,9 @@ class Roles:
         return self.axes[node.call.inputs[0][1]] if node.call and node.call.inputs else []
 
 
-def _is_buffer(node: Node) -> bool:
-    return any(weight.buffer for call in node.calls for weight in call.weights.values())
+def _may_be_mask(node: Node) -> bool:
+    is_buffer = any(weight.buffer for call in node.calls for weight in call.weights.values())
+    return is_buffer and not words_of(*node.origin[-1:]) & POSITION_WORDS
 
 
 def _last_tensors(program: Program) -> set[int]:

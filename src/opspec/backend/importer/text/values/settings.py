@@ -34,6 +34,7 @@ _EXCLUSIVE = frozenset(
     _words("path decoder encoder text vision adapter summary layerdrop init mask final")
 )
 _RESULTS = frozenset(_words("classe class label vocab out output target action"))
+_ROWS = frozenset(_words("position bucket"))
 _INNER = frozenset(_words("intermediate ff ffn"))
 _FEATURES = frozenset(_words("hidden model width dim channel feature"))
 _SIDES = frozenset(_words("encoder decoder text vision"))
@@ -83,6 +84,7 @@ class Settings:
             is_other = is_depth or words & (_NOT_WIDTHS | _PARTS)
             is_count = role.sort is Sort.COUNT and "group" in words & role.words
             is_other = is_other or (role.is_rows and words & _FEATURES)
+            is_other = is_other or (words & _ROWS and not _may_be_rows(role))
             return is_count or (not is_other and not words.isdisjoint(_WIDTHS))
         if role.sort is Sort.EXTENT:
             return bool(words & _EXTENTS)
@@ -103,6 +105,8 @@ class Settings:
             rank = min((_WIDTHS.index(word) for word in words if word in _WIDTHS), default=0)
             if role.sort in (Sort.WIDTH, Sort.SIZE):
                 return (-rank,)
+            if role.is_rows and words & _SIDES:  # the sides may share the table
+                return (-1,)
             return self._shared(name, role.words), -len(words & _NARROW), rank
 
         return max(names, key=fit, default=None)
@@ -121,6 +125,10 @@ class Settings:
 
     def _shared(self, name: str, words: frozenset[str]) -> int:
         return sum(any(_are_alike(a, b) for b in words) for a in self._words[name] - _VAGUE)
+
+
+def _may_be_rows(role: Role) -> bool:
+    return role.sort is Sort.COUNT or (role.sort is Sort.SIZE and bool(role.words))
 
 
 def side_of(*names: str) -> str:
