@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from opspec.backend.importer.text.layout import literal, tidy
 from opspec.backend.importer.text.names import ATTENTION, unused_name, variable_name
 from opspec.backend.importer.text.values.axes import Kind
-from opspec.backend.importer.text.values.roles import Role, Roles, Sort
+from opspec.backend.importer.text.values.roles import POSITION_WORDS, Role, Roles, Sort
 from opspec.backend.importer.text.values.settings import Settings
 
 _SMALL = 4  # a size up to this is too likely to be a multiple of another by chance
@@ -216,19 +216,22 @@ class Constants:
         return self._define(self._head_sizes[size], text)
 
     def _rows(self, value: int, role: Role) -> str:
-        name = "max_positions" if value in self._tables else role.name
+        is_of_positions = role.sort is Sort.EXTENT or role.words & POSITION_WORDS
+        name = "max_positions" if is_of_positions else role.name
         return self.setting(value, role) or self._define(name, str(value))
 
     def _result_width(self, value: int) -> str | None:
         """A head's, where other layers happen to be as wide."""
         if value not in self._shared or value in self._given:
             return None
-        is_named = value in self.settings.values.values() or self._is_listed(value)
+        is_named = self.settings.name_for(value, _ANY_WIDTH) or self._is_listed(value)
         name = self.settings.of_result(value) or (None if is_named else "out_features")
         return name and self._define(name, str(value))
 
     def _size(self, value: int, role: Role) -> str | None:
-        if role.is_rows and (value in self._tables or value not in self._results):
+        if role.is_rows and (
+            role.words & POSITION_WORDS or value not in self._results - self._shared
+        ):
             return self._rows(value, role)
         if role.sort is Sort.WIDTH and role.is_last and (name := self._result_width(value)):
             return name
