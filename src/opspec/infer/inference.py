@@ -23,6 +23,7 @@ from opspec.infer.sizes.ties import constrain_ties
 from opspec.infer.solver import Solver, Task
 from opspec.infer.trace import Tracer
 from opspec.ir.graph import Graph, Parts, UnbuiltError
+from opspec.symbolic.search import Effort
 from opspec.symbolic.show import show
 from opspec.symbolic.size import substitute, unknowns
 
@@ -105,7 +106,9 @@ def infer(draft: Draft, ends: Ends, compute: str, parts: Parts) -> Outcome:
             break
         for name, (step, truth) in finer.items():
             steps[name], causes[name] = step, solver.conditions[truth]
-    outcome.conditions = entry_conditions(solver, steps, causes)
+    searching = Effort()
+    outcome.conditions = entry_conditions(solver, steps, causes, searching)
+    outcome.effort += searching.spent
     return outcome
 
 

@@ -174,8 +174,8 @@ def _visit(
 
     try:
         ev = _evaluate(solver, call, args, types, inferred)
-    except Error:
-        if not leaves(args):
+    except Error as caught:
+        if not leaves(args) or caught.code == "E_LIMIT":
             raise
         solver.faults.append(needs_number(call, args))
         del solver.arguments[call.index]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from opspec.base.interrupt import stop_if_overtaken
@@ -17,6 +17,7 @@ _FIRST_CANDIDATES = 4096
 # z3's own measure of work. Unlike a timeout, it gives the same verdict on every machine.
 RESOURCE_LIMIT = 2_000_000
 _CANDIDATE_EFFORT, _Z3_EFFORT = 0.02, 500
+_USUAL_LENGTH, _LETTER_EFFORT = 2000, 0.005  # longer conditions cost more to compile and to try
 
 Item = TypeVar("Item")
 
@@ -79,9 +80,11 @@ def solutions(
     if not complete:
         ranges = [own[: max(2, int(_FIRST_CANDIDATES ** (1 / len(ranges))))] for own in ranges]
     candidates = itertools.product(*ranges) if all(ranges) else ()
+    length = len(repr(coupled))
+    effort.spent += length * _LETTER_EFFORT
     seen = []
     for values in itertools.islice(candidates, _MOST_CANDIDATES if complete else _FIRST_CANDIDATES):
-        effort.spent += _CANDIDATE_EFFORT
+        effort.spent += _CANDIDATE_EFFORT * max(1, length / _USUAL_LENGTH)
         if derived:
             value, position = compute(*values), variables.index(derived)
             if not spans[derived][0] <= value <= spans[derived][1]:
@@ -134,8 +137,8 @@ def _z3_solutions(
 
     context = z3.Context()  # one for each search: contexts are not thread-safe, and they learn
     terms = {variable: z3.Int(f"v{index}", context) for index, variable in enumerate(spans)}
-
-    facts = [_translated(condition, terms, context) for condition in conditions]
+    known: dict[Atom, object] = dict(terms)
+    facts = [_translated(condition, known, context) for condition in conditions]
     facts += [z3.And(low <= terms[v], terms[v] <= high) for v, (low, high) in spans.items()]
     while True:
         blocked = [
@@ -161,10 +164,11 @@ def _z3_solutions(
         yield seen[-1]
 
 
-def _translated(
-    value: Dim | Condition | Atom, terms: Mapping[Atom, object], context: object
-) -> Any:
-    """Not a closure: a recursive one is a cycle, which would keep the context's many megabytes."""
+def _translated(value: Dim | Condition | Atom, terms: dict[Atom, object], context: object) -> Any:
+    """`terms` gains each floor and extreme, since nested ones repeat those inside many times.
+
+    Not a closure: a recursive one is a cycle, which would keep the context's many megabytes.
+    """
     import z3
 
     def each(parts: Iterable[Dim | Condition | Atom]) -> list[Any]:
@@ -178,9 +182,12 @@ def _translated(
     if isinstance(value, Size):
         products = [math.prod(each(m), start=n) for m, n in sorted(value.terms.items())]
         return sum(products[1:], products[0])
-    if isinstance(value, Applied):
+    if isinstance(value, Applied) and value not in terms:
         a, b, *more = each(value.operands)
         if value.kind == "pick":
-            return z3.If(a, b, *more)
-        return a / b if value.kind == "floor" else z3.If((a >= b) == (value.kind == "max"), a, b)
+            terms[value] = z3.If(a, b, *more)
+        elif value.kind == "floor":
+            terms[value] = a / b
+        else:
+            terms[value] = z3.If((a >= b) == (value.kind == "max"), a, b)
     return z3.IntVal(value, context) if isinstance(value, int) else terms[value]

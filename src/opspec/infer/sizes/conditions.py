@@ -20,7 +20,7 @@ from opspec.symbolic.condition import (
     conjuncts,
     sides,
 )
-from opspec.symbolic.search import UndecidedError, connected, solutions
+from opspec.symbolic.search import Effort, UndecidedError, connected, solutions
 from opspec.symbolic.show import predicate, show
 from opspec.symbolic.size import Atom, Dim, Size, Symbol, leaves, substitute
 
@@ -71,7 +71,7 @@ def _multiple(truth: Truth) -> tuple[Symbol, int] | None:
 
 
 def entry_conditions(
-    solver: Solver, steps: Mapping[str, int], causes: Mapping[str, Cause]
+    solver: Solver, steps: Mapping[str, int], causes: Mapping[str, Cause], effort: Effort
 ) -> list[EntryCondition]:
     """The conditions, with the bounds on each size merged. Adds a fault if they make no sense."""
     multiples = [
@@ -98,11 +98,11 @@ def entry_conditions(
         if isinstance(size := sign * getattr(symbol, "step", 1) * (symbol.size - end), Size)
     ]
     for group in connected([*ranges, *others], lambda entry: leaves(entry.condition)):
-        _check(solver, group)
+        _check(solver, group, effort)
     return [*multiples, *ranges, *others]
 
 
-def _check(solver: Solver, group: list[EntryCondition]) -> None:
+def _check(solver: Solver, group: list[EntryCondition], effort: Effort) -> None:
     """Refuse conditions that no size meets, and an equation that leaves a size only one value."""
     equations = [
         entry
@@ -120,10 +120,9 @@ def _check(solver: Solver, group: list[EntryCondition]) -> None:
         conditions = [
             part for e in entries for part in conjuncts(e.condition) if not isinstance(part, bool)
         ]
+        enough = 1 if entries is group else 2
         try:
-            found = list(
-                itertools.islice(solutions(conditions, symbols), 1 + (entries is not group))
-            )
+            found = list(itertools.islice(solutions(conditions, symbols, effort), enough))
         except UndecidedError:
             continue
         if not found or (entries is not group and len(found) == 1):
