@@ -1,10 +1,15 @@
-"""For `[stands_for]`: `nn.MultiheadAttention`, without its detours through time-first tensors."""
+"""For `[stands_for]`: `nn.MultiheadAttention` as one layer, or else as its plainest steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+
+def _is_plain(module: nn.MultiheadAttention, query: Tensor) -> bool:
+    is_fused = module.in_proj_weight is not None
+    return is_fused and module.bias_k is None and not module.add_zero_attn and query.ndim == 3
 
 
 def _projected(
@@ -53,8 +58,7 @@ def multihead(
     need_weights: bool,
     averages: bool,
 ) -> tuple[Tensor, Tensor | None] | None:
-    is_plain = module.in_proj_weight is not None and module.bias_k is None
-    if not is_plain or module.add_zero_attn or query.ndim != 3:
+    if not _is_plain(module, query):
         return None
     tensors = _projected(module, query, key, value)
     tensors = tensors if module.batch_first else [tensor.transpose(0, 1) for tensor in tensors]
@@ -76,3 +80,56 @@ def multihead(
         module.out_proj.bias,
     )
     return out, shares
+
+
+def as_layer(
+    op: Callable[..., Tensor],
+    module: nn.MultiheadAttention,
+    given: tuple[Tensor, Tensor, Tensor],
+    attn_mask: Tensor | None,
+    padding: Tensor | None,
+    is_causal: bool,
+    need_weights: bool,
+    averages: bool,
+) -> tuple[Tensor, Tensor | None] | None:
+    """As one call of `op`, which is self-attention if the queries are the keys."""
+    query, key, value = given
+    is_causal = is_causal and padding is None and not need_weights
+    if not _is_plain(module, query) or (is_causal and key is not query):
+        return None
+    # The layer does not give these, so the steps stand in wherever they are read.
+    steps = need_weights and multihead(module, *given, attn_mask, padding, False, True, averages)
+    turned = (lambda x: x) if module.batch_first else (lambda x: x.transpose(0, 1))
+    tensors = {} if key is query else {"context": turned(key)}
+    tensors |= {} if value is key else {"value": turned(value)}
+    out = op(
+        turned(query),
+        **tensors,
+        **_masks(module, query, None if is_causal else attn_mask, padding),
+        **({"causal": True} if is_causal else {}),
+        heads=module.num_heads,
+        dropout=module.dropout,
+        bias=module.in_proj_bias is not None,
+        weights=_weights(module),
+    )
+    return turned(out), steps[1] if steps else None
+
+
+def _masks(
+    module: nn.MultiheadAttention, query: Tensor, attn_mask: Tensor | None, padding: Tensor | None
+) -> dict[str, Tensor | None]:
+    masks: dict[str, Tensor | None] = {}
+    if padding is not None and padding.dtype == torch.bool:
+        masks["mask"], padding = ~padding, None
+    if attn_mask is not None and attn_mask.dtype == torch.bool and attn_mask.ndim == 2:
+        masks["attn_mask"], attn_mask = ~attn_mask, None
+    return masks | {"attn_bias": _mask_of(module, query, attn_mask, padding)}
+
+
+def _weights(module: nn.MultiheadAttention) -> dict[str, Tensor | None]:
+    weights: dict[str, Tensor | None] = {}
+    for kind, fused in (("weight", module.in_proj_weight), ("bias", module.in_proj_bias)):
+        parts = zip("qkv", () if fused is None else fused.chunk(3), strict=False)
+        weights |= {f"{name}_proj.{kind}": part for name, part in parts}
+        weights[f"o_proj.{kind}"] = getattr(module.out_proj, kind)
+    return weights

@@ -117,7 +117,7 @@ class Attending(nn.Module):
 
 
 @pytest.mark.parametrize("need_weights, batch_first", [(True, False), (False, True)])
-def test_torchs_own_attention_keeps_its_heads_apart_from_the_batch(need_weights, batch_first):
+def test_torchs_own_attention_is_one_layer(need_weights, batch_first):
     def inputs(batch, length):
         padding = torch.arange(length) > torch.arange(batch)[:, None] + 1
         return torch.randn(batch, 3, 12), torch.randn(batch, length, 12), padding
@@ -125,6 +125,6 @@ def test_torchs_own_attention_keeps_its_heads_apart_from_the_batch(need_weights,
     module = Attending(need_weights, batch_first).eval()
     shape = "x[B, 3, 12], memory[B, S, 12], padding[B, S]"
     model = opspec.from_torch(module, *inputs(2, 7), shape=shape)
-    assert model.plan.source.count('"b t (h d) -> b h t d"') == 3
+    assert model.plan.source.count("cross_attention(") == 1
     given = inputs(4, 5)
     torch.testing.assert_close(model(*given), module(*given))

@@ -59,9 +59,9 @@ def fill(imported: Imported, loan: Loan, store: Store) -> None:
         if weight.buffer:
             made[key] = store.values(weight).contiguous().to(dtype, copy=True)
         else:
-            values = loan.parameter(weight.source).data.to(dtype)
-            own = nn.Parameter(values.t() if weight.transposed else values, not weight.frozen)
-            made[key] = parameters.setdefault(weight.source, own)
+            values = weight.of(loan.parameter(weight.source).data).to(dtype)
+            own = nn.Parameter(values, not weight.frozen)
+            made[key] = parameters.setdefault(weight.identity, own)
     tensors.assign_all(imported.model, made)
 
 
@@ -71,7 +71,10 @@ def finish(imported: Imported, loan: Loan, store: Store) -> None:
     loan.settle(surely=True)
     fill(imported, loan, store)
     for key, weight in weights.items():
-        if not weight.buffer and not (own := model.get_parameter(key)).is_contiguous():
+        if weight.part:  # so that each can be saved alone
+            own = model.get_parameter(key)
+            own.data = own.data.clone()
+        elif not weight.buffer and not (own := model.get_parameter(key)).is_contiguous():
             own.data = own.data.contiguous()
             # The module on loan gets a view of it, which frees the other copy.
             if (lent := loan.parameter(weight.source)).dtype == own.dtype:

@@ -55,8 +55,19 @@ class Attempt:
         self._example, self._sizes = example, sizes
         self._checker = Checker(book.registry, _dtype_of(loan.module, example))
         self._comparison = Comparison(loan, example, self._checker.dtype)
+        self._may_split, self._has_split = True, False
 
     def result(self) -> Imported:
+        """A layer that splits a parameter reads best, but its steps may say what it cannot."""
+        try:
+            return self._in_either_mode()
+        except Error as caught:
+            if isinstance(caught, FixedSizeError) or not (self._may_split and self._has_split):
+                raise
+        self._may_split = False
+        return self._in_either_mode()
+
+    def _in_either_mode(self) -> Imported:
         """Only a capture in training mode shows every dropout rate, so that is tried first."""
         if fewer := shortened(self._loan.module, self._example, self._sizes):
             with _if_it_holds():
@@ -98,7 +109,7 @@ class Attempt:
 
     def _captured(self, in_training: bool, sizes: Sizes) -> Graph:
         self._report("capturing its graph")
-        loan, layers = self._loan, Layers(self._book, self._checker)
+        loan, layers = self._loan, Layers(self._book, self._checker, self._may_split)
         loan.renew(training=in_training)
         claimed = {module for module in loan.paths if self._book.claims(module)}
         found = {
@@ -114,7 +125,12 @@ class Attempt:
         captured = exported(loan, self._example, sizes, [self._training.survey, self._survey])
         self._report("converting its calls")
         training = loan.paths.keys() - self._unlike if in_training else set()
-        return Graph(captured, loan, self._example, sizes, layers, training)
+        self._has_split |= layers.has_split
+        graph = Graph(captured, loan, self._example, sizes, layers, training)
+        if layers.has_split and not graph.program(list(self._expected), [], {}).splits_cleanly():
+            self._may_split = False
+            return self._captured(in_training, sizes)
+        return graph
 
     def _compared(self, in_training: bool) -> Imported:
         loan, comparison, inputs = self._loan, self._comparison, self._inputs

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import tomlkit
 
@@ -13,7 +14,8 @@ from opspec.backend.importer.program import Weight
 from opspec.base.diagnostics import error
 
 _PLACEHOLDERS = "ijkl"
-_Rule = tuple[str, str, bool]  # the network's name, the original's, and whether it is transposed
+_Steps = tuple[tuple[str, Any], ...]  # what a rule does to the stored tensor, by its keys
+_Rule = tuple[str, str, _Steps]  # with the network's name and the original's
 
 
 def keymap_text(weights: Mapping[str, Weight], stored_keys: Iterable[str] = ()) -> str:
@@ -27,10 +29,11 @@ def keymap_text(weights: Mapping[str, Weight], stored_keys: Iterable[str] = ()) 
     if unused:
         document["ignore"] = tomlkit.item(sorted(unused)).multiline(len(unused) > 1)
     table = tomlkit.table()
-    for name, source, transposed in _rules(stored):
+    for name, source, steps in _rules(stored):
         rule = tomlkit.inline_table()
-        rule.update(source=source, transpose=True)
-        table[name] = rule if transposed else source
+        rule["source"] = source
+        rule.update({key: value[0] if isinstance(value, tuple) else value for key, value in steps})
+        table[name] = rule if steps else source
     document["weights"] = table
     return tomlkit.dumps(document)
 
@@ -46,11 +49,11 @@ def _rules(weights: Mapping[str, Weight]) -> list[_Rule]:
             families[re.sub(r"\d+", "#", rule[0])].append(rule)
     rules = [rule for family in families.values() for rule in _general(family)]
     # A pattern may also cover a name that it was not made for, and the first rule that fits wins.
-    keymap = KeyMap(weights={n: Rule(source=(s,), transpose=flag) for n, s, flag in rules})
-    exact = [(k, w.source, w.transposed) for k, w in weights.items() if not _reads(keymap, k, w)]
+    keymap = KeyMap(weights={n: Rule(source=(s,), **dict(steps)) for n, s, steps in rules})
+    exact = [(k, w.source, _steps(w)) for k, w in weights.items() if not _reads(keymap, k, w)]
     named = {name for name, _, _ in exact}
     rules = [rule for rule in rules if rule[0] not in named]
-    is_plain = all(name == source and not flag for name, source, flag in rules)
+    is_plain = all(name == source and not steps for name, source, steps in rules)
     return [] if is_plain and not exact else exact + rules
 
 
@@ -58,21 +61,29 @@ def _reads(keymap: KeyMap, key: str, weight: Weight) -> bool:
     rule, sources = keymap.rule_for(key)
     # A layer's `transpose` leaves its bias alone.
     is_vector = key.endswith(".bias") and not weight.transposed
-    return sources == [weight.source] and (rule.transpose == weight.transposed or is_vector)
+    is_same_part = (*rule.part, *rule.split) == (weight.part or ())
+    is_same_way = rule.transpose == weight.transposed or is_vector
+    return sources == [weight.source] and is_same_part and is_same_way
+
+
+def _steps(weight: Weight) -> _Steps:
+    if weight.part:
+        return ("split", weight.part[1:]), ("part", weight.part[:1])
+    return (("transpose", True),) if weight.transposed else ()
 
 
 def _layer_rules(layer: str, weights: Mapping[str, Weight]) -> Iterator[_Rule]:
     sources = {w.source.removesuffix(key[len(layer) :]) for key, w in weights.items()}
     is_whole = all(w.source.endswith(key[len(layer) :]) for key, w in weights.items())
     if is_whole and len(sources) == 1:
-        yield layer, sources.pop(), any(weight.transposed for weight in weights.values())
+        yield layer, sources.pop(), max(map(_steps, weights.values()))
     else:
-        yield from ((key, weight.source, weight.transposed) for key, weight in weights.items())
+        yield from ((key, weight.source, _steps(weight)) for key, weight in weights.items())
 
 
 def _general(family: list[_Rule]) -> list[_Rule]:
     """One rule for names that differ only by their numbers, if their sources follow those."""
-    if len(family) == 1 or len({(re.sub(r"\d+", "#", s), flag) for _, s, flag in family}) > 1:
+    if len(family) == 1 or len({(re.sub(r"\d+", "#", s), steps) for _, s, steps in family}) > 1:
         return family
     names = [re.split(r"(\d+)", name) for name, _, _ in family]
     sources = [re.split(r"(\d+)", source) for _, source, _ in family]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from attrs import frozen
 
@@ -30,10 +31,10 @@ class TensorType:
 
 @frozen
 class Weight:
-    """Where a weight's values come from. Weights with one `source` are one tensor.
+    """Where a weight's values come from. Weights with one `identity` are one tensor.
 
     `source` is its key in the original, or a made-up one for a constant. Only a `stored` one is in
-    the original's `state_dict`.
+    the original's `state_dict`. A `part` says which it is, of how many equal runs of rows.
     """
 
     source: str
@@ -41,6 +42,16 @@ class Weight:
     frozen: bool = False
     transposed: bool = False
     stored: bool = True
+    part: tuple[int, int] | None = None
+
+    @property
+    def identity(self) -> str:
+        return f"{self.source}[{self.part[0]}]" if self.part else self.source
+
+    def of(self, whole: Any) -> Any:
+        """Its values, as a view of the tensor that `source` names."""
+        own = whole.chunk(self.part[1])[self.part[0]] if self.part else whole
+        return own.t() if self.transposed else own
 
 
 @frozen
@@ -93,6 +104,15 @@ class Program:
     settings: Mapping[str, int | float | tuple[int, ...]]
     notes: tuple[str, ...] = ()
     optional: frozenset[str] = frozenset()  # the inputs that may be left out
+
+    def splits_cleanly(self) -> bool:
+        """Whether each weight that is read in parts is read in all of them, and in no other way."""
+        weights = [weight for call in self.root.calls() for weight in call.weights.values()]
+        return all(
+            {other.part for other in weights if other.source == source}
+            == {(index, count) for index in range(count)}
+            for source, count in {w.source: w.part[1] for w in weights if w.part}.items()
+        )
 
 
 @frozen

@@ -40,8 +40,10 @@ LAYER_CALL = torch.ops.opspec.layer.default
 class Layers:
     """`proposals` has the call behind each `LAYER_CALL`, by its number."""
 
-    def __init__(self, book: RuleBook, checker: Checker) -> None:
-        self.book, self.checker = book, checker
+    def __init__(self, book: RuleBook, checker: Checker, may_split: bool) -> None:
+        """With `may_split`, a layer may have a part of a parameter as a weight."""
+        self.book, self.checker, self._may_split = book, checker, may_split
+        self.has_split = False
         self.proposals: list[Proposal] = []
 
     def claim(self, module: nn.Module) -> None:
@@ -83,10 +85,15 @@ class Layers:
 
     def _call(self, op: Op, /, *tensors: object, **keywords: Any) -> object:
         proposal = propose(op, *tensors, **keywords)
-        stored = [w if w._base is None else w._base for w in proposal.weights.values()]
+        given = proposal.weights.values()
+        stored = [w if w._base is None else w._base for w in given]
         if not all(weight.is_leaf for weight in stored):
             raise DeclinedError("a weight is computed")
+        splits = any(w._base is not None and w.numel() < w._base.numel() for w in given)
+        if splits and not self._may_split:
+            raise DeclinedError("a weight is a part of a parameter")
         results = self._traced(proposal, self._results(proposal))
+        self.has_split |= splits
         return results[0] if len(results) == 1 else tuple(results)
 
     def _results(self, proposal: Proposal) -> list[Tensor]:

@@ -72,7 +72,7 @@ class Comparison:
     def gradients_differ(self, imported: Imported, inputs: Sequence[Tensor]) -> str | None:
         trained = {k: w for k, w in imported.written.weights.items() if not (w.buffer or w.frozen)}
         theirs = {w.source: self.loan.parameter(w.source) for w in trained.values()}
-        ours = {w.source: imported.model.get_parameter(key) for key, w in trained.items()}
+        ours = {w.identity: imported.model.get_parameter(key) for key, w in trained.items()}
         try:
             expected = self._gradients(
                 lambda *given: self.example.call(self.loan.module, given), inputs, theirs
@@ -80,8 +80,7 @@ class Comparison:
         except Exception as caught:  # its `backward` may work only in training mode
             return f"the original raises {reason(caught)}"
         found = self._gradients(imported.model, inputs, ours)
-        for weight in [weight for weight in trained.values() if weight.transposed]:
-            found[weight.source] = found[weight.source].t()
+        expected |= {w.identity: w.of(expected[w.source]) for w in trained.values()}
         return self.first_difference(found, expected)
 
     def _gradients(

@@ -281,6 +281,8 @@ class Graph:
         proposal = self._layers.proposals[number]
         ports = [port for port, _ in proposal.inputs]
         own = dict(zip(proposal.weights, weights, strict=True))
+        for weight in weights:
+            self.store.learn_part(self._converter.value(weight))
         call = evolve(proposal, inputs=tuple(zip(ports, inputs, strict=True)), weights=own)
         return [value.fake for value in self._converter.bind(call, results)]
 

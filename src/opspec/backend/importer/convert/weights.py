@@ -48,6 +48,15 @@ class Store:
             return None
         return evolve(weight, transposed=not weight.transposed)
 
+    def learn_part(self, value: Value) -> None:
+        """Take one of the equal chunks of a parameter for a weight, as a fused layer's are."""
+        if value.base and value.view and value.view.call is torch.ops.aten.chunk.default:
+            whole, size = value.base.weight, len(value.fake)
+            count, rest = divmod(len(value.base.fake), size)
+            if whole and count > 1 and not (rest or whole.buffer or whole.transposed):
+                index = value.fake.storage_offset() // (size * value.fake.stride(0))
+                value.weight = evolve(whole, part=(index, count))
+
     def fitted(self, given: Mapping[str, Weight | None], plan: Plan | None) -> dict[str, Weight]:
         """The weight for each key of a one-call plan's layer, from those that its rule gave."""
         assert plan
@@ -80,13 +89,16 @@ class Store:
         values = (
             self.constants[source] if source in self.constants else self._loan.originals[source]
         )
-        return values.detach().t() if weight.transposed else values.detach()
+        own: Tensor = weight.of(values.detach())
+        return own
 
     def path_of(self, weights: Mapping[str, Weight], is_layer: bool) -> str | None:
         """That of the module which holds them or, for a tensor alone, its own key."""
         for key, weight in weights.items():
             if not is_layer:
                 return weight.source
+            if weight.part:
+                return weight.source.rpartition(".")[0]
             if weight.source in self._loan.originals:
                 return ".".join(weight.source.split(".")[: -1 - key.count(".")])
         return None

@@ -23,7 +23,8 @@ def write_flat(program: Program) -> Written:
     layers: dict[object, str] = {}
     for index, call in enumerate(program.root.calls()):
         args = dict(call.args)
-        layer = call.op, repr(call.args), *call.weights.items()
+        ports = tuple([port for port, _ in call.inputs])
+        layer = call.op, repr(call.args), ports, *call.weights.items()
         if layer in layers:
             args["tie"] = layers[layer]
         elif call.weights:
@@ -34,7 +35,7 @@ def write_flat(program: Program) -> Written:
                 args["trainable"] = frozen
             for key, weight in call.weights.items():
                 weights[f"{name}.{key}"] = weight
-                owner = owners.setdefault(weight.source, f"{name}.{key}")
+                owner = owners.setdefault(weight.identity, f"{name}.{key}")
                 if not weight.buffer and owner != f"{name}.{key}":
                     ties[key] = owner
             if ties:

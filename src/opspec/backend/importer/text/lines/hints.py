@@ -10,9 +10,10 @@ from opspec.backend.importer.text.names import ATTENTION, snake_case, words_of
 from opspec.backend.importer.text.structure.lists import LIST
 
 _ATTENTION_NAMES = ("q", "k", "v", "query", "key", "value")
-TELLING = (*_ATTENTION_NAMES, "gate", "mask")  # these say more than `h` does
+TELLING = (*_ATTENTION_NAMES, "gate", "mask", "part1")  # these say more than `h` does
 _VAGUE_PORTS = ("input", "other", "cond", "values")
 _VAGUE_LAYERS = "norm layernorm ln bn dense fc linear conv convolution layer normalization c o out"
+_OF_MASKS = words_of("mask bias")
 _LONGEST = 24
 
 
@@ -37,6 +38,8 @@ class Hints:
                 if len(item.outputs) == 3 and not item.weights and ATTENTION.search(scope.kind):
                     parts = zip(item.outputs, "qkv", strict=True)
                     self._origins.update({n: self._ports.get(n, name) for n, name in parts})
+                elif len(item.outputs) > 3 and not item.weights:
+                    self._origins.update({n: f"part{at}" for at, n in enumerate(item.outputs, 1)})
                 continue
             self._follow(item)
             *_, last = item.calls()
@@ -75,6 +78,8 @@ class Hints:
 
     def _destinations(self, call: Call) -> Iterator[tuple[int, str]]:
         name = self._ports.get(call.outputs[0], "")
+        if call.weights:
+            yield from ((n, port) for port, n in call.inputs[1:] if words_of(port) & _OF_MASKS)
         if call.weights or len(call.outputs) > 1 or not call.inputs:
             return
         if len(call.inputs) == 1 or (name in _ATTENTION_NAMES and _is_elementwise(call)):

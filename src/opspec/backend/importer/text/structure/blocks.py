@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import difflib
 import graphlib
+import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from attrs import define, field
@@ -171,7 +172,9 @@ def _align(keys: list[Hashable], parts: list[Part], stretches: list[_Stretch]) -
     own = [stretch.key for stretch in stretches]
     found: list[Part] = []
     matcher = difflib.SequenceMatcher(None, list(keys), own, autojunk=False)
-    for change, start, stop, first, last in _without_strays(matcher.get_opcodes(), stretches)[::-1]:
+    changes = _without_strays(matcher.get_opcodes(), stretches)
+    changes = [each for change in changes for each in _with_ends_shared(change, parts, stretches)]
+    for change, start, stop, first, last in reversed(changes):
         if change == "equal":
             found[:0] = parts[start:stop]
             continue
@@ -195,6 +198,33 @@ def _without_strays(changes: Sequence[_Change], stretches: list[_Stretch]) -> li
             _, start, _, first, _ = kept.pop()
         kept.append((change, start, stop, first, last))
     return kept
+
+
+def _with_ends_shared(
+    change: _Change, parts: list[Part], stretches: list[_Stretch]
+) -> list[_Change]:
+    """Two branches do not both start, or end, with the same plain call."""
+
+    def are_alike(part: Part, stretch: _Stretch) -> bool:
+        if stretch.is_loop or part.passes is not None or _is_named(node := stretch.passes[0][0]):
+            return False
+        other = part.statements[0].first
+        return likeness(node) == likeness(other) and repr(node.args) == repr(other.args)
+
+    def shared(pairs: Iterable[tuple[Part, _Stretch]]) -> int:
+        return len(list(itertools.takewhile(lambda pair: are_alike(*pair), pairs)))
+
+    kind, start, stop, first, last = change
+    if kind != "replace":
+        return [change]
+    old, new = parts[start:stop], stretches[first:last]
+    head = shared(zip(old, new, strict=False))
+    tail = shared(zip(old[head:][::-1], new[head:][::-1], strict=False))
+    return [
+        ("equal", start, start + head, first, first + head),
+        (kind, start + head, stop - tail, first + head, last - tail),
+        ("equal", stop - tail, stop, last - tail, last),
+    ]
 
 
 def _is_named(node: Node) -> bool:

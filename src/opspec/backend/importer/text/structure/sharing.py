@@ -55,7 +55,7 @@ class _Sharing:
         elif node.call:
             ties = {}
             for key, weight in node.call.weights.items():
-                owner, its_key = self.owners.setdefault(weight.source, (node, key))
+                owner, its_key = self.owners.setdefault(weight.identity, (node, key))
                 if not weight.buffer and (owner, its_key) != (node, key):
                     ties[key] = f"{self._path_to(owner, self.paths)}.{its_key}"
             if ties:
@@ -69,7 +69,8 @@ class _Sharing:
     def _identity(self, node: Node) -> Hashable:
         """Equal for two nodes where one module can make both."""
         if node.call:
-            return node.call.op, repr(node.args), tuple(node.call.weights.items())
+            ports = tuple([port for port, _ in node.call.inputs])
+            return node.call.op, repr(node.args), ports, tuple(node.call.weights.items())
         numbers: dict[int | None, int] = {}
         inner = []
         for each in node.walk():

@@ -101,7 +101,10 @@ class Constants:
             return (value > 0 and self._size(value, role)) or str(value)
         if isinstance(value, float) and role.sort is Sort.REAL:
             return (
-                self.setting(value, role) or self._root(value) or _fraction(value) or literal(value)
+                self.setting(value, role)
+                or self._root(value, role)
+                or _fraction(value)
+                or literal(value)
             )
         if role.sort is Sort.EXTENT and isinstance(value, int) and value in self._tables:
             return self._rows(value, role)
@@ -315,8 +318,10 @@ class Constants:
                 return ratio.format(self._head_size(size))
         return None
 
-    def _root(self, value: float) -> str | None:
-        for size in [*self._head_sizes, *filter(None, [self._main])]:
+    def _root(self, value: float, role: Role) -> str | None:
+        is_attending = bool(ATTENTION.search(role.around))
+        mains = [self._main] if self._main and (is_attending or self._main in role.beside) else []
+        for size in [*self._head_sizes, *mains]:
             root, is_head = math.sqrt(size), size in self._head_sizes
             forms = {size**-0.5: "{} ** -0.5", 1 / root: "1 / sqrt({})", root: "sqrt({})"}
             if value in forms and size > _SMALL:
