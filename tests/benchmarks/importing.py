@@ -22,6 +22,10 @@ def export(module, ids, mask):
     return torch.export.export(module, (ids, mask), dynamic_shapes=(sizes, sizes))
 
 
+def export_fixed(module, ids, mask):
+    return torch.export.export(module, (ids, mask))
+
+
 def import_(module, ids, mask):
     return opspec.from_torch(module, ids, mask, shape=SHAPE)
 
@@ -66,6 +70,8 @@ def main(batch=2, length=32):
     for index, clock in enumerate(("wall", "CPU")):
         times = f"torch.export {theirs[index]:.2f} s, from_torch {ours[index]:.2f} s"
         print(f"{clock}: {times}, ratio {ours[index] / theirs[index]:.2f}")
+    fixed = min(seconds(export_fixed, module, *inputs)[0] for _ in range(ROUNDS))
+    print(f"torch.export with no run-time size, which does less: {fixed:.2f} s")
     print(f"peak memory: {copies:.2f} copies of the weights, the original's included")
 
 

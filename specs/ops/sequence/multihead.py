@@ -99,7 +99,10 @@ def as_layer(
         return None
     # The layer does not give these, so the steps stand in wherever they are read.
     steps = need_weights and multihead(module, *given, attn_mask, padding, False, True, averages)
-    turned = (lambda x: x) if module.batch_first else (lambda x: x.transpose(0, 1))
+
+    def turned(x: Tensor) -> Tensor:
+        return x if module.batch_first else x.transpose(0, 1)
+
     tensors = {} if key is query else {"context": turned(key)}
     tensors |= {} if value is key else {"value": turned(value)}
     out = op(

@@ -10,7 +10,9 @@ from torch.testing import assert_close
 
 import opspec
 from opspec.backend.importer.capture import exporting
+from opspec.backend.importer.capture.borrowing import borrowed
 from opspec.backend.importer.capture.examples import example_of
+from opspec.backend.importer.capture.survey import Survey
 from opspec.backend.importer.check import short_inputs
 
 pytestmark = pytest.mark.slow
@@ -115,7 +117,8 @@ def test_repeated_calls_are_captured_as_torch_would(monkeypatch):
     example = example_of(module, [torch.randn(3, 5, 8)], {}, "x[B, T, 8]")
 
     def calls():
-        graph = exporting.exported(module, example, example.sizes, {}).graph
+        with borrowed(module) as loan:
+            graph = exporting.exported(loan, example, example.sizes, [Survey()]).graph
         values = [(n.target, n.meta.get("val")) for n in graph.nodes]
         tensors = [(call, t) for call, t in values if isinstance(t, torch.Tensor)]
         memory = [t.untyped_storage()._cdata for _, t in tensors]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import NamedTuple
 
 import tomlkit
 
@@ -14,7 +14,20 @@ from opspec.backend.importer.program import Weight
 from opspec.base.diagnostics import error
 
 _PLACEHOLDERS = "ijkl"
-_Steps = tuple[tuple[str, Any], ...]  # what a rule does to the stored tensor, by its keys
+
+
+class _Steps(NamedTuple):
+    """What a rule does to the stored tensor. `part` is which to take, of how many."""
+
+    is_turned: bool
+    part: tuple[int, ...]
+
+    def rule(self, source: str) -> Rule:
+        return Rule(
+            source=(source,), transpose=self.is_turned, split=self.part[1:], part=self.part[:1]
+        )
+
+
 _Rule = tuple[str, str, _Steps]  # with the network's name and the original's
 
 
@@ -31,9 +44,12 @@ def keymap_text(weights: Mapping[str, Weight], stored_keys: Iterable[str] = ()) 
     table = tomlkit.table()
     for name, source, steps in _rules(stored):
         rule = tomlkit.inline_table()
-        rule["source"] = source
-        rule.update({key: value[0] if isinstance(value, tuple) else value for key, value in steps})
-        table[name] = rule if steps else source
+        rule.update(source=source)
+        if steps.is_turned:
+            rule.update(transpose=True)
+        if steps.part:
+            rule.update(split=steps.part[1], part=steps.part[0])
+        table[name] = rule if any(steps) else source
     document["weights"] = table
     return tomlkit.dumps(document)
 
@@ -49,11 +65,11 @@ def _rules(weights: Mapping[str, Weight]) -> list[_Rule]:
             families[re.sub(r"\d+", "#", rule[0])].append(rule)
     rules = [rule for family in families.values() for rule in _general(family)]
     # A pattern may also cover a name that it was not made for, and the first rule that fits wins.
-    keymap = KeyMap(weights={n: Rule(source=(s,), **dict(steps)) for n, s, steps in rules})
+    keymap = KeyMap(weights={n: steps.rule(s) for n, s, steps in rules})
     exact = [(k, w.source, _steps(w)) for k, w in weights.items() if not _reads(keymap, k, w)]
     named = {name for name, _, _ in exact}
     rules = [rule for rule in rules if rule[0] not in named]
-    is_plain = all(name == source and not steps for name, source, steps in rules)
+    is_plain = all(name == source and not any(steps) for name, source, steps in rules)
     return [] if is_plain and not exact else exact + rules
 
 
@@ -67,9 +83,7 @@ def _reads(keymap: KeyMap, key: str, weight: Weight) -> bool:
 
 
 def _steps(weight: Weight) -> _Steps:
-    if weight.part:
-        return ("split", weight.part[1:]), ("part", weight.part[:1])
-    return (("transpose", True),) if weight.transposed else ()
+    return _Steps(weight.transposed, weight.part or ())
 
 
 def _layer_rules(layer: str, weights: Mapping[str, Weight]) -> Iterator[_Rule]:

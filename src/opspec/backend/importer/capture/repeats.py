@@ -74,7 +74,7 @@ def _key_of(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
         return None
 
 
-def _type(value: object) -> Hashable:
+def _type(value: Any) -> Any:
     if isinstance(value, FakeTensor) and _is_plain(value):
         layout = value.shape, value.stride(), value.storage_offset()
         return value.dtype, value.fake_device, _type(layout)
@@ -97,7 +97,8 @@ def _maker_of(result: object, given: list[Any]) -> _Maker | None:
         return None
     if result is first:
         return lambda first: first
-    shared = [t for t in given if isinstance(t, FakeTensor) and torch._C._is_alias_of(t, result)]
+    memory = result.untyped_storage()
+    shared = [t for t in given if isinstance(t, FakeTensor) and t.untyped_storage() is memory]
     if shared and not (shared[0] is first and result.dtype == first.dtype):
         return None
     offset = result.storage_offset() if shared else None

@@ -304,8 +304,8 @@ class Constants:
             if first and value % first == 0 and value // first <= _MOST_TIMES:
                 return f"{value // first} * {self._define(name, literal(own))}[0]"
         # Twice an inner width is a gated layer's, but thrice the main one is attention's.
-        if not role.may_be_heads and value % 2 == 0 and (name := self.settings.inner(value // 2)):
-            return f"2 * {self._define(name, str(value // 2))}"
+        if not role.may_be_heads and value % 2 == 0 and (half := self.settings.inner(value // 2)):
+            return f"2 * {self._define(half, str(value // 2))}"
         for base in [size for size in (self._main, *named) if size > _SMALL]:
             if value % base == 0 and value // base <= _MOST_TIMES:
                 return f"{value // base} * {self._width(base)}"

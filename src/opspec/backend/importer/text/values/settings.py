@@ -81,10 +81,9 @@ class Settings:
         words = self._words[name]
         is_depth = bool(words & _DEPTHS) and not words & _MEASURES
         if role.is_width:
-            is_other = is_depth or words & (_NOT_WIDTHS | _PARTS)
+            others = _NOT_WIDTHS | _PARTS | (_FEATURES if role.is_rows else set())
+            is_other = is_depth or words & (others if _may_be_rows(role) else others | _ROWS)
             is_count = role.sort is Sort.COUNT and "group" in words & role.words
-            is_other = is_other or (role.is_rows and words & _FEATURES)
-            is_other = is_other or (words & _ROWS and not _may_be_rows(role))
             return is_count or (not is_other and not words.isdisjoint(_WIDTHS))
         if role.sort is Sort.EXTENT:
             return bool(words & _EXTENTS)
