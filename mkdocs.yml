@@ -24,6 +24,8 @@ nav:
       - Bring a model in:
           - importing.md
           - checkpoints.md
+          - loading-weights.md
+          - key-maps.md
       - Networks:
           - networks.md
           - inference.md
@@ -32,6 +34,7 @@ nav:
           - playground.md
       - Models:
           - models.md
+          - saving.md
           - export.md
           - freezing.md
           - streaming.md
