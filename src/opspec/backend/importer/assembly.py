@@ -65,10 +65,10 @@ def fill(imported: Imported, loan: Loan, store: Store) -> None:
     tensors.assign_all(imported.model, made)
 
 
-def finish(imported: Imported, loan: Loan, store: Store) -> None:
+def finish(imported: Imported, loan: Loan, store: Store, surely: bool = True) -> None:
     """Undo what the comparisons did to the weights, and take the original's modes."""
     model, weights = imported.model, imported.written.weights
-    loan.settle(surely=True)
+    loan.settle(surely)
     fill(imported, loan, store)
     for key, weight in weights.items():
         if weight.part:  # so that each can be saved alone

@@ -141,7 +141,8 @@ class Attempt:
             raise error(CODE, "the module took another path on the shorter inputs")
         made = self._assembled(graph, [], [])
         self._report("comparing the two")
-        self._require_same(comparison.differs(made.model.eval(), inputs, self._expected))
+        if self._watched == self._sizes:  # short inputs are only for what training does
+            self._require_same(comparison.differs(made.model.eval(), inputs, self._expected))
         self._unsettle(made, graph, training=True)
         notes = self._training.notes(made, self._unlike)
         if all(map(is_all_nan, self._expected.values())):
@@ -174,13 +175,13 @@ class Attempt:
         """On the user's own example, with each layer in its own mode."""
         self._report("comparing at the example")
         inputs = self._example.at(self._example.sizes)
-        self._loan.settle(surely=True)
+        self._loan.settle(surely=not self._loan.is_plain)
         self._loan.renew(training=None)
         try:
             expected = self._comparison.original(inputs)
         except Exception as caught:
             raise failure("the module fails on the example", caught, code="E_ARGUMENT") from caught
-        finish(made, self._loan, graph.store)
+        finish(made, self._loan, graph.store, surely=not self._loan.is_plain)
         self._require_same(self._comparison.differs(made.model, inputs, expected))
 
     def _is_same_at(self, graph: Graph, in_training: bool, sizes: Sizes) -> bool:

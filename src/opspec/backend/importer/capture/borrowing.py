@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import random
 import sys
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
@@ -97,6 +97,8 @@ class Loan:
                 if id(value) not in made:
                     made[id(value)] = value.detach().clone()
                 return made[id(value)]
+            if type(value) is OrderedDict and not value:  # a module has a dozen, for its hooks
+                return OrderedDict()
             if depth < 2 and isinstance(value, dict) and _is_standard(value):
                 items = {key: copied(item, depth + 1) for key, item in value.items()}
                 value = copy.copy(value)

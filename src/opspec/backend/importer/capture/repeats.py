@@ -7,7 +7,7 @@ repeat that of the first. The graph is the same either way.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -16,7 +16,7 @@ from unittest import mock
 import torch
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor, in_kernel_invocation_manager
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
@@ -24,49 +24,71 @@ from opspec.backend.importer.rules.proposal import SYMBOLIC
 
 _PLAIN = (int, float, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
 _Maker = Callable[[FakeTensor], FakeTensor]  # of a call's result, from its first argument
+_CALL = OpOverload.__call__
+
+
+class Repeats:
+    """Makes calls on the fake tensors of one capture."""
+
+    def __init__(self) -> None:
+        self._makers: dict[Hashable, _Maker | None] = {}
+
+    def call(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if (key := _key_of(op, args, kwargs)) is None:
+            return _CALL(op, *args, **kwargs)
+        if maker := self._makers.get(key):
+            return maker(args[0])
+        # Torch's own cache is slow to fill with run-time sizes, and would now never be read.
+        with mock.patch.object(args[0].fake_mode, "cache_enabled", key in self._makers):
+            result = _CALL(op, *_without_dropout(op, args), **kwargs)
+        self._makers[key] = _maker_of(result, tree_leaves((args, kwargs)))
+        return result
 
 
 @contextmanager
 def repeats_spared() -> Iterator[None]:
-    usual, thread = OpOverload.__call__, threading.get_ident()
-    makers: dict[Hashable, _Maker | None] = {}
+    repeats, thread = Repeats(), threading.get_ident()
     is_inside = False  # a call, where torch may hold its tensors in another state
 
     def call(op: Any, /, *args: Any, **kwargs: Any) -> Any:
         nonlocal is_inside
         if is_inside or threading.get_ident() != thread or not _is_recorded(args):
-            return usual(op, *args, **kwargs)
+            return _CALL(op, *args, **kwargs)
         is_inside = True
         try:
-            if maker := makers.get(key := _key_of(op, args, kwargs)):
-                return maker(args[0])
-            result = usual(op, *_without_dropout(op, args), **kwargs)
-            if key and key not in makers:
-                makers[key] = _maker_of(result, tree_leaves((args, kwargs)))
-            return result
+            return repeats.call(op, args, kwargs)
         finally:
             is_inside = False
 
-    with mock.patch.object(OpOverload, "__call__", call):
+    # Export also describes each result a second time, which nothing reads.
+    undescribed = mock.patch.object(proxy_tensor, "_extract_tensor_metadata", _nothing, create=True)
+    with mock.patch.object(OpOverload, "__call__", call), undescribed:
         yield
+
+
+def _nothing(*_: object, **__: object) -> None:
+    return None
 
 
 def _is_recorded(args: tuple[object, ...]) -> bool:
     """Whether export has put the call in its graph, and now only asks for the result."""
-    return bool(args) and isinstance(args[0], FakeTensor) and get_proxy_mode() is None
+    if not (args and isinstance(args[0], FakeTensor)) or args[0].fake_mode.in_kernel_invocation:
+        return False
+    return proxy_tensor.get_proxy_mode() is None
 
 
-def _without_dropout(op: object, args: tuple[object, ...]) -> tuple[object, ...]:
+def _without_dropout(op: object, args: Sequence[object]) -> Sequence[object]:
     """It does not change the type of attention's result, and has torch go through every step."""
     is_attention = op is torch.ops.aten.scaled_dot_product_attention.default
     return (*args[:4], 0.0, *args[5:]) if is_attention and args[4:] else args
 
 
-def _key_of(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
+def _key_of(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Hashable:
     """`None` for a call with an effect, or with fixed sizes, which torch remembers itself."""
     is_pure = op.namespace == "aten" and not op._schema.is_mutable
     is_cast = torch.is_autocast_enabled("cpu") or torch._C._is_any_autocast_enabled()
-    if is_cast or not (is_pure and args[0]._has_symbolic_sizes_strides):
+    is_open = args and isinstance(args[0], FakeTensor) and args[0]._has_symbolic_sizes_strides
+    if is_cast or not (is_pure and is_open):
         return None
     try:
         return op, _type([args, *kwargs.items()])

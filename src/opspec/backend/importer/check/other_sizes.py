@@ -150,7 +150,7 @@ class OtherSizes:
     def _ordinary(self) -> dict[str, int]:
         """Sizes that are all above the smallest ones, or else as many of them as can be."""
         sizes = dict(self._smallest)
-        for name, size in self._smallest.items():
+        for name, size in reversed(self._smallest.items()):
             taken = {self._captured[name], *sizes.values()}
             options = (sizes | {name: n} for n in range(size, size + 4 * _NEAR) if n not in taken)
             sizes = next((option for option in options if self._accepts(option)), sizes)

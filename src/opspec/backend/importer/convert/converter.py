@@ -20,6 +20,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from opspec.backend.importer.capture.repeats import Repeats
 from opspec.backend.importer.convert import mutation
 from opspec.backend.importer.convert.fitting import Fit, fitted
 from opspec.backend.importer.convert.numbers import size_held
@@ -59,6 +60,7 @@ class Converter(TorchDispatchMode):
         self.changed: list[Weight] = []  # those that the module writes into
         self._values: dict[int, Value] = {}
         self._read_weights: dict[tuple[Value, Stack], int] = {}
+        self._repeats = Repeats()
         self._decomposing: list[object] = []
         self._depth = self._tries = self._spelling = 0
 
@@ -126,7 +128,7 @@ class Converter(TorchDispatchMode):
         if func._schema.is_mutable:
             return self.change(func, args, kwargs)
         with self.fake_mode:
-            result = func(*args, **kwargs)
+            result = self._repeats.call(func, args, kwargs)
         self.call(func, args, kwargs, result)
         return result
 
