@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from ..core.from_torch import Op, same
 
@@ -20,11 +21,22 @@ def _is_plain(size: torch.SymInt) -> bool:
     return bool(size.node.expr.is_Atom) and size.node.hint is not None
 
 
+def as_asked(sizes: Sequence[int], asked: Sequence[int] | None) -> list[int]:
+    """With the numbers that were asked for, where torch gives a formula of the same value."""
+    pairs = zip(sizes, asked or sizes, strict=True)
+    return [own if isinstance(own, int) and own >= 0 else size for size, own in pairs]
+
+
+def _is_kept(old: int | torch.SymInt, new: int | torch.SymInt) -> bool:
+    """Torch may have assumed that a formula is some number, which the network must be told."""
+    return same(old, new) and is_concrete_int(old) == is_concrete_int(new)  # type: ignore[arg-type]
+
+
 def reshaped(op: Op, x: Tensor, shape: Sequence[int]) -> Tensor:
     old, new, first = list(x.shape), list(shape), 0
-    while old and new and same(old[0], new[0]):
+    while old and new and _is_kept(old[0], new[0]):
         old, new, first = old[1:], new[1:], first + 1
-    while old and new and same(old[-1], new[-1]):
+    while old and new and _is_kept(old[-1], new[-1]):
         old, new = old[:-1], new[:-1]
     if not old:
         return x[(*[slice(None)] * first, *[None] * len(new))] if new else x

@@ -42,6 +42,13 @@ def logged(self, x):
     return x.relu()
 
 
+def chunked(_, x):
+    """The example makes one chunk, and the other inputs two."""
+    chunks = F.pad(x[..., 0], (0, -x.shape[1] % 6))
+    chunks = chunks.reshape(len(x), chunks.shape[1] // 6, 6)
+    return chunks[..., None] * chunks[..., None, :] + torch.ones(6, 6).tril()
+
+
 def square(x):
     return x[:, :3, :3] + 3 * torch.eye(3)
 
@@ -50,6 +57,7 @@ SAID = {
     "len": lambda _, x: x.view(len(x), -1),
     "data": clipped_through_data,
     "out": into_out,
+    "chunks": chunked,
     "unneeded call": logged,
     "flag": lambda self, x: x.tanh() if self.is_ready else x,
     "moved layer": lambda self, x: self.linear.to(x.dtype)(x),

@@ -40,7 +40,10 @@ class Missing:
 
     def add_change(self, key: str, span: Span | None) -> None:
         message = f"the module changes `{key}` as it runs, and only an op can keep state"
-        helps = ("write a spec for the module, with its class under [stands_for.modules]",)
+        helps = (
+            "if only its first run does that, run it once before the import",
+            "write a spec for the module, with its class under [stands_for.modules]",
+        )
         self._found[key] = Diagnostic(CODE, message, span or self._fallback, helps=helps)
 
     def forget(self) -> None:
