@@ -62,3 +62,11 @@ def test_a_resnet_50_is_short_and_its_stages_can_be_edited():
     edit = {"depths": [2, 1, 3], "hidden_sizes": [24, 40, 72]}
     expected = count(original("resnet", embedding_size=8, **edit))
     assert opspec.resolve(text, constants=edit).parameters == expected
+
+
+def test_the_stages_of_a_swin_follow_its_first_width():
+    settings = {"image_size": 32, "patch_size": 2, "depths": [1, 1, 1], "num_heads": [2, 4, 4]}
+    module = original("swin", embed_dim=12, window_size=4, **settings)
+    text = opspec.from_torch(module, torch.randn(2, 3, 32, 32)).plan.source
+    expected = count(original("swin", embed_dim=20, window_size=4, **settings))
+    assert opspec.resolve(text, constants={"embed_dim": 20}).parameters == expected

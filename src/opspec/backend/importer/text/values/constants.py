@@ -187,9 +187,24 @@ class Constants:
         # Two lists of the same formulas are the sizes of the same stages.
         is_sizes = role.sort is Sort.EXTENT and not all(isinstance(n, int) for n in values)
         alike = [name for name, text in self._names if is_sizes and text == literal(values)]
-        name = self.setting(values, role) or self._define([*alike, role.name][0], literal(values))
+        name = self.setting(values, role) or self._define(
+            [*alike, role.name][0], self._multiples(values, role) or literal(values)
+        )
         self._lists.update({name: values} if role.is_width else {})
         return name
+
+    def _multiples(self, values: tuple[object, ...], role: Role) -> str | None:
+        """Widths that grow from a setting, as those of stages do."""
+        sizes = [size for size in values if isinstance(size, int) and size > _SMALL]
+        if role.sort is not Sort.WIDTH or len(sizes) < max(len(values), 2):
+            return None
+        name = self.settings.name_for(sizes[0], _ANY_WIDTH)
+        if not name or any(size % sizes[0] for size in sizes):
+            return None
+        base = self._define(name, str(sizes[0]))
+        return (
+            f"[{', '.join(f'{n // sizes[0]} * {base}' if n > sizes[0] else base for n in sizes)}]"
+        )
 
     def from_list(self, values: tuple[object, ...], role: Role, i: str) -> tuple[str, str] | None:
         """Each pass's value in terms of a list that has a name, and the number of passes."""
