@@ -9,6 +9,8 @@ import pytest
 import opspec
 from opspec.api import zoo_names
 
+# pytest undoes the filter with which opspec quiets Python's parser.
+pytestmark = pytest.mark.filterwarnings("ignore::SyntaxWarning")
 SPACED = """0 1 -1 2 7 1.5 1e999 True None '' 'same' [] () {} [1,2] (1,) x out B T ? * ** ... -> ,
 ( ) [ ] : = == + - / // % @ . # " if for def return not range(3) name= 99999999999 é x[:,0] init=0
 tie={'weight':'n0.weight'}"""

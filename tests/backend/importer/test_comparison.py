@@ -1,5 +1,6 @@
 """Wrong imports that a lazy example would hide, and what is spared on a large module."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import pytest
@@ -130,3 +131,14 @@ def test_repeated_calls_are_captured_as_torch_would(monkeypatch):
     spared = calls()
     monkeypatch.setattr(exporting, "repeats_spared", nullcontext)
     assert spared == calls()
+
+
+def test_imports_in_several_threads_all_hold_and_leave_torch_as_it_was():
+    call, x = torch._ops.OpOverload.__call__, torch.randn(2, 4)
+    modules = [nn.Sequential(*[nn.Linear(4, 4) for _ in range(6)]) for _ in range(4)]
+    with ThreadPoolExecutor(len(modules)) as pool:
+        models = list(pool.map(lambda module: opspec.from_torch(module, x), modules))
+    assert torch._ops.OpOverload.__call__ is call
+    for model, module in zip(models, modules, strict=True):
+        torch.testing.assert_close(model(x), module(x))
+        assert model.plan.sizes == ("B",)

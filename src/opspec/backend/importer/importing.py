@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -25,6 +26,7 @@ from opspec.base.diagnostics import Error, error
 from opspec.spec.registry import Registry
 
 _Attempts = Callable[[Example, Sizes], Attempt]
+_ONE_AT_A_TIME = threading.RLock()  # torch.export keeps global state, and a capture patches torch
 
 
 def imported(
@@ -39,6 +41,7 @@ def imported(
     example = example_of(module, args, kwargs, shape)
     contracts = [*_with_batch(example), example] if shape is None else [example]
     with (
+        _ONE_AT_A_TIME,
         nullcontext(report) if report else reporting() as report,
         warnings.catch_warnings(action="ignore"),  # the module's own, which it would repeat
         torch.inference_mode(False),
