@@ -71,6 +71,13 @@ def test_what_a_kernel_cannot_read_goes_to_torch(stored):
             product(wrong)
 
 
+def test_each_large_result_has_memory_of_its_own():
+    weight, (x, y) = torch.randn(4100, 3), torch.randn(2, 2050, 3)
+    product = Product(Packed(weight, None, processor()))
+    first, second = product(x), product(y)
+    torch.testing.assert_close((first, second), (x @ weight.T, y @ weight.T))
+
+
 @pytest.mark.slow
 def test_torchs_compiler_is_given_torchs_own_calls():
     weight, x = torch.randn(70, 5), torch.randn(3, 5)

@@ -10,6 +10,7 @@ from opspec.backend.freeze.graph.layers import Activation
 from opspec.backend.freeze.native import tiles
 from opspec.backend.freeze.native.formulas import ACTIVATIONS, Formula
 from opspec.backend.freeze.native.machine import Kernel, compiled, is_plain
+from opspec.backend.freeze.native.memory import new_empty
 from opspec.backend.freeze.native.packing import Packed
 
 
@@ -73,7 +74,7 @@ class Product:
         return *x.shape[:-1], self.weights.width
 
     def _new(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
-        return x.new_empty(shape)
+        return new_empty(x, shape)
 
 
 def _is_readable(tensor: Tensor) -> bool:
