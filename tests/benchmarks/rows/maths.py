@@ -11,7 +11,12 @@ VALUES = "y[4, 64, 512]"
 
 SAME_CALL = [
     *[(TOKENS, f"{name}(x, 1)") for name in ("amin", "argmax", "argmin", "prod", "var", "std")],
-    *[(TOKENS, f"{name}(x, 1)") for name in ("logsumexp", "cumsum", "cumprod")],
+    *[(TOKENS, f"{name}(x, 1)") for name in ("logsumexp", "cumsum", "cumprod", "logcumsumexp")],
+    (f"{TOKENS} -> values, indices", "cummax(x, 1)"),
+    ("x[32, 64, 64]", "inverse(x)"),
+    ("x[32, 64, 64] -> sign, size", "slogdet(x)"),
+    ("a[8, 256, 512]:int64, b[8, 256, 512]:int64", "bitwise_and(a, b)"),
+    ("x[64, 4096]", "multinomial(x, 4)"),
     *[(f"{TOKENS}:bool", f"{name}(x, 1)") for name in ("any", "all")],
     (TOKENS, "vector_norm(x, dim=-1)"),
     (PARTS, "topk(x, 8)"),
