@@ -30,8 +30,8 @@ COLUMNS = {
     "refused": "Refused",
     "unwritable": "Unwritable",
     "bad": "Must fail",
-    "bad refused": "Refused",
-    "bad unwritable": "Unwritable",
+    "bad refused": "Of those, refused",
+    "bad unwritable": "Of those, unwritable",
     "bad apart": "Apart",
     "wrong": "Wrong",
 }
@@ -121,7 +121,7 @@ def main():
     if not options.ops:
         print_table("Category", categories)
         shares = [counts["accepted"] / counts["samples"] for counts in rows.values()]
-        print(f"The mean of the {len(rows)} rows' shares is {mean(shares):.1%}.\n")
+        print(f"The mean of the shares of {len(rows)} ops is {mean(shares):.1%}.\n")
     print_reasons(missed)
     if options.json:
         options.json.write_text(json.dumps(rows), encoding="utf-8")

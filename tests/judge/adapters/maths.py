@@ -4,7 +4,19 @@ import torch
 from calls import adapter
 
 
-@adapter("vector_norm", "masked_fill", "full_like")
+@adapter("full")
+def sizes_and_value(call):
+    call.rename(size="shape", fill_value="value")
+    call.args.setdefault("value", int(call.name == "torch.ones"))
+
+
+@adapter("multinomial")
+def several_leading_axes(call):
+    if call.input.ndim > 2:
+        call.extension = "any number of leading axes"
+
+
+@adapter("vector_norm", "masked_fill", "full_like", "full")
 def infinity_as_a_word(call):
     for name, value in call.args.items():
         if isinstance(value, float) and math.isinf(value):
