@@ -63,12 +63,18 @@ def plan_from(network: str, args: argparse.Namespace) -> Plan:
     return stored_plan(network, args) or plan_of(*source_from(network), args)
 
 
+def holds_a_plan(network: str) -> bool:
+    """Whether NETWORK is a saved model or a plan's JSON, and not a checkpoint's config."""
+    from opspec.plan.stored_files import is_stored
+
+    return is_stored(Path(network)) and not is_checkpoint(network)
+
+
 def stored_plan(network: str, args: argparse.Namespace) -> Plan | None:
     """The plan in a saved model or in a plan's JSON, if NETWORK is one of those."""
     from opspec.api import as_plan
-    from opspec.plan.stored_files import is_stored
 
-    if not is_stored(Path(network)) or is_checkpoint(network):
+    if not holds_a_plan(network):
         return None
     if args.shape or args.dtype:
         message = f"--shape and --dtype do not apply to {network}, which is already resolved"

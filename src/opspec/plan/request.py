@@ -18,6 +18,7 @@ from opspec.base.dtypes import PLAN_DTYPES, dtype_name
 from opspec.base.limits import MAX_DEPTH, MAX_ITEMS
 from opspec.frontend.source import Source
 from opspec.infer.contract import run_time_names
+from opspec.plan.stored_files import READERS
 from opspec.spec.format.arguments import brief, whole_number
 from opspec.symbolic.expression import NotationError
 from opspec.symbolic.pattern import Port, Signature, parse_axes
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from opspec.plan.stored_ops import StoredOps
 
 _NO_CONTRACT = Signature((Port("x", None),), (Port("out", None),))
-_READERS = {".safetensors": "load", ".json": "plan_from_json"}
 
 
 @frozen
@@ -65,13 +65,14 @@ def fix_sizes(request: Request, sizes: Mapping[str, int]) -> Request:
 
 def read_source(source: str | os.PathLike[str]) -> Source:
     if isinstance(source, os.PathLike):
-        if reader := _READERS.get(Path(source).suffix):
+        if reader := READERS.get(Path(source).suffix):
             message = f"{source} is not a network's text"
             raise error("E_SYNTAX", message, None, f"read it with `opspec.{reader}`")
         return Source(read_text(Path(source), "E_SYNTAX"), str(source))
     if not isinstance(source, str):
         raise error("E_ARGUMENT", f"a network is text or a Path, not {type(source).__name__}")
-    if len(source) < 1000 and re.fullmatch(r"[^\n()#]+\.(opnet|json|safetensors)", source):
+    named = len(source) < 1000 and re.fullmatch(r"[^\n()#]+(\.\w+)", source)
+    if named and named[1] in (".opnet", *READERS):
         raise error(
             "E_SYNTAX", "this is a file's name, not network text", None, "pass it as a Path"
         )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-STORED_SUFFIXES = (".json", ".safetensors")
+READERS = {".json": "plan_from_json", ".safetensors": "load"}  # the public function for each
+STORED_SUFFIXES = tuple(READERS)
 
 
 def is_stored(path: Path) -> bool:

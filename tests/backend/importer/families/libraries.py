@@ -545,26 +545,17 @@ own(
     },
     "input_features[B, S, 8], decoder_input_ids[B, T]",
 )
-own(
-    "siglip",
-    lambda: transformer(
-        "siglip",
-        text_config=TOWER | {"vocab_size": 99},
-        vision_config=TOWER | {"image_size": 32, "patch_size": 8},
-    ),
-    lambda b, n: tokens(n, False) | {"pixel_values": torch.randn(b, 3, 32, 32)},
-    "input_ids[B, T], pixel_values[B, 3, 32, 32]",
-)
-own(
-    "blip",
-    lambda: transformer(
-        "blip",
-        text_config=TOWER | {"vocab_size": 99},
-        vision_config=TOWER | {"image_size": 32, "patch_size": 8},
-    ),
-    lambda b, n: tokens(n, False) | {"pixel_values": torch.randn(b, 3, 32, 32)},
-    "input_ids[B, T], pixel_values[B, 3, 32, 32]",
-)
+for name in ("siglip", "blip"):
+    own(
+        name,
+        lambda name=name: transformer(
+            name,
+            text_config=TOWER | {"vocab_size": 99},
+            vision_config=TOWER | {"image_size": 32, "patch_size": 8},
+        ),
+        lambda b, n: tokens(n, False) | {"pixel_values": torch.randn(b, 3, 32, 32)},
+        "input_ids[B, T], pixel_values[B, 3, 32, 32]",
+    )
 diffusion(
     "unet_3d",
     "UNet3DConditionModel",
